@@ -1,6 +1,5 @@
 """JSON calls to LangSmith, or to a host that speaks its protocol."""
 
-import ipaddress
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from benthic.errors import BenthicError
+from benthic.proxies import is_loopback
 from benthic.text import one_line
 
 _RETRY_DELAYS = (0.3, 1.0, 3.0)
@@ -23,14 +23,6 @@ class Refused(BenthicError):
 
 class Unreachable(BenthicError):
     pass
-
-
-def is_loopback(url: str) -> bool:
-    name = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return name == "localhost"
 
 
 class Rest:

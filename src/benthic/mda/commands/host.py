@@ -24,7 +24,7 @@ def _serve(args: argparse.Namespace, folder: DataFolder) -> None:
     from benthic.host.running.grounds import Grounds
     from benthic.host.serve import serve
     from benthic.host.store import accounts
-    from benthic.managed.rest import is_loopback
+    from benthic.proxies import is_loopback
 
     def announce(grounds: Grounds) -> None:
         say(f"Hosting on {grounds.url}, with data in {folder.path}")

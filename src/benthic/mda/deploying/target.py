@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 from benthic.console import warn
 from benthic.errors import BenthicError, UsageError
 from benthic.host import protocol
-from benthic.managed.rest import is_loopback
 from benthic.mda.deploying.variables import Variables
+from benthic.proxies import is_loopback
 
 CLOUD = "https://api.host.langchain.com"
 KEY_VARIABLES = ("LANGGRAPH_HOST_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
