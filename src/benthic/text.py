@@ -1,6 +1,9 @@
-"""Keeps outside text from acting on a terminal."""
+"""Makes outside text safe to show and to store, and words counts and times."""
 
 import re
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 # C0 and C1 controls except tab and newline, direction overrides, line separators and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060\u2066-\u2069\ud800-\udfff]")
@@ -9,6 +12,18 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060\u206
 def visible(text: str) -> str:
     """Spell out every character that could move the cursor, restyle or reorder what is on screen."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def well_formed(value: T) -> T:
+    """Replace each half of a surrogate pair, in text or in JSON-like data. No store or provider takes one."""
+    mended: Any = value
+    if isinstance(value, str) and not value.isascii():
+        mended = value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    elif isinstance(value, dict):
+        mended = {well_formed(key): well_formed(item) for key, item in value.items()}
+    elif isinstance(value, list):
+        mended = [well_formed(item) for item in value]
+    return cast(T, mended)
 
 
 def one_line(text: str, limit: int = 200) -> str:

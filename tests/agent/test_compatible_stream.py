@@ -7,8 +7,8 @@ import pytest
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
 
-from benthic.agent.compatible.request import to_wire
-from benthic.agent.compatible.stream import ReplyStream
+from benthic.models.chat_messages import to_wire
+from benthic.models.chat_stream import ReplyStream
 
 SIGNATURE = {"google": {"thought_signature": "abc"}}
 

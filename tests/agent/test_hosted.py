@@ -12,9 +12,9 @@ from langchain_openai import ChatOpenAI
 from PIL import Image
 
 from benthic.agent.history import for_request
-from benthic.agent.hosted.anthropic import AnthropicModel
-from benthic.agent.hosted.gemini import GeminiModel
-from benthic.agent.hosted.responses import ResponsesModel
+from benthic.models.anthropic import AnthropicModel
+from benthic.models.gemini import GeminiModel
+from benthic.models.responses import ResponsesModel
 from support.model_server import Call, Reply
 
 TOOL = {

@@ -1,6 +1,6 @@
 import pytest
 
-from benthic.agent.compatible.model import CompatibleModel
+from benthic.models.chat import CompatibleModel
 from support.json_service import JsonService
 
 OTHER = {"name": "other:latest", "id": "other", "context_length": 1, "max_model_len": 1}

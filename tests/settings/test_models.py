@@ -1,8 +1,8 @@
 import pytest
 
 from benthic.errors import BenthicError
+from benthic.models.choice import choose_model
 from benthic.settings.load import load_settings
-from benthic.settings.models import choose_model
 from benthic.settings.paths import ProjectContext
 from support.dcode import write
 

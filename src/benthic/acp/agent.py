@@ -15,11 +15,12 @@ from acp.connection import StreamEvent
 
 from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
 from benthic.acp.panel import Panel
-from benthic.acp.selectors import config_options, mode_state, parse_mode
+from benthic.acp.selectors import SERVERS_OWN, config_options, mode_state, parse_mode
 from benthic.errors import BenthicError
+from benthic.models.catalog import parse_effort
+from benthic.models.choice import MissingKey
 from benthic.session.launch import LaunchOptions
 from benthic.session.threads import ThreadStore
-from benthic.settings.models import MissingKey
 from benthic.settings.paths import ProjectContext, UserPaths
 
 P = ParamSpec("P")
@@ -152,8 +153,10 @@ class EditorAgent:
             panel.set_mode(parse_mode(str(value)))
         elif config_id == "model":
             await panel.switch_model(str(value))
-        else:
-            raise BenthicError(f"There is no option {config_id!r}. Use mode or model.")
+        elif config_id != "effort":
+            raise BenthicError(f"There is no option {config_id!r}. Use mode, model or effort.")
+        elif value != SERVERS_OWN:
+            await panel.set_effort(parse_effort(str(value)))
         return schema.SetSessionConfigOptionResponse(config_options=config_options(panel))
 
     def _panel(self, session_id: str) -> Panel:

@@ -20,6 +20,7 @@ from benthic.errors import BenthicError
 from benthic.policy.modes import Mode
 from benthic.session import events
 from benthic.session.command import TYPED_COMMAND, Catalog, Choice, Interrupted
+from benthic.session.commands.models import ask_for_models
 from benthic.session.engine import loading_engine
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.prompt import Prompt
@@ -53,6 +54,7 @@ class Panel:
     async def open(self) -> None:
         await self._open(plan_launch(self._options, self.say))
         self.outbox.session_id = self.session.thread.id
+        self._list_models()
 
     async def close(self) -> None:
         self._closed = True
@@ -91,10 +93,11 @@ class Panel:
         self._interrupt()
 
     async def switch_model(self, spec: str) -> None:
-        if self._job and not self._job.done():
-            raise BenthicError("The model can change only between turns. Wait for this one, or stop it.")
-        async with self._one_at_a_time:
-            await asyncio.to_thread(self.session.switch_model, spec)
+        await self._between_turns(self.session.switch_model, spec)
+        self._list_models()
+
+    async def set_effort(self, level: str) -> None:
+        await self._between_turns(self.session.set_effort, level)
 
     @property
     def mode(self) -> Mode:
@@ -142,12 +145,13 @@ class Panel:
         ended = await self.session.run(
             Prompt(prompt.text, [*prompt.context, *attached.context], [*prompt.images, *attached.images])
         )
-        if ended.error:
-            raise BenthicError(ended.error)
-        if ended.status == "max_turns":
-            self._stop_reason = "max_turn_requests"
-        elif ended.status == "done" and self._updates.truncated:
+        if ended.error and self._updates.truncated:
+            self.say(ended.error)
             self._stop_reason = "max_tokens"
+        elif ended.error:
+            raise BenthicError(ended.error)
+        elif ended.status == "max_turns":
+            self._stop_reason = "max_turn_requests"
         return ended
 
     async def working(self, label: str, work: Awaitable[T]) -> T:
@@ -164,9 +168,8 @@ class Panel:
     async def reopen(self) -> None:
         session = self.session
         options = replace(
-            self._options,
+            self._options.going_on_with(session.model),
             mode=self.mode,
-            model=session.model.spec,
             resume=session.thread.id if session.is_saved else None,
             new_thread_id=session.thread.id,
         )
@@ -180,6 +183,21 @@ class Panel:
 
     async def replay(self) -> None:
         self.say("The editor still shows the dropped turns, but the agent no longer has them.")
+
+    async def _between_turns(self, change: Callable[[str], None], value: str) -> None:
+        if self._job and not self._job.done():
+            raise BenthicError("The model can change only between turns. Wait for this one, or stop it.")
+        async with self._one_at_a_time:
+            await asyncio.to_thread(change, value)
+
+    def _list_models(self) -> None:
+        """Fills the editor's selector once the provider answers. If it doesn't, /model says why."""
+
+        def show(asked: asyncio.Future[None]) -> None:
+            if not (asked.cancelled() or asked.exception() or self._closed):
+                self._show_options()
+
+        self._loop.run_in_executor(None, ask_for_models, self.session).add_done_callback(show)
 
     async def _carry_out(self, text: str, blocks: Sequence[inputs.Block]) -> None:
         model = self.session.model

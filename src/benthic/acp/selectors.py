@@ -8,8 +8,10 @@ from acp import schema
 from benthic.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd
-from benthic.session.commands.models import known_models
+from benthic.session.commands.models import efforts, known_models
 from benthic.session.commands.modes import modes
+
+SERVERS_OWN = "default"  # the effort of a model that we send none to
 
 
 def parse_mode(name: str) -> Mode:
@@ -26,10 +28,12 @@ def mode_state(current: Mode) -> schema.SessionModeState:
 
 
 def config_options(front: FrontEnd) -> list[Any]:
-    return [
-        _select("mode", front.mode, modes(front)),
-        _select("model", front.session.model.spec, known_models(front)),
-    ]
+    model = front.session.model
+    options = [_select("mode", front.mode, modes(front)), _select("model", model.spec, known_models(front))]
+    if levels := efforts(front):
+        unset = [] if model.effort else [Choice(SERVERS_OWN, detail="as the server decides")]
+        options.append(_select("effort", model.effort or SERVERS_OWN, [*unset, *levels], "thought_level"))
+    return options
 
 
 def available_commands(commands: Iterable[Command[Any]]) -> schema.AvailableCommandsUpdate:
@@ -47,11 +51,13 @@ def available_commands(commands: Iterable[Command[Any]]) -> schema.AvailableComm
     )
 
 
-def _select(name: str, current: str, choices: Iterable[Choice]) -> schema.SessionConfigOptionSelect:
+def _select(
+    name: str, current: str, choices: Iterable[Choice], category: str | None = None
+) -> schema.SessionConfigOptionSelect:
     options = [
         schema.SessionConfigSelectOption(value=choice.value, name=choice.value, description=choice.detail)
         for choice in choices
     ]
     return schema.SessionConfigOptionSelect(
-        id=name, name=name.title(), category=name, current_value=current, options=options
+        id=name, name=name.title(), category=category or name, current_value=current, options=options
     )

@@ -12,18 +12,20 @@ from benthic.agent.assembly import AuthoredTool, Graph
 from benthic.agent.backend import CompositeBackend, WorkspaceBackend
 from benthic.agent.control import scratch_folder
 from benthic.agent.factory import Blueprint, build_agent
-from benthic.agent.models import build_model
 from benthic.agent.prompt import local_machine
 from benthic.agent.remote import RemoteWorkspace, sandbox_type_facts
 from benthic.agent.tracing import build_tracer
+from benthic.errors import BenthicError
 from benthic.knowledge.knowledge import Knowledge
+from benthic.models.build import build_model
+from benthic.models.catalog import parse_effort
+from benthic.models.choice import Tuning, choose_model
 from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.settings.load import Settings, load_settings
-from benthic.settings.models import choose_model
 from benthic.settings.paths import ProjectContext
 from benthic.settings.tracing import choose_tracing
 from benthic.tools.mcp.info import MCPServerInfo, describe_servers
@@ -58,6 +60,8 @@ def create_cli_agent(
     cwd: str | Path | None = None,
     project_context: ProjectContext | None = None,
     async_subagents: list[AsyncSubAgent] | None = None,
+    effort: str | None = None,
+    remind_to_check: bool | None = None,
 ) -> tuple[Graph, CompositeBackend]:
     """Return the agent's graph, and a backend for reaching its files and shell directly.
 
@@ -68,7 +72,15 @@ def create_cli_agent(
     knowledge = Knowledge(settings, memory=enable_memory, skills=enable_skills)
     for notice in (*settings.notices, *knowledge.start()):
         warnings.warn(notice, stacklevel=2)
-    chat_model = build_model(choose_model(model, settings)) if isinstance(model, str) else model
+    if isinstance(model, str):
+        choice = choose_model(model, settings, Tuning(effort and parse_effort(effort)))
+        if choice.effort_notice:
+            warnings.warn(choice.effort_notice, stacklevel=2)
+        model = build_model(choice)
+    elif effort:
+        raise BenthicError(
+            "effort goes with a model's name. Set it on the chat model that you passed instead."
+        )
     gate = _gate(settings, auto_approve, interrupt_shell_only, shell_allow_list)
     files: Files
     shell: Shell | None
@@ -84,13 +96,14 @@ def create_cli_agent(
     tracing = choose_tracing(settings)
     blueprint = Blueprint(
         settings,
-        chat_model,
+        model,
         gate,
         files,
         shell,
         knowledge,
         interactive=interactive,
         can_ask_user=enable_ask_user and interactive,
+        remind_to_check=remind_to_check,
         system_prompt=system_prompt,
         authored_tools=tools or (),
         machine=machine,

@@ -39,7 +39,7 @@ def assemble(
     *,
     max_retries: int,
     authored_tools: Sequence[AuthoredTool],
-    can_run_checks: bool = False,
+    remind_to_check: bool = False,
     outer: Sequence[Middleware] = (),
     middle: Sequence[Middleware] = (),
     inner: Sequence[Middleware] = (),
@@ -58,7 +58,7 @@ def assemble(
         ToolCalls(toolbox, screen, attended=attended),
         *middle,
         *[Rescreen(screen)] * bool(middle),
-        ModelSteps(context, recovery, screen.hooks, toolbox, can_run_checks=can_run_checks),
+        ModelSteps(context, recovery, screen.hooks, toolbox, remind_to_check=remind_to_check),
         *inner,
     ]
     offered = [*toolbox.offered.values(), *authored_tools]

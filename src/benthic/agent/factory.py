@@ -13,20 +13,20 @@ from langgraph.types import interrupt
 from benthic.agent import prompt
 from benthic.agent.assembly import MAX_GRAPH_STEPS, Agent, AuthoredTool, Graph, assemble, name_of
 from benthic.agent.context.briefing import Briefing
-from benthic.agent.models import accepts_images, build_model
 from benthic.agent.screening import Screen
 from benthic.agent.subagents import GENERAL_PURPOSE, Subagent, Task
 from benthic.agent.toolbox import ALIASES, Toolbox, cleared_call
 from benthic.errors import BenthicError
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
+from benthic.models.build import accepts_images, build_model
+from benthic.models.choice import choose_model
 from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.settings.load import Settings
-from benthic.settings.models import choose_model
 from benthic.tools.ask_user import AskUser
 from benthic.tools.async_subagents import async_subagent_tools
 from benthic.tools.base import Tool
@@ -53,6 +53,7 @@ class Blueprint:
     interactive: bool
     can_ask_user: bool
     web_tools: bool = True
+    remind_to_check: bool | None = None  # None: as in config.toml
     system_prompt: str | None = None
     authored_tools: Sequence[AuthoredTool] = ()
     machine: list[str] | None = None  # facts for the prompt; None: those of this machine
@@ -148,13 +149,15 @@ def _compile(blueprint: Blueprint, tools: Sequence[Tool[Any]], briefing: Briefin
     can_run_checks = blueprint.shell is not None and (
         gate.mode is not Mode.HEADLESS or gate.allow_list != AllowList()
     )
+    configured = settings.config.table("checks").get("remind", bool) is not False
+    reminds = configured if blueprint.remind_to_check is None else blueprint.remind_to_check
     agent = assemble(
         model,
         Screen(toolbox, gate, blueprint.hooks),
         briefing,
         max_retries=settings.max_retries,
         authored_tools=blueprint.authored_tools,
-        can_run_checks=can_run_checks,
+        remind_to_check=can_run_checks and reminds,
         checkpointer=blueprint.checkpointer,
     )
     return replace(agent, graph=agent.graph.with_config(run_name=settings.agent_name))

@@ -1,13 +1,16 @@
 """Turns the stored conversation into one that the provider accepts. The stored one is not changed."""
 
 import hashlib
+from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from benthic.agent.marks import marks_of
-from benthic.agent.memo import Memo, exchanges
+from benthic.agent.marks import as_written, marks_of
+from benthic.models.memo import Memo, exchanges
+
+M = TypeVar("M", bound=BaseMessage)
 
 CUT_OFF = (
     "This call was cut off, before it began or while it ran. "
@@ -15,21 +18,43 @@ CUT_OFF = (
 )
 NO_IMAGES, NO_REASONING = "images", "reasoning"  # repairs
 MAX_IMAGES = 20  # past this, providers take only small ones
+MAX_IMAGE_BYTES = 16_000_000  # in base64, together; Gemini takes requests of 20 MiB
 _IMAGE_TYPES = ("image", "image_url")
 _MENDED: Memo[tuple[bool, list[AnyMessage]]] = Memo()
 
 
 def for_request(
-    messages: Sequence[AnyMessage], *, model: str, accepts_images: bool, repairs: Collection[str] = ()
+    messages: Sequence[AnyMessage],
+    *,
+    model: str,
+    accepts_images: bool,
+    repairs: Collection[str] = (),
+    images_in_results: bool = False,
 ) -> list[AnyMessage]:
     """Give each tool call one result, directly after it, and leave out what this model would refuse."""
     parts = []
     refused = frozenset(repairs if accepts_images else (*repairs, NO_IMAGES))
     for exchange in reversed(list(exchanges(messages))):  # a repair holds for all that came before it
-        parts.append(_exchange(exchange, model, refused))
+        parts.append(_exchange(exchange, model, refused, images_in_results))
         if exchange and (earlier := marks_of(exchange[0]).get("repairs")):
             refused = refused.union(earlier)
     return _with_few_images([message for part in reversed(parts) for message in part])
+
+
+def images_to_drop(messages: Sequence[AnyMessage]) -> int:
+    """How many of the oldest images are left out. Half go at a time, to spare the cache."""
+    kept: deque[int] = deque()
+    dropped = 0
+    for image in (image for message in messages if message.type != "ai" for image in images_in(message)):
+        address = image.get("image_url")
+        kept.append(
+            len(image.get("base64") or (address["url"] if isinstance(address, dict) else address or ""))
+        )
+        if len(kept) > MAX_IMAGES or sum(kept) > MAX_IMAGE_BYTES:
+            while len(kept) > 1 and (len(kept) > MAX_IMAGES // 2 + 1 or sum(kept) > MAX_IMAGE_BYTES // 2):
+                kept.popleft()
+                dropped += 1
+    return dropped
 
 
 def failed_result(call: ToolCall, text: str) -> ToolMessage:
@@ -51,7 +76,7 @@ def unanswered_calls(messages: Sequence[AnyMessage]) -> list[ToolCall]:
     return [call for call in reply.tool_calls if call["id"] not in answered] if reply else []
 
 
-def images_in(message: AnyMessage) -> list[Any]:
+def images_in(message: BaseMessage) -> list[Any]:
     if isinstance(message.content, str):
         return []
     return [
@@ -59,36 +84,48 @@ def images_in(message: AnyMessage) -> list[Any]:
     ]
 
 
-def _exchange(exchange: Sequence[AnyMessage], model: str, refused: frozenset[str]) -> Sequence[AnyMessage]:
+def _exchange(
+    exchange: Sequence[AnyMessage], model: str, refused: frozenset[str], images_in_results: bool
+) -> Sequence[AnyMessage]:
     reply = exchange[0] if exchange and exchange[0].type == "ai" else None
     following = exchange[reply is not None :]
     if reply is None:
-        return _mended(None, following, model, refused)[1]
-    inputs = (following, model, refused)
-    keeps_reply, rest = _MENDED.get(reply, inputs, lambda: _mended(reply, following, model, refused))
+        return _mended(None, following, model, refused, images_in_results)[1]
+    inputs = (following, model, refused, images_in_results)
+    keeps_reply, rest = _MENDED.get(reply, inputs, lambda: _mended(reply, *inputs))
     return [reply, *rest] if keeps_reply else rest
 
 
 def _mended(
-    reply: AIMessage | None, following: Sequence[AnyMessage], model: str, refused: frozenset[str]
+    reply: AIMessage | None,
+    following: Sequence[AnyMessage],
+    model: str,
+    refused: frozenset[str],
+    images_in_results: bool,
 ) -> tuple[bool, list[AnyMessage]]:
     """Whether the reply can be sent as it is, and the other messages to send."""
     stored = {message.tool_call_id: message for message in following if message.type == "tool"}
     others: list[AnyMessage] = [message for message in following if message.type != "tool"]
     request: list[AnyMessage] = []
     keeps_reply = False
-    if reply is not None and (reply.tool_calls or reply.text.strip()):
-        results = [stored.get(call["id"] or "") or failed_result(call, CUT_OFF) for call in reply.tool_calls]
-        keeps_reply = marks_of(reply).get("model") == model and NO_REASONING not in refused
-        if not keeps_reply:
-            plain, results = _portable(reply, results)
-            request.append(plain)
-        request += [_without_images(result, "[The image follows.]") for result in results]
-        if images := [image for result in results for image in images_in(result)]:
+    written = reply and as_written(reply)
+    if written and (written.tool_calls or written.text.strip() or marks_of(written).get("paused")):
+        results = [
+            stored.get(call["id"] or "") or failed_result(call, CUT_OFF) for call in written.tool_calls
+        ]
+        if marks_of(written).get("model") != model or NO_REASONING in refused:
+            written, results = _portable(written, results)
+        keeps_reply = written is reply
+        if not keeps_reply and (written.content or written.tool_calls):
+            request.append(written)
+        images = [image for result in results for image in images_in(result)]
+        if images and (NO_IMAGES in refused or not images_in_results):
             # Chat Completions takes no image in a tool result, and every API takes one from the user.
+            results = [_without_images(result, "[The image follows.]") for result in results]
             others.insert(
                 0, HumanMessage([{"type": "text", "text": "Images from the calls above:"}, *images])
             )
+        request += results
     if NO_IMAGES in refused:
         others = [
             _without_images(message, "[Left out: this model can't take the image.]") for message in others
@@ -113,20 +150,18 @@ def _portable(reply: AIMessage, results: list[ToolMessage]) -> tuple[AIMessage, 
 
 
 def _with_few_images(request: list[AnyMessage]) -> list[AnyMessage]:
-    """Drop the oldest images ten at a time, so that the start of the request rarely changes."""
-    excess = sum(len(images_in(message)) for message in request if message.type == "human") - MAX_IMAGES
-    to_drop = -(-excess // 10) * 10
+    to_drop = images_to_drop(request)
     for index, message in enumerate(request):
         if to_drop <= 0:
             break
-        if images := images_in(message):
+        if message.type != "ai" and (images := images_in(message)):
             text = {"type": "text", "text": f"{message.text}\n[Older images were left out.]"}
             request[index] = message.model_copy(update={"content": [text, *images[to_drop:]]})
             to_drop -= len(images)
     return request
 
 
-def _without_images(message: AnyMessage, note: str) -> AnyMessage:
+def _without_images(message: M, note: str) -> M:
     return (
         message.model_copy(update={"content": f"{message.text}\n{note}"}) if images_in(message) else message
     )

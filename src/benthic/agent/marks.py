@@ -6,7 +6,7 @@ Since all that shapes a request is in the message log, a resume or a rewind need
 import uuid
 from typing import Any, TypedDict, Unpack
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 
 class Marks(TypedDict, total=False):
@@ -18,6 +18,8 @@ class Marks(TypedDict, total=False):
     compaction: dict[str, Any]  # this note stands in for what came before it
     model: str  # a reply: who may be sent its reasoning and signatures again
     repairs: list[str]  # a reply: what the provider refused in the messages before it
+    earlier: int  # a reply: how many characters at its start are from the replies that it completes
+    paused: bool  # a reply: the provider goes on with it when it is sent back
     halt: str  # a tool result: why a hook ends the turn here
 
 
@@ -37,3 +39,21 @@ def note(kind: str, text: str, marks: Marks | None = None) -> HumanMessage:
 
 def is_from_user(message: BaseMessage) -> bool:
     return message.type == "human" and "note" not in marks_of(message)
+
+
+def put_before(reply: AIMessage, earlier: str) -> None:
+    """Make the last reply of a turn hold the whole answer, since programs read only that one."""
+    content = reply.content
+    reply.content = (
+        earlier + content if isinstance(content, str) else [{"type": "text", "text": earlier}, *content]
+    )
+    mark(reply, earlier=len(earlier))
+
+
+def as_written(reply: AIMessage) -> AIMessage:
+    """Undo `put_before`, in a copy."""
+    if not (length := marks_of(reply).get("earlier")):
+        return reply
+    return reply.model_copy(
+        update={"content": reply.content[length if isinstance(reply.content, str) else 1 :]}
+    )

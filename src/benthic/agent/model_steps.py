@@ -1,10 +1,10 @@
 """One model step: what is added before the call, the call itself, and whether the turn may end."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents.middleware.types import ExtendedModelResponse, ModelRequest, ModelResponse
-from langchain_core.exceptions import ModelAPIError
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langgraph.types import Command
 
@@ -12,36 +12,44 @@ from benthic.agent import nudges
 from benthic.agent.context.manager import Context
 from benthic.agent.control import current_control, current_thread, parent_call, reporter
 from benthic.agent.either import AroundModel, CallModel, Io
-from benthic.agent.history import images_in, last_exchange
-from benthic.agent.marks import mark, marks_of, note
-from benthic.agent.models import identity
-from benthic.agent.provider_errors import examine
+from benthic.agent.history import NO_IMAGES, NO_REASONING, images_in, last_exchange
+from benthic.agent.marks import as_written, mark, marks_of, note, put_before
 from benthic.agent.recovery import Recovery
-from benthic.agent.replies import is_truncated, refuse_unsound_calls, usage_of
+from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
 from benthic.agent.toolbox import Toolbox
 from benthic.errors import BenthicError
+from benthic.models.faults import OVERFLOWS, BadReply, examine
+from benthic.models.stops import Ending, ending_of
 from benthic.policy.hooks import Hooks
 
 MAX_STOP_HOOK_ROUNDS = 8
 _OVERFLOW_ROUNDS = 5
 
 
+@dataclass(frozen=True)
+class _Answer:
+    response: ModelResponse[Any]
+    reply: AIMessage
+    ending: Ending
+    replay_key: str | None  # None if we had to change the reply
+
+
 class ModelSteps(AroundModel):
     def __init__(
-        self, context: Context, recovery: Recovery, hooks: Hooks, toolbox: Toolbox, *, can_run_checks: bool
+        self, context: Context, recovery: Recovery, hooks: Hooks, toolbox: Toolbox, *, remind_to_check: bool
     ) -> None:
         self._context = context
         self._recovery = recovery
         self._hooks = hooks
         self._toolbox = toolbox
-        self._can_run_checks = can_run_checks
+        self._remind_to_check = remind_to_check
 
     async def around(self, request: ModelRequest[Any], call: CallModel, io: Io) -> Any:
         control, stored = current_control(), request.messages
         if stored and stored[-1].type == "tool":
             for halt in filter(None, (marks_of(message).get("halt") for message in last_exchange(stored)[1])):
                 reply = AIMessage(f"A hook ended the turn: {halt}")
-                _report(reply)
+                _report(reply, final=True)
                 return ModelResponse([reply])
         control.begin_model_call()
         steering = [] if parent_call.get() else list(control.steering)
@@ -52,71 +60,97 @@ class ModelSteps(AroundModel):
         added += await self._context.updates([*stored, *added], io)
         reporter()("model_started", steering=len(steering))
 
-        response = await self._answer(request, added, call, io)
+        answer = await self._answer(request, added, call, io)
         for _ in steering:  # taken only now, so that a failed call loses none of them
             control.steering.popleft()
-        reply = _reply_in(response)
-        result: list[Any] = [*added, *response.result, *refuse_unsound_calls(reply, identity(request.model))]
-        _report(reply)
+        reply, truncated, before = answer.reply, answer.ending == "output_limit", [*stored, *added]
+        refusals = refuse_unsound_calls(reply, answer.replay_key, truncated=truncated)
+        result: list[Any] = [*added, *answer.response.result, *refusals]
+        if reply.tool_calls:
+            _report(reply, final=False, truncated=truncated)
+            return ModelResponse(result, answer.response.structured_response)
+        if answer.ending == "paused":
+            mark(reply, paused=True)
+            _report(reply, final=False)
+            return _once_more(result)
+        tools = [
+            tool.get("function", tool).get("name") if isinstance(tool, dict) else tool.name
+            for tool in request.tools
+        ]
+        if printed := printed_call(reply.text, tools):
+            _report(reply, final=False)
+            objection = nudges.after_printed_call(before, printed)
+            reporter()("notice", text=f"The model printed a {printed} call as text. Asking it again.")
+            return _once_more([*result, objection])
 
-        objection = None if reply.tool_calls else await self._objection([*stored, *result], reply, io)
-        if objection is None:
-            return ModelResponse(result, response.structured_response)
-        return ExtendedModelResponse(
-            ModelResponse([*result, objection]), Command(update={"jump_to": "model"})
-        )
+        if earlier := nudges.earlier_answer(before, reply.text):
+            put_before(reply, earlier)
+        _report(reply, final=True, truncated=truncated)
+        if (
+            reason := nudges.after_output_limit(before)
+            if truncated
+            else await self._objection(before, reply, io)
+        ):
+            return _once_more([*result, reason])
+        return ModelResponse(result, answer.response.structured_response)
 
     async def _answer(
         self, request: ModelRequest[Any], added: list[AnyMessage], call: CallModel, io: Io
-    ) -> ModelResponse[Any]:
+    ) -> _Answer:
         """Appends to `added` if the conversation has to be compacted first."""
         control, report, context = current_control(), reporter(), self._context
         attempts = 0
 
-        async def attempt(repairs: list[str]) -> ModelResponse[Any]:
+        async def attempt(repairs: list[str]) -> _Answer:
             nonlocal attempts
             attempts += 1
             if attempts > 1:
                 report("model_started", steering=0)
-            response = await call(context.request(request, view, repairs))
-            if _reply_in(response).response_metadata.get("finish_reason") == "MALFORMED_FUNCTION_CALL":
-                raise ModelAPIError("The model wrote a call that can't be read")  # a second try usually works
-            return response
+            replay_key = context.replay_key(request, view)
+            response = await call(context.request(request, view, replay_key, repairs))
+            reply = next(message for message in response.result if isinstance(message, AIMessage))
+            try:
+                return _Answer(response, reply, ending_of(reply), replay_key if mend(reply) else None)
+            except BadReply:
+                _report(reply.model_copy(update={"content": ""}), final=False)  # it was paid for
+                raise
 
         for overflows in range(_OVERFLOW_ROUNDS + 1):
             view = await context.view([*request.messages, *added], io)
             if overflows or context.is_full(view):
                 added.append(await context.compact(view, control, report, io))
                 view = await context.view([*request.messages, *added], io)
+            possible = [NO_REASONING] if last_exchange(view.shown)[0] else []
+            possible += [NO_IMAGES] if any(map(images_in, view.shown)) else []
             try:
-                response, repairs = await self._recovery.call(attempt, control, report, io)
+                answer, repairs = await self._recovery.call(
+                    request.model, attempt, control, report, io, possible
+                )
             except Exception as error:
-                if (fault := examine(error)).kind != "overflow":
+                if (fault := examine(error)).kind not in OVERFLOWS:
                     raise
                 context.window.overflowed(view.estimate, fault.window)
                 continue
-            reply = _reply_in(response)
             if repairs:
-                mark(reply, repairs=repairs)
-            await context.answered(view, reply, report, io)
-            return response
+                mark(answer.reply, repairs=repairs)
+            await context.answered(view, answer.reply, report, io)
+            return answer
         raise BenthicError(
             f"{fault.message}. Even a compacted conversation is too large for this model. "
             "Raise its context window, shorten AGENTS.md, or choose another with --model."
         )
 
-    async def _objection(
-        self, messages: Sequence[AnyMessage], reply: AIMessage, io: Io
-    ) -> HumanMessage | None:
+    async def _objection(self, before: Sequence[AnyMessage], reply: AIMessage, io: Io) -> HumanMessage | None:
         """A reason to go on, although the model means to finish."""
-        if not (reply.text.strip() or images_in(reply) or is_truncated(reply)):
-            return nudges.after_silence(messages[:-1])
-        if self._can_run_checks and (reminder := nudges.check_reminder(messages)):
-            return reminder
+        if not (reply.text.strip() or images_in(reply)):
+            return nudges.after_silence(before)
+        if self._remind_to_check and (names := nudges.unchecked_files(before)):
+            reporter()("notice", text=f"Asking the model to check its changes to {', '.join(names)}.")
+            return nudges.check_reminder(names)
         event = "SubagentStop" if parent_call.get() else "Stop"
         if not self._hooks.matching(event):
             return None
-        rounds, report = nudges.notes_this_turn(messages, "stop_hook"), reporter()
+        rounds, report = nudges.notes_this_turn(before, "stop_hook"), reporter()
         fields = {"stop_hook_active": rounds > 0, "last_assistant_message": str(reply.text)}
         outcome = await io.blocking(
             self._hooks.fire, event, current_thread(), fields, current_control().stopped
@@ -133,11 +167,17 @@ class ModelSteps(AroundModel):
         return note("stop_hook", f"The user's {event} hook says that you are not done:\n{reasons}")
 
 
-def _reply_in(response: ModelResponse[Any]) -> AIMessage:
-    return next(message for message in response.result if isinstance(message, AIMessage))
+def _once_more(result: list[Any]) -> ExtendedModelResponse[Any]:
+    return ExtendedModelResponse(ModelResponse(result), Command(update={"jump_to": "model"}))
 
 
-def _report(reply: AIMessage) -> None:
-    model = reply.response_metadata.get("model_name")
-    fields = {"final": not reply.tool_calls, "truncated": is_truncated(reply), "usage": usage_of(reply)}
-    reporter()("reply", text=str(reply.text), model=model, **fields)
+def _report(reply: AIMessage, *, final: bool, truncated: bool = False) -> None:
+    reporter()(
+        "reply",
+        text=str(as_written(reply).text),
+        earlier=reply.text[: marks_of(reply).get("earlier", 0)],
+        final=final,
+        truncated=truncated,
+        usage=usage_of(reply),
+        model=reply.response_metadata.get("model_name"),
+    )

@@ -1,5 +1,6 @@
-"""Habits that waste a run: repeating a failing call, and finishing with no check or no word."""
+"""Notes that send a model back to work: after a loop, or a reply that is empty, cut, unchecked or no call."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +16,16 @@ WARN_AT, STOP_AT = 3, 6
 _LOOKED_BACK = 100  # messages
 _PROSE = ("", ".md", ".markdown", ".txt", ".rst", ".adoc", ".csv", ".tsv", ".log")
 _UNCHECKED = (
-    "You changed {names} and have run nothing since. Run the tests or the program now. "
-    "If no check is possible or wanted, give your final answer again and say that it is unchecked."
+    "You changed {names} and have run nothing since. Run the tests or the program now, if a check is "
+    "possible and wanted. The user gets your answer above, so then add only what the check showed, "
+    "or that none was run."
 )
+_GO_ON = (
+    "Your reply hit the output limit. Go on from exactly where it stopped, and reason less. "
+    "If you were writing a call, send a smaller one."
+)
+_MAX_CONTINUATIONS = 3
+_MAX_PRINTED_CALLS = 2
 
 
 def loop_warning(
@@ -52,13 +60,13 @@ def loop_warning(
     return []
 
 
-def check_reminder(messages: Sequence[AnyMessage]) -> HumanMessage | None:
-    """Once a turn, when code was changed after the last command."""
+def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:
+    """The code that was changed after the last command. None once this turn has had its reminder."""
     changed: dict[str, None] = {}
     ran_command = False
     for message in _this_turn_newest_first(messages):
         if marks_of(message).get("note") == "unchecked":
-            return None
+            return []
         display = artifact_of(message).get("display") or {}
         ran_command = ran_command or display.get("kind") == "command"
         if (
@@ -67,7 +75,56 @@ def check_reminder(messages: Sequence[AnyMessage]) -> HumanMessage | None:
             and (path := PurePosixPath(display["path"])).suffix.lower() not in _PROSE
         ):
             changed[path.name] = None
-    return note("unchecked", _UNCHECKED.format(names=", ".join(list(changed)[:5]))) if changed else None
+    return list(changed)[:5]
+
+
+def check_reminder(names: Sequence[str]) -> HumanMessage:
+    return note("unchecked", _UNCHECKED.format(names=", ".join(names)))
+
+
+def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
+    """For a reply that was cut short. Raises when going on has not helped."""
+    if _notes_since_a_call(before, "output_limit") >= _MAX_CONTINUATIONS:
+        raise BenthicError(
+            f"The reply is incomplete: it hit the output limit {_MAX_CONTINUATIONS + 1} times in a row. "
+            "Ask for less, lower the effort, or raise max_tokens in the model's parameters."
+        )
+    return note("output_limit", _GO_ON)
+
+
+def after_printed_call(before: Sequence[AnyMessage], tool: str) -> HumanMessage:
+    """For a call that came as text. It isn't run, since the text may only quote a file or a page."""
+    if _notes_since_a_call(before, "printed_call") >= _MAX_PRINTED_CALLS:
+        raise BenthicError(
+            f"The model keeps printing its {tool} call as text, so nothing ran. Turn on the server's tool "
+            "calling (--jinja for llama-server; --enable-auto-tool-choice and --tool-call-parser for vLLM), "
+            "or choose a model that can call tools."
+        )
+    return note(
+        "printed_call",
+        f"Your {tool} call came as plain text, so nothing ran. Make it a real tool call. "
+        "If you only meant to show it, put it in a code block and explain it.",
+    )
+
+
+def earlier_answer(before: Sequence[AnyMessage], text: str) -> str:
+    """What the model had already answered when our note made it go on, unless `text` repeats that."""
+    kind, made_calls = None, False
+    for message in _this_turn_newest_first(before):
+        if message.type == "human" and marks_of(message)["note"] != "compaction":
+            kind = marks_of(message)["note"]
+        elif message.type == "tool":
+            made_calls = True
+        elif message.type == "ai":
+            if kind == "stop_hook":  # the user's hook turned that answer down
+                break
+            if kind == "unchecked" or (kind == "output_limit" and not made_calls):
+                said = str(message.text)
+                if said.strip() in text:
+                    break
+                return f"{said.rstrip()}\n\n" if kind == "unchecked" else said
+            kind = None
+    return ""
 
 
 def after_silence(before: Sequence[AnyMessage]) -> HumanMessage:
@@ -79,6 +136,11 @@ def after_silence(before: Sequence[AnyMessage]) -> HumanMessage:
 
 def notes_this_turn(messages: Sequence[AnyMessage], kind: str) -> int:
     return sum(marks_of(message).get("note") == kind for message in _this_turn_newest_first(messages))
+
+
+def _notes_since_a_call(messages: Sequence[AnyMessage], kind: str) -> int:
+    recent = itertools.takewhile(lambda message: message.type != "tool", _this_turn_newest_first(messages))
+    return sum(marks_of(message).get("note") == kind for message in recent)
 
 
 def _had_effect(result: ToolMessage) -> bool:

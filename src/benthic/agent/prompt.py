@@ -60,4 +60,9 @@ def folder_listing(files: Files) -> str:
     names = sorted(entry.name + "/" * (entry.kind == "folder") for entry in entries if entry.name[0] != ".")
     more = f", and {len(names) - _LISTED_ENTRIES} more" if len(names) > _LISTED_ENTRIES else ""
     listed = ", ".join(one_line(name, 30) for name in names[:_LISTED_ENTRIES]) + more
-    return f"At the start, the working folder held: {listed or 'nothing'}"
+    # Last in the prompt, since small models look for files under the last path that they read.
+    return (
+        f"At the start, the working folder held: {listed or 'nothing'}\n"
+        f"Unless the user gives another path, their files are in the working folder: "
+        f"{one_line(files.cwd, 1000)}"
+    )

@@ -1,19 +1,26 @@
-"""Calls the model until it answers: waits out passing faults, and drops what a provider refuses to read."""
+"""Calls the model until it answers: waits out passing faults, and works round what a provider refuses."""
 
+import logging
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
+
+from langchain_core.language_models import BaseChatModel
 
 from benthic.agent.control import Report, RunControl, Stopped
 from benthic.agent.either import Io
 from benthic.agent.history import NO_IMAGES, NO_REASONING
-from benthic.agent.provider_errors import examine
 from benthic.errors import BenthicError
+from benthic.models.build import model_name
+from benthic.models.chosen import ChosenModel, choice_of
+from benthic.models.faults import Fault, examine, explain, way_round, without_key
 
 T = TypeVar("T")
 
 MAX_WAIT_SECONDS = 120
-_REPAIRS = {NO_IMAGES: "without the images", NO_REASONING: "without the earlier reasoning"}
+_REPAIRS = {"images": NO_IMAGES, "too_large": NO_IMAGES, "reasoning": NO_REASONING}
+_WITHOUT = {NO_IMAGES: "without the images", NO_REASONING: "without the earlier reasoning"}
+log = logging.getLogger(__name__)
 
 
 class Recovery:
@@ -22,44 +29,64 @@ class Recovery:
         self._has_answered = False
 
     async def call(
-        self, attempt: Callable[[list[str]], Awaitable[T]], control: RunControl, report: Report, io: Io
+        self,
+        model: BaseChatModel,
+        attempt: Callable[[list[str]], Awaitable[T]],
+        control: RunControl,
+        report: Report,
+        io: Io,
+        possible_repairs: Collection[str] = (),
     ) -> tuple[T, list[str]]:
-        """Return the answer, and the repairs that `attempt` needed to get it."""
+        """Return the answer, and the repairs that `attempt` needed to get it.
+
+        What can't be overcome is raised as the provider's own error, with an `Explanation` as a note.
+        """
         repairs: list[str] = []
         retries = 0
         while True:
+            choice = choice_of(model)
             try:
                 answer = await attempt(repairs)
             except BenthicError:
                 raise
             except Exception as error:
                 fault = examine(error)
-                if fault.kind in _REPAIRS and fault.kind not in repairs:
-                    repairs.append(fault.kind)
-                    report("notice", text=f"{fault.message}. Trying again {_REPAIRS[fault.kind]}.")
-                    continue
-                # A server that was never reached is more likely misnamed than briefly down.
-                limit = (
-                    min(1, self._max_retries)
-                    if fault.kind == "unreachable" and not self._has_answered
-                    else self._max_retries
-                )
-                wait = (
-                    fault.retry_after
-                    if fault.retry_after is not None
-                    else min(2**retries, 30) * random.uniform(1, 1.25)
-                )
-                if (
-                    fault.kind not in ("transient", "unreachable")
-                    or retries >= limit
-                    or wait > MAX_WAIT_SECONDS
-                ):
+                repair, limit, wait = _REPAIRS.get(fault.kind), self._limit(fault), _wait(fault, retries)
+                if choice and (other := way_round(fault, choice)):
+                    # Calls that ran side by side meet the same refusal, and only the first acts on it.
+                    if isinstance(model, ChosenModel) and choice_of(model) is choice:
+                        model.adopt(other[0])
+                        log.warning("%s", without_key(other[1], choice))
+                        report("notice", text=without_key(other[1], choice))
+                elif repair and repair in possible_repairs and repair not in repairs:
+                    repairs.append(repair)
+                    report(
+                        "notice",
+                        text=without_key(f"{fault.message}. Trying again {_WITHOUT[repair]}.", choice),
+                    )
+                elif retries < limit and wait <= MAX_WAIT_SECONDS:
+                    retries += 1
+                    said = without_key(fault.message, choice)
+                    report("notice", text=f"{said}. Retry {retries} of {limit} in {wait:.0f} s.")
+                    await io.sleep(wait, control.stopped)
+                    if control.stopped.is_set():
+                        raise Stopped("Interrupted.") from error
+                else:
+                    error.add_note(explain(fault, model_name(model) or "The model", choice))
                     raise
-                retries += 1
-                report("notice", text=f"{fault.message}. Retry {retries} of {limit} in {wait:.0f} s.")
-                await io.sleep(wait, control.stopped)
-                if control.stopped.is_set():
-                    raise Stopped("Interrupted.") from error
             else:
                 self._has_answered = True
                 return answer, repairs
+
+    def _limit(self, fault: Fault) -> int:
+        if fault.kind == "unreachable" and not self._has_answered:
+            return min(
+                1, self._max_retries
+            )  # a server that was never reached is more likely misnamed than down
+        return self._max_retries if fault.kind in ("transient", "unreachable") else 0
+
+
+def _wait(fault: Fault, retries: int) -> float:
+    if fault.retry_after is not None:
+        return fault.retry_after
+    return min(2.0**retries, 30) * random.uniform(1, 1.25)

@@ -1,8 +1,8 @@
-"""Pydantic's schemas and errors, cut down to what a model needs to read."""
+"""Pydantic's schemas, cut down to what a model needs to read."""
 
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 _NOISE = ("title", "additionalProperties", "$defs")
 
@@ -29,10 +29,3 @@ def compact_schema(model: type[BaseModel]) -> dict[str, Any]:
         return kept
 
     return compact(schema)
-
-
-def explain(error: ValidationError) -> str:
-    problems = (
-        f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors()[:5]
-    )
-    return "; ".join(problems)

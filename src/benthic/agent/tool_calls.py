@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -24,6 +25,7 @@ from benthic.policy.hooks import Outcome
 from benthic.settings.redaction import hide_secrets
 from benthic.tools.base import ToolResult
 from benthic.tools.display import change_digest
+from benthic.tools.mcp.schema import restore_arguments
 
 MAX_RESULT_CHARACTERS = 80_000
 _EXTRACT_TOKENS = 2000
@@ -179,6 +181,12 @@ async def _run(toolbox: Toolbox, screened: Screened, request: ToolCallRequest, r
     call: ToolCall = deepcopy(screened.call)  # so that a change made in place further in can be seen
     tools = (request.tool, toolbox.offered.get(call["name"]), *request.runtime.tools)
     tool: Any = next((tool for tool in tools if tool and tool.name == call["name"]), None)
+    if (
+        tool
+        and not screened.prepared
+        and any(value.startswith(("[", "{")) for value in call["args"].values() if isinstance(value, str))
+    ):
+        call["args"] = restore_arguments(call["args"], convert_to_openai_tool(tool)["function"]["parameters"])
     seen = _screened.set(screened)
     token = cleared_call.set(screened.prepared) if screened.prepared else None
     try:

@@ -17,8 +17,8 @@ from benthic.agent.control import current_control, reporter
 from benthic.agent.either import ASYNC
 from benthic.agent.history import last_exchange
 from benthic.agent.marks import mark, marks_of
-from benthic.agent.schemas import compact_schema, explain
-from benthic.errors import BenthicError
+from benthic.agent.schemas import compact_schema
+from benthic.errors import BenthicError, explain_invalid
 from benthic.policy.actions import Action
 from benthic.tools.base import IN_VIEW, Arguments, CallContext, Image, Tool, ToolResult
 
@@ -116,7 +116,9 @@ class Toolbox:
             args = tool.arguments.parse(call["args"])
         except ValidationError as error:
             names = ", ".join(tool.arguments.model_fields)
-            raise BenthicError(f"Wrong arguments ({explain(error)}). {tool.name} takes: {names}.") from error
+            raise BenthicError(
+                f"Wrong arguments ({explain_invalid(error)}). {tool.name} takes: {names}."
+            ) from error
         control, report = current_control(), reporter()
         context = CallContext(
             log_dir=control.logs(),

@@ -1,13 +1,15 @@
 """The command line. Nothing heavy may be imported here: `--help` and `--version` must be instant."""
 
 import argparse
+import json
 import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from benthic.cli.knowledge_arguments import add_knowledge_commands
 from benthic.cli.mcp_arguments import add_mcp_command, add_mcp_options
-from benthic.errors import UsageError
+from benthic.errors import BenthicError, UsageError
+from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import Mode
 from benthic.settings.sandboxes import SANDBOX_TYPES
 
@@ -84,6 +86,13 @@ def build_parser(program: str = "dcode") -> Parser:
 def _add_session_options(parser: Parser) -> None:
     add = parser.add_argument_group("session").add_argument
     add("-M", "--model", metavar="MODEL", help="a name such as gpt-5.2, or provider:model")
+    add("--effort", type=_effort, metavar="LEVEL", help=f"how hard the model reasons: {', '.join(EFFORTS)}")
+    add(
+        "--model-params",
+        type=_json_object,
+        metavar="JSON",
+        help="arguments for the model, over config.toml's",
+    )
     add("-a", "--agent", metavar="NAME", help="use a named agent, which has its own memory (default: agent)")
     add(
         "-r",
@@ -186,6 +195,25 @@ def positive_integer(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _effort(text: str) -> str:
+    try:
+        return parse_effort(text, "it")
+    except BenthicError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from error
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        value, problem = None, f"it is not JSON ({error})"
+    else:
+        problem = "it is not a JSON object"
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError(f"""{problem}. Write it like '{{"temperature": 0.2}}'""")
+    return value
 
 
 def _seconds(text: str) -> float:

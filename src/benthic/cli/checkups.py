@@ -13,6 +13,7 @@ from typing import Literal
 from benthic.errors import BenthicError
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.subagents import discover_subagents
+from benthic.models.choice import choose_model
 from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.secrets import is_secret, is_secret_variable
 from benthic.session.engine import loading_engine
@@ -23,7 +24,6 @@ from benthic.settings.config_keys import CONFIG_KEYS, Key
 from benthic.settings.confinement import confinement_settings
 from benthic.settings.load import Settings
 from benthic.settings.mcp import McpOptions, choose_mcp
-from benthic.settings.models import choose_model
 from benthic.settings.sandboxes import SANDBOX_TYPES, sandbox_config
 from benthic.settings.tracing import choose_tracing, tracing_asked_for
 from benthic.settings.variables import stored_variables
@@ -88,7 +88,7 @@ def check_keys(settings: Settings, model: str | None) -> Iterator[Finding]:
         yield Finding("warn", "Tracing is asked for, but has no key. Set LANGSMITH_API_KEY.")
     choice = choose_model(model, settings)
     with loading_engine():
-        from benthic.agent.models import build_model
+        from benthic.models.build import build_model
 
         build_model(choice)
     key = f"the key in {choice.key_variable}" if choice.key_variable else "no key"

@@ -49,7 +49,7 @@ class Printer:
                         f"note: Saved to memory: {event.display['path']} ({outcome_line(event.display, '')})"
                     )
             case events.Reply(truncated=True, final=True):
-                warn("note: The reply is incomplete: the model's output limit or content filter ended it.")
+                warn("note: The reply hit the model's output limit.")
             case events.Notice():
                 warn(f"note: {event.text}")
             case events.TurnEnded(status="error"):

@@ -23,14 +23,16 @@ from benthic.errors import BenthicError
 from benthic.harbor.attempt import attempt
 from benthic.harbor.container import Container, ensure_python
 from benthic.harbor.trajectory import Recorder
+from benthic.models.catalog import parse_effort
+from benthic.models.choice import MissingKey, Tuning
 from benthic.policy.modes import Mode
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
-from benthic.settings.models import MissingKey
 from benthic.settings.paths import DEFAULT_AGENT, UserPaths
 
 
 class Options(AgentOptions):
     max_turns: PositiveInt | None = Field(default=None, description="Stop after this many model calls.")
+    effort: str | None = Field(default=None, description="How hard the model reasons, as for --effort.")
     config_file: FilePath | None = Field(default=None, description="A config.toml to run with.")
 
 
@@ -56,13 +58,12 @@ class Benthic(BaseAgent):
         explicit_env: object = None,
     ) -> None:
         """Harbor calls this before it builds any image."""
-        options = Options(config_file=kwargs.get("config_file"))
+        options = Options(config_file=kwargs.get("config_file"), effort=kwargs.get("effort"))
         with tempfile.TemporaryDirectory() as home:
             try:
                 _plan(UserPaths(Path(home)), kwargs["model_name"], options, env)
             except MissingKey as error:
-                cause = str(error).partition(" Keys are read")[0]  # a trial reads none of those files
-                raise ValueError(f"{cause} Export it, or pass it with --agent-env.") from None
+                raise ValueError(f"{error.cause} Export it, or pass it with --agent-env.") from None
             except BenthicError as error:
                 raise ValueError(str(error)) from None
 
@@ -109,5 +110,6 @@ def _plan(paths: UserPaths, model_name: str | None, options: Options, env: Mappi
         mode=Mode.AUTO,
         model=model_name and model_name.replace("/", ":", 1),
         max_turns=options.max_turns,
+        tuning=Tuning(options.effort and parse_effort(options.effort)),
     )
     return plan_launch(wanted, logging.getLogger(__name__).warning)

@@ -9,7 +9,6 @@ from langgraph.cache.base import BaseCache
 
 from benthic.agent import prompt as words
 from benthic.agent.assembly import Graph, assemble, name_of
-from benthic.agent.models import accepts_images
 from benthic.agent.screening import Screen
 from benthic.agent.subagents import GENERAL_PURPOSE, Subagent, Task
 from benthic.agent.toolbox import Toolbox
@@ -21,6 +20,7 @@ from benthic.managed.reviews import Reviews
 from benthic.managed.sandboxes.tools import sandbox_tools
 from benthic.managed.scope import ServeModel, ServeTool
 from benthic.managed.services import Services
+from benthic.models.build import accepts_images
 from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.hooks import Hooks

@@ -12,10 +12,10 @@ from langchain_core.outputs import ChatGeneration, ChatResult, Generation
 from langgraph.cache.base import BaseCache as GraphCache
 
 from benthic.agent.either import AroundModel, CallModel, Io
-from benthic.agent.models import build_model
 from benthic.errors import BenthicError
+from benthic.models.build import build_model
+from benthic.models.choice import MissingKey, choose_model
 from benthic.settings.load import Settings
-from benthic.settings.models import MissingKey, choose_model
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,7 @@ def _named(name: Any, settings: Settings) -> BaseChatModel:
     try:
         return build_model(choose_model(name, settings))
     except MissingKey as error:
-        lacking = str(error).partition(" Keys are read")[0]
-        problem = f"{lacking} Put it in the project's .env, or in the server's environment."
+        problem = f"{error.cause} Put it in the project's .env, or in the server's environment."
         log.warning("Runs will fail: %s", problem)
         return _Keyless(problem=problem)
     except BenthicError as error:

@@ -25,6 +25,7 @@ from benthic.managed.identity.runtime import current_caller
 from benthic.managed.prompt import memory_part
 from benthic.managed.sandboxes.box import Box
 from benthic.managed.services import Services
+from benthic.models.faults import explanation_of
 
 
 class ServeModel(AroundModel):
@@ -40,9 +41,13 @@ class ServeModel(AroundModel):
             prompt = f"{self._prompt}\n\n{await io.blocking(memory_part, served.memory)}".strip()
             if (caller := current_caller()) and not caller.is_trusted:
                 request = request.override(messages=list(map(_without_authority, request.messages)))
-            response = await call(
-                request.override(system_message=SystemMessage(prompt), tools=[*request.tools, *late])
-            )
+            request = request.override(system_message=SystemMessage(prompt), tools=[*request.tools, *late])
+            try:
+                response = await call(request)
+            except Exception as error:
+                if explanation := explanation_of(error):
+                    raise BenthicError(explanation) from error
+                raise
         changes = served.thread.changes
         return ExtendedModelResponse(response, Command(update={"files": changes})) if changes else response
 

@@ -2,7 +2,7 @@
 
 from benthic.session.events import Compacted, Event, Reply, TurnStarted, Usage
 
-_PROVIDER_IDS = {"google_genai": "google", "xai": "x-ai", "mistralai": "mistral"}
+_PROVIDER_IDS = {"google_genai": "google", "xai": "x-ai", "azure_openai": "azure"}
 
 
 def price(usage: Usage, model_spec: str) -> float | None:
@@ -36,10 +36,12 @@ class Tally:
         if isinstance(event, TurnStarted):
             self._model = event.model
         elif isinstance(event, Reply | Compacted):
-            # A subagent may have a model of its own, which only its replies name.
-            own = isinstance(event, Reply) and event.parent and event.model
+            # Only replies name a subagent's own model, or the one that took a retired default's place.
+            model = self._model
+            if isinstance(event, Reply) and event.model and not self._is_ours(event.model):
+                model = f"{'' if event.parent else model.partition(':')[0]}:{event.model}"
             self.usage += event.usage
-            self._unpriced.append((event.usage, f":{own}" if own and not self._is_ours(own) else self._model))
+            self._unpriced.append((event.usage, model))
 
     def _is_ours(self, name: str) -> bool:
         return name.startswith(self._model.partition(":")[2])

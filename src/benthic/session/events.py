@@ -58,11 +58,12 @@ class Reply:
     """One whole message from the model. Its text has already come as deltas, unless it is a subagent's."""
 
     text: str
-    final: bool  # it calls no tool
+    final: bool  # it is the answer, unless another follows
     truncated: bool
     usage: Usage
     model: str | None = None  # as the provider names it
     parent: str | None = None
+    earlier: str = ""  # the start of the answer, where this reply completes one that came before
 
 
 @dataclass(frozen=True)

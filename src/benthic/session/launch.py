@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.errors import BenthicError
+from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
 from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.modes import Mode
 from benthic.session.threads import Thread, ThreadStore
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.mcp import McpConfig, McpOptions, choose_mcp
-from benthic.settings.models import MissingKey, ModelChoice, choose_model
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 from benthic.settings.tracing import Tracing, choose_tracing, tracing_asked_for
 
@@ -37,6 +37,12 @@ class LaunchOptions:
     mcp: McpOptions = field(default_factory=McpOptions)
     sandbox: "Connection | None" = None  # opened by the caller, since it outlives any one session
     new_thread_id: str | None = None  # for a front end that has already given the ID out
+    tuning: Tuning = field(default_factory=Tuning)
+    remembered_model: bool = False  # `model` is that of an earlier session, and wasn't just typed
+
+    def going_on_with(self, model: ModelChoice) -> "LaunchOptions":
+        """For a session that takes the place of one with this model."""
+        return replace(self, model=model.spec, tuning=model.tuning, remembered_model=bool(model.fallback))
 
     def moved_to(self, cwd: Path) -> "LaunchOptions":
         """Trust that the command line gave to one project is not given to another."""
@@ -100,6 +106,8 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
     entries = settings.shell_allow_list if options.shell_allow_list is None else options.shell_allow_list
     allow_list = AllowList.parse(entries)
     model = _model(options, settings, thread)
+    if model.effort_notice:
+        notify(model.effort_notice)
     return Launch(
         settings,
         model,
@@ -127,8 +135,9 @@ def _thread_to_resume(options: LaunchOptions, settings: Settings) -> Thread | No
 
 def _model(options: LaunchOptions, settings: Settings, thread: Thread | None) -> ModelChoice:
     if options.model or not thread:
-        return choose_model(options.model, settings)
+        return choose_model(options.model, settings, options.tuning, remembered=options.remembered_model)
     try:
-        return choose_model(thread.model, settings)
+        return choose_model(thread.model, settings, options.tuning, remembered=True)
     except MissingKey as error:
-        raise MissingKey(f"This thread's model {error} Or choose another with --model.") from error
+        cause = f"This thread's model {error.cause}"
+        raise MissingKey(cause, error.providers, " Or choose another with --model.") from error

@@ -17,8 +17,10 @@ from benthic.agent.either import ASYNC
 from benthic.agent.factory import Agent
 from benthic.agent.history import last_exchange
 from benthic.agent.marks import mark, marks_of
-from benthic.agent.models import accepts_images, build_model
 from benthic.errors import BenthicError
+from benthic.models.build import accepts_images, build_model
+from benthic.models.choice import ModelChoice, choose_model
+from benthic.models.chosen import choice_of
 from benthic.policy.modes import Mode
 from benthic.policy.rules import SavedRules
 from benthic.session import events, failures, transcript
@@ -33,7 +35,6 @@ from benthic.session.saver import ThreadSaver
 from benthic.session.stream import to_event
 from benthic.session.threads import ThreadStore
 from benthic.session.turn import Turn
-from benthic.settings.models import choose_model
 from benthic.tools.base import CallContext
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
 
@@ -50,7 +51,6 @@ class Session:
         self, launch: Launch, emit: Callable[[events.Event], None], responder: events.Responder | None = None
     ) -> None:
         self.settings = settings = launch.settings
-        self.model = launch.model
         self.thread = launch.thread_to_open()
         self.tally = Tally(launch.model.spec)
         self.context_tokens = 0
@@ -64,7 +64,8 @@ class Session:
         self._stop_command = threading.Event()
         self._admitting: list[Prompt] = []
         self._notes: list[str] = []
-        self._chat_model = build_model(launch.model)
+        self._choice, self._chat_model = launch.model, build_model(launch.model)
+        self.served_models: dict[str, list[str]] = {}  # by provider, once it has been asked
 
         with ExitStack() as resources:
             resources.enter_context(self._store.claim(self.thread.id))
@@ -107,6 +108,11 @@ class Session:
         self._resources.close()
 
     @property
+    def model(self) -> ModelChoice:
+        """The one in use now: a default that turned out to be gone has given way to the next."""
+        return choice_of(self._chat_model) or self._choice
+
+    @property
     def is_saved(self) -> bool:
         """A thread is kept only once something has been said in it."""
         return self._listed
@@ -129,7 +135,7 @@ class Session:
         try:
             status = await self._take(turn, prompt)
         except Exception as failure:  # noqa: BLE001 - the thread outlives any one turn
-            status, error = "error", failures.describe(failure, self.model, self._saver.file)
+            status, error = "error", failures.describe(failure, self._saver.file)
         finally:
             self._turn = None
             turn.close()
@@ -187,10 +193,16 @@ class Session:
 
     def switch_model(self, spec: str) -> None:
         """Between turns only. Blocks while the provider loads, and changes nothing if it raises."""
-        choice = choose_model(spec, self.settings)
-        self._chat_model, self.model = build_model(choice), choice
-        self.thread = replace(self.thread, model=choice.spec)
-        self._agent = self._build()
+        old = self.model
+        choice = choose_model(spec, self.settings, old.tuning)
+        if choice.provider != old.provider and old.tuning.params:
+            choice = choose_model(spec, self.settings, replace(old.tuning, params={}))
+            self._notify(f"The parameters that you gave for {old.provider} don't go to {choice.provider}.")
+        self._use(choice)
+
+    def set_effort(self, level: str) -> None:
+        """Between turns only, like `switch_model`."""
+        self._use(self.model.at_effort(level))
 
     async def run_command(self, command: str) -> None:
         """Run the user's own command, ungated and shown like a tool call. The model sees the result later."""
@@ -258,10 +270,18 @@ class Session:
         try:
             status = await turn.run(self._agent.graph, [*unfinished, message])
         finally:
+            self.thread = replace(self.thread, model=self.model.spec)
             await self.undo.end_turn()
         if turn.answer:
             self._store.record(self.thread, turn.answer)
         return status
+
+    def _use(self, choice: ModelChoice) -> None:
+        self._chat_model, self._choice = build_model(choice), choice
+        self.thread = replace(self.thread, model=choice.spec)
+        self._agent = self._build()
+        if choice.effort_notice:
+            self._notify(choice.effort_notice)
 
     def _build(self) -> Agent:
         return self._equipment.build(self._chat_model, self._saver, partial(self._store.recall, self.thread))

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
-from benthic.agent.marks import mark, marks_of
+from benthic.agent.marks import as_written, mark, marks_of
 from benthic.agent.toolbox import artifact_of, image_block
 from benthic.session import events
 from benthic.session.prompt import Prompt
@@ -35,7 +35,7 @@ def to_events(messages: Sequence[AnyMessage]) -> Iterator[events.Event]:
             yield events.UserMessage(typed)
         elif isinstance(message, AIMessage):
             calls = {call["id"]: call for call in message.tool_calls}
-            yield events.Reply(str(message.text), not calls, False, events.Usage())
+            yield events.Reply(str(as_written(message).text), not calls, False, events.Usage())
         elif isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
             artifact, name = artifact_of(message), message.name or call["name"]
             subject = artifact.get("subject") or json.dumps(call["args"], ensure_ascii=False)

@@ -113,7 +113,7 @@ class Turn:
             case events.Reply():
                 self.usage += event.usage
                 if event.parent is None and event.final:
-                    self.answer = event.text
+                    self.answer = event.earlier + event.text
         self._emit(event)
 
     async def _respond(self, pause: Interrupt) -> dict[str, Any]:

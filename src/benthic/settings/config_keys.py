@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from benthic.settings.load import DEFAULT_RETRIES
+from benthic.settings.load import DEFAULT_RETRIES, DEFAULT_STALL_SECONDS
 from benthic.settings.mcp import McpConfig
-from benthic.settings.models import DEFAULT_STALL_SECONDS
 from benthic.settings.sandboxes import DEFAULT_LIFETIME_MINUTES
 
 Kind = Literal["text", "boolean", "integer", "seconds", "list", "table"]
@@ -23,6 +22,9 @@ _PROVIDER = "models.providers.NAME"
 _AGENT = "async_subagents.NAME"
 CONFIG_KEYS = (
     Key("models.default", "text", "The model, when `--model` is not given."),
+    Key("models.effort", "text", "How hard models reason, when `--effort` is not given.", "medium"),
+    Key(f"{_PROVIDER}.api", "text", "The wire format: `responses`, `chat`, `anthropic` or `gemini`."),
+    Key(f"{_PROVIDER}.cache_ttl", "text", "How long Claude's prompt cache lasts: `5m` or `1h`.", "5m"),
     Key(f"{_PROVIDER}.base_url", "text", "The provider's address."),
     Key(f"{_PROVIDER}.base_url_env", "text", "A variable that holds the address, and outranks `base_url`."),
     Key(f"{_PROVIDER}.api_key_env", "list", "The variable that holds the key, or several to try."),
@@ -32,6 +34,7 @@ CONFIG_KEYS = (
     Key(f"{_PROVIDER}.profile", "table", "Facts such as `max_input_tokens`. A sub-table sets one model's."),
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
+    Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("confinement.writable", "list", "More folders that confined commands may change."),
     Key("confinement.network", "boolean", "Whether confined commands may use the network.", False),

@@ -14,6 +14,7 @@ from benthic.settings.trust import Grant, Trust
 from benthic.settings.variables import read_env_file, split_project_env, stored_variables
 
 DEFAULT_RETRIES = 5
+DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
 
 
 @dataclass(frozen=True)

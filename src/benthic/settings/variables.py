@@ -47,7 +47,7 @@ def split_project_env(
     Everything else in the file belongs to the project's own programs and is left alone.
     """
     keys_by_endpoint = {
-        url: provider.key_variables for provider in PROVIDERS for url in provider.url_variables
+        url: provider.key_variables for provider in PROVIDERS.values() for url in provider.url_variables
     }
     for provider in config.table("models").table("providers").tables().values():
         keys_by_endpoint[provider.get("base_url_env", str) or ""] = provider.strings("api_key_env")

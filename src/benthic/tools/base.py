@@ -1,5 +1,6 @@
 """The shape of a tool. Tools are plain blocking code and know nothing of the engine."""
 
+import json
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from benthic.policy.actions import Action
 from benthic.tools.display import Display
@@ -19,6 +20,17 @@ IN_VIEW = "instructions:"
 class Arguments(BaseModel):
     # A misspelt parameter must not fall back to its default in silence.
     model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _from_json_text(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Some models send a list or an object as text. Text that the field takes is left as it is."""
+        try:
+            return validate(value)
+        except ValidationError:
+            if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+                raise
+            return validate(json.loads(value, strict=False))
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -9,15 +9,15 @@ from typing import Any
 from prompt_toolkit.key_binding import merge_key_bindings
 
 from benthic.errors import BenthicError, UsageError
+from benthic.models.choice import MissingKey
 from benthic.session.events import Notice
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
-from benthic.settings.models import MissingKey
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.tui.activity import Activity
 from benthic.tui.approvals import Approvals
 from benthic.tui.draft import Draft
-from benthic.tui.first_start import ask_for_provider, providers_that_fix
+from benthic.tui.first_start import ask_for_provider
 from benthic.tui.focus import Focus
 from benthic.tui.history import PromptHistory
 from benthic.tui.inbox import Inbox
@@ -48,7 +48,7 @@ async def _run(options: LaunchOptions, first_message: str | None) -> int:
     try:
         planned = _plan(terminal)
     except MissingKey as missing:
-        if not providers_that_fix(str(missing)):
+        if not missing.providers:
             raise
         planned = missing
     inbox, screen = Inbox(terminal), terminal.screen
@@ -133,7 +133,7 @@ def _plan(terminal: Terminal) -> Launch:
 
 async def _first_start(terminal: Terminal, paths: UserPaths, missing: MissingKey) -> Launch:
     terminal.transcript.print([TITLE, [("dim", "  No key is set yet. You are asked only once.")]])
-    if not await ask_for_provider(terminal, paths, providers_that_fix(str(missing))):
+    if not await ask_for_provider(terminal, paths, missing.providers):
         raise missing
     return _plan(terminal)
 

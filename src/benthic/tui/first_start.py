@@ -1,9 +1,10 @@
 """Asks for a provider and its key, and stores them."""
 
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from benthic.settings.paths import UserPaths
-from benthic.settings.providers import HOSTED, LOCAL, LOCAL_MODEL_VARIABLE, Provider
+from benthic.settings.providers import GATEWAYS, LOCAL, LOCAL_MODEL_VARIABLE, Provider
 from benthic.settings.variables import stored_variables
 from benthic.tui.dialogs import Menu, Option
 from benthic.tui.lines import from_home
@@ -14,13 +15,7 @@ class _Cancelled(Exception):
     pass
 
 
-def providers_that_fix(problem: str) -> list[Provider]:
-    """A model that was asked for by name needs one certain key. Otherwise any provider will do."""
-    named = [provider for provider in HOSTED if provider.key_variables[0] in problem]
-    return [*named, LOCAL] if len(named) > 1 else named
-
-
-async def ask_for_provider(terminal: Terminal, paths: UserPaths, providers: list[Provider]) -> str | None:
+async def ask_for_provider(terminal: Terminal, paths: UserPaths, providers: Sequence[Provider]) -> str | None:
     """Return the model that the answers lead to, or None if the user backed out."""
     try:
         provider = await _choose(terminal, providers) if len(providers) > 1 else providers[0]
@@ -37,15 +32,28 @@ async def ask_for_provider(terminal: Terminal, paths: UserPaths, providers: list
         stored.pop(provider.key_variables[0], None)  # an old server's key must not go to a new one
         stored.update(variables)
     terminal.say(f"Saved in {from_home(store.path, paths.home)}, which only you can read. /login changes it.")
-    return f"{provider.name}:{variables.get(LOCAL_MODEL_VARIABLE, provider.default_model)}"
+    return f"{provider.name}:{variables.get(LOCAL_MODEL_VARIABLE, '')}"
 
 
-async def _choose(terminal: Terminal, providers: list[Provider]) -> Provider:
-    options = [Option(str(number), provider.label) for number, provider in enumerate(providers, 1)]
+async def _choose(terminal: Terminal, providers: Sequence[Provider]) -> Provider:
+    """The gateways have a menu of their own, so that each choice is one digit."""
+    gateways = [provider for provider in providers if provider in GATEWAYS]
+    first = [provider for provider in providers if provider not in gateways]
+    labels = [provider.label for provider in first]
+    if gateways:
+        labels.append(f"{gateways[0].label}, {gateways[1].label} and others")
+    chosen = await _pick(terminal, labels)
+    if chosen < len(first):
+        return first[chosen]
+    return gateways[await _pick(terminal, [provider.label for provider in gateways])]
+
+
+async def _pick(terminal: Terminal, labels: Sequence[str]) -> int:
+    options = [Option(str(number), label) for number, label in enumerate(labels, 1)]
     key = await terminal.focus.ask(Menu(terminal.screen, "Which provider should Benthic use?", options))
     if key is None:
         raise _Cancelled
-    return providers[int(key) - 1]
+    return int(key) - 1
 
 
 async def _local_server(terminal: Terminal) -> dict[str, str]:

@@ -40,7 +40,8 @@ def banner(launch: Launch, width: int) -> list[Line]:
 def status_line(mode: Mode, session: "Session | None", width: int) -> Line:
     line: Line = [("", "  "), _MODE_LOOKS.get(mode, ("class:good bold", mode.value))]
     line += [("dim", f" · {fact}") for fact in (_figures(session) if session else ["starting"])]
-    for extra in (session.model.name if session else "", "shift+tab toggles auto-approve"):
+    model, effort = (session.model.name, session.model.effort) if session else ("", None)
+    for extra in (effort and f"effort {effort}", model, "shift+tab toggles auto-approve"):
         if extra and line_width([*line, ("", f" · {extra}")]) <= width:
             line.append(("dim", f" · {extra}"))
     return clip(line, width)

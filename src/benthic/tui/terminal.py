@@ -140,11 +140,15 @@ class Terminal:
     async def reopen(self, model: str | None = None) -> None:
         """Read the settings afresh, and go on with the same thread."""
         old = self.session
-        await self._open(self._plan(old.thread.id if old.is_saved else None, model or old.model.spec))
+        options = self.options.going_on_with(old.model)
+        if model:
+            options = replace(options, model=model, tuning=replace(options.tuning, params={}))
+        await self._open(self._plan(old.thread.id if old.is_saved else None, options))
 
     async def open_thread(self, thread_id: str | None) -> None:
         """Resume another thread, or with None start a new one."""
-        launch = self._plan(thread_id, None if thread_id else self.session.model.spec)
+        options = self.options if thread_id else self.options.going_on_with(self.session.model)
+        launch = self._plan(thread_id, options)
         await self._open(launch)
         self.activity.todos = ()
         self.transcript.print(banner(launch, self.screen.width))
@@ -169,10 +173,10 @@ class Terminal:
             text = str(error) if expected else f"Unexpected {type(error).__name__}: {error}"
             self.transcript.print(blocks.error(text, self.screen.width))
 
-    def _plan(self, resume: str | None, model: str | None) -> Launch:
+    def _plan(self, resume: str | None, options: LaunchOptions) -> Launch:
         settings = self.session.settings
         self.sessions.options = replace(self.options, mode=self.sessions.mode)
-        options = replace(self.options, resume=resume, model=model or self.options.model)
+        options = replace(options, resume=resume, mode=self.sessions.mode)
         if resume is None:
             options = replace(options.moved_to(settings.project.user_cwd), agent=settings.agent_name)
         return plan_launch(options, self.warn)

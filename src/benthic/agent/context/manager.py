@@ -1,5 +1,6 @@
 """Builds each request, and keeps it inside the model's window."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -17,12 +18,15 @@ from benthic.agent.context.view import View
 from benthic.agent.context.window import Window
 from benthic.agent.control import Report, RunControl, current_thread
 from benthic.agent.either import Io
-from benthic.agent.history import for_request
+from benthic.agent.history import for_request, images_to_drop, last_exchange
 from benthic.agent.marks import is_from_user, mark, marks_of, note
-from benthic.agent.models import accepts_images, identity, with_cache_hints
 from benthic.agent.recovery import Recovery
+from benthic.models.build import accepts_images, identity, model_name, with_cache_hints
+from benthic.models.catalog import abilities_of, version_of
+from benthic.models.chosen import choice_of
 
 FULL_AT = 0.8  # of the window; the rest is room for the reply
+_DEAR_AT = 0.92  # of the size at which the price rises; the rest is for the error in our count
 _PARTS = {"human": "Your messages", "ai": "Replies", "tool": "Tool results"}
 
 
@@ -52,12 +56,34 @@ class Context:
     def is_full(self, view: View) -> bool:
         # Where the fixed parts alone fill the window, compacting at every step would only lose the thread.
         worthwhile = view.message_tokens > self._room(view) * 0.7 or len(view.current) > 8
-        return worthwhile and view.size > self.window.tokens * FULL_AT
+        if view.size > self.window.tokens * FULL_AT:
+            return worthwhile
+        # To save money alone, nothing that the model has yet to read is cut.
+        is_dear = view.size > self._limit
+        return is_dear and worthwhile and tokens.count(last_exchange(view.current)[1]) < self._room(view) // 4
 
-    def request(self, request: ModelRequest[Any], view: View, repairs: Sequence[str]) -> ModelRequest[Any]:
-        model, text = request.model, self._briefing.text(view.briefing)
+    def replay_key(self, request: ModelRequest[Any], view: View) -> str:
+        """A reply's reasoning is sent back only in a request with the same key as its own."""
+        if not abilities_of(model_name(request.model)).binds_reasoning:
+            return identity(request.model)
+        tools = [
+            tool if isinstance(tool, dict) else (tool.name, tool.description, tool.args_schema)
+            for tool in request.tools
+        ]
+        compaction = view.shown[0].id if view.shown and is_summary(view.shown[0]) else None
+        start = (self._briefing.text(view.briefing), tools, compaction, images_to_drop(view.shown))
+        return f"{identity(request.model)}:{hashlib.sha256(ascii(start).encode()).hexdigest()[:12]}"
+
+    def request(
+        self, request: ModelRequest[Any], view: View, replay_key: str, repairs: Sequence[str]
+    ) -> ModelRequest[Any]:
+        text, choice = self._briefing.text(view.briefing), choice_of(request.model)
         shown = for_request(
-            view.shown, model=identity(model), accepts_images=accepts_images(model), repairs=repairs
+            view.shown,
+            model=replay_key,
+            accepts_images=accepts_images(request.model),
+            repairs=repairs,
+            images_in_results=bool(choice and choice.api == "gemini" and version_of(choice.name) >= (3, 0)),
         )
         request = request.override(messages=shown, system_message=SystemMessage(text) if text else None)
         return with_cache_hints(request, current_thread())
@@ -65,7 +91,7 @@ class Context:
     async def answered(self, view: View, reply: AIMessage, report: Report, io: Io) -> None:
         if view.briefing_is_new:
             mark(reply, briefing=view.briefing)
-        await self.window.ask_server_once(io)
+        await self.window.ask_server_once(report, io)
         if self.window.may_drop_input and reply.usage_metadata and reply.usage_metadata["input_tokens"]:
             self.window.compare(view.estimate, reply.usage_metadata["input_tokens"], report)
 
@@ -101,7 +127,7 @@ class Context:
     ) -> tuple[str, dict[str, int]]:
         earlier = next((marks_of(m)["compaction"]["summary"] for m in view.shown[:1] if is_summary(m)), "")
         fresh, room = [message for message in view.shown if not is_summary(message)], self._room(view)
-        budget = self.window.tokens * 6 // 10
+        budget = self.window.at_base_price * 6 // 10
         summary, usage = await summarise(
             self._model, earlier, fresh, budget, self._recovery, control, report, io
         )
@@ -111,8 +137,12 @@ class Context:
             summary = f"{tokens.clip(earlier, size)}\n\n{abridged(fresh, size)}".strip()
         return tokens.clip(summary, room // 8), usage
 
+    @property
+    def _limit(self) -> int:
+        return int(min(self.window.tokens * FULL_AT, self.window.at_base_price * _DEAR_AT))
+
     def _room(self, view: View) -> int:
-        return max(int(self.window.tokens * FULL_AT) - view.fixed_tokens, self.window.tokens // 4)
+        return max(self._limit - view.fixed_tokens, self.window.at_base_price // 4)
 
 
 def _archive(messages: Sequence[AnyMessage], control: RunControl) -> str:

@@ -12,9 +12,10 @@ from benthic.agent.context.tokens import clip, count_text, fair_share
 from benthic.agent.control import Report, RunControl, Stopped
 from benthic.agent.either import Io
 from benthic.agent.prompt import read_prompt
-from benthic.agent.provider_errors import examine
 from benthic.agent.recovery import Recovery
-from benthic.agent.replies import usage_of
+from benthic.agent.replies import mend, usage_of
+from benthic.models.faults import OVERFLOWS, examine
+from benthic.models.stops import ending_of
 
 _SHRINKS = 3
 _SHORTEST_ENTRY = 50  # tokens
@@ -54,16 +55,19 @@ async def summarise(
         before = f"Summary of what came before:\n{clip(earlier, budget // 4)}\n\n" if earlier else ""
         log = f"<log>\n{before}{abridged(messages, budget * 3 // 4)}\n</log>\n\nWrite the handover now."
         request = [SystemMessage(read_prompt("summary")), HumanMessage(log)]
-        return await io.either(model.invoke, model.ainvoke, request, {"tags": [TAG_NOSTREAM]})
+        reply = await io.either(model.invoke, model.ainvoke, request, {"tags": [TAG_NOSTREAM]})
+        ending_of(reply)  # a refusal is no summary
+        mend(reply)
+        return reply
 
     for _ in range(_SHRINKS):
         try:
-            reply, _repairs = await recovery.call(attempt, control, report, io)
+            reply, _repairs = await recovery.call(model, attempt, control, report, io)
             return reply.text.strip(), usage_of(reply)
         except Stopped:
             raise
         except Exception as error:  # noqa: BLE001 - compaction has a fallback that needs no model
-            if examine(error).kind != "overflow":
+            if examine(error).kind not in OVERFLOWS:
                 break
             budget //= 2
     return "", {}

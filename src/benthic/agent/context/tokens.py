@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from langchain_core.messages import AnyMessage
 
 from benthic.agent.history import images_in
-from benthic.agent.memo import Memo
+from benthic.models.memo import Memo
 
 BYTES_PER_TOKEN = 3.5
 _IMAGE_TOKENS = 1600

@@ -1,6 +1,7 @@
 """`dcode` with no subcommand: the interactive terminal, one headless job, or an editor's agent."""
 
 import argparse
+import json
 import os
 import sys
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ from benthic.cli.mcp_arguments import mcp_options
 from benthic.cli.piped import PipedInput, stdin_is_piped
 from benthic.cli.sandbox import opened_sandbox
 from benthic.errors import UsageError
+from benthic.models.choice import Tuning
 from benthic.policy.modes import Mode
 from benthic.session.launch import LaunchOptions
 from benthic.settings.load import Settings, load_settings
@@ -83,6 +85,8 @@ def _headless(args: argparse.Namespace) -> int:
 
 def _resume_flags(args: argparse.Namespace) -> list[str]:
     valued = {
+        "--effort": args.effort,
+        "--model-params": args.model_params and json.dumps(args.model_params),
         "--mode": args.mode,
         "-S": ",".join(args.shell_allow_list or ()),
         "--sandbox": args.sandbox,
@@ -106,6 +110,7 @@ def _options(args: argparse.Namespace, default_mode: Mode) -> LaunchOptions:
         env=dict(os.environ),
         mode=Mode.AUTO if args.auto_approve else Mode(args.mode or default_mode),
         model=args.model,
+        tuning=Tuning(args.effort, args.model_params or {}),
         agent=args.agent,
         resume=args.resume,
         shell_allow_list=args.shell_allow_list,

@@ -10,11 +10,10 @@ from benthic.host import protocol
 from benthic.mda.compiler.build import Build
 from benthic.mda.deploying.target import Target
 from benthic.mda.deploying.variables import Variables
-from benthic.settings.providers import ALIASES, HOSTED, PACKAGES, PROVIDERS
+from benthic.settings.providers import ALIASES, HOSTED, PACKAGES, PROVIDERS, package_key_variable
 
 # These can also sign in without a key, as with a cloud's own credentials.
 _KEYLESS = re.compile(r"azure_.*|bedrock.*|google_.*vertex.*|huggingface|ibm|litellm|nvidia")
-_KEY_NAMES = {"mistralai": "MISTRAL_API_KEY", "perplexity": "PPLX_API_KEY"}
 _SANDBOX_KEYS = {
     "langsmith": ("LANGSMITH_SANDBOX_API_KEY", "LANGSMITH_API_KEY"),
     "daytona": ("DAYTONA_API_KEY",),
@@ -89,12 +88,8 @@ def _model_need(model: str) -> Need | None:
     prefix = model.partition(":")[0].lower().replace("-", "_")
     name, reason = ALIASES.get(prefix, prefix), f"{model} needs that model provider API key"
     if name in PACKAGES:
-        return (
-            None
-            if _KEYLESS.fullmatch(name)
-            else Need([_KEY_NAMES.get(name, f"{name.upper()}_API_KEY")], reason)
-        )
-    is_bare = name not in (provider.name for provider in PROVIDERS)
+        return None if _KEYLESS.fullmatch(name) else Need([package_key_variable(name)], reason)
+    is_bare = name not in PROVIDERS
     for provider in HOSTED:
         if provider.name == name or (is_bare and provider.makes(model)):
             return Need(provider.key_variables, reason, provider.url_variables)

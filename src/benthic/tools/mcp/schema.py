@@ -44,7 +44,7 @@ def portable_schema(schema: Schema) -> Schema:
 
 
 def restore_arguments(given: Schema, schema: Schema) -> Schema:
-    """Undo what providers make models do: send null for what they leave out, and objects as JSON text."""
+    """Undo two habits of models: null for what they leave out, and other values as JSON text."""
     try:
         restored: Schema = _restore(_Reader(schema), given, [schema], 0)
     except NotPortable:
@@ -178,12 +178,15 @@ def _restore(reader: _Reader, value: Any, nodes: list[Any], depth: int) -> Any:
     options = [option for node in nodes for option in reader.options(node)]
     kinds = {_kind(option) for option in options}
     if isinstance(value, str):
-        if kinds & {"string", None} or not kinds & {"object", "array"}:
+        if kinds & {"string", None}:
             return value
         try:
-            return json.loads(value)
+            parsed = json.loads(value)
+            json.dumps(parsed, allow_nan=False)
         except (ValueError, RecursionError):
             return value
+        fits = _TYPES.get(type(parsed)) in kinds or (type(parsed) is int and "number" in kinds)
+        return _restore(reader, parsed, nodes, depth + 1) if fits else value
     if isinstance(value, list):
         items = [option.get("items") for option in options if _kind(option) == "array"]
         return [_restore(reader, item, items, depth + 1) for item in value]

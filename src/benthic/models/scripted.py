@@ -14,8 +14,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from benthic.agent.schemas import explain
-from benthic.errors import BenthicError
+from benthic.errors import BenthicError, explain_invalid
 
 
 class _Strict(BaseModel):
@@ -51,7 +50,9 @@ class ReplayModel(BaseChatModel):
             raise BenthicError(f"{file} is not UTF-8. Save it as UTF-8.") from error
         except ValidationError as error:
             shape = '{"turns": [{"text": "...", "tool_calls": [{"name": "ls", "args": {}}]}]}'
-            raise BenthicError(f"{file} is not a script ({explain(error)}). Write it as {shape}") from error
+            raise BenthicError(
+                f"{file} is not a script ({explain_invalid(error)}). Write it as {shape}"
+            ) from error
         return cls(file=file, turns=deque(script.turns))
 
     @property

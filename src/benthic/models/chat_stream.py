@@ -4,21 +4,20 @@ import json
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from langchain_core.exceptions import IncompleteStreamError, ModelError
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import tool_call_chunk
 
+from benthic.models.faults import ServerError
+
 MAX_REPLY_BYTES = 200_000_000
 _UNREADABLE = "not JSON"  # in place of broken arguments, which LangChain would otherwise close and run
-
-
-class ServerError(ModelError):
-    def __init__(self, body: Any, status_code: int | None, response: Any = None) -> None:
-        super().__init__(f"The server answered {status_code or 'with an error'}")
-        self.body, self.status_code, self.response = body, status_code, response
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+IN_THINK_TAGS, IN_CONTENT_PARTS = "<think>", "content"  # other places that reasoning comes in
+_OPEN, _CLOSE = "<think>", "</think>"
 
 
 @dataclass
@@ -36,9 +35,40 @@ class _Call:
         """None unless they are a whole JSON object."""
         text = "".join(self.pieces).strip() or "{}"
         try:
-            return text if isinstance(json.loads(text, strict=False), dict) else None
+            value = json.loads(text, strict=False)
+            if isinstance(value, str):  # encoded twice
+                text, value = value, json.loads(value, strict=False)
         except (ValueError, RecursionError):
             return None
+        return text if isinstance(value, dict) else None
+
+
+class _ThinkTags:
+    """Parts a `<think>` block that opens the text from the answer after it, wherever the chunks are cut."""
+
+    def __init__(self) -> None:
+        self._place: Literal["start", "inside", "after", "answer"] = "start"
+        self._held = ""
+
+    def split(self, piece: str, *, is_last: bool = False) -> tuple[str, str]:
+        """The reasoning and the answer that are certain by now."""
+        text, self._held, reasoning = self._held + piece, "", ""
+        if self._place == "start":
+            if _OPEN.startswith(text.lstrip()) and text.lstrip() != _OPEN and not is_last:
+                self._held = text
+                return "", ""
+            self._place = "inside" if text.lstrip().startswith(_OPEN) else "answer"
+            text = text.lstrip().removeprefix(_OPEN) if self._place == "inside" else text
+        if self._place == "inside":
+            reasoning, closed, text = text.partition(_CLOSE)
+            start = reasoning.rfind("<")
+            if closed:
+                self._place = "after"
+            elif start >= 0 and _CLOSE.startswith(reasoning[start:]) and not is_last:
+                reasoning, self._held = reasoning[:start], reasoning[start:]
+        if self._place == "after" and (text := text.lstrip()):
+            self._place = "answer"
+        return reasoning, text
 
 
 class ReplyStream:
@@ -49,7 +79,10 @@ class ReplyStream:
         self._calls: list[_Call] = []
         self._finish_reason: str | None = None
         self._usage: dict[str, Any] = {}
-        self._returns_reasoning = False
+        self._think_tags = _ThinkTags()
+        self._reasoning_field: str | None = None
+        self._reasoning_details: list[dict[str, Any]] = []
+        self._refusal = ""
 
     def feed(self, data: bytes) -> Iterator[AIMessageChunk]:
         """Text and reasoning come out as they arrive. Calls wait for `end`."""
@@ -72,13 +105,16 @@ class ReplyStream:
         yield from self.feed(b"\n")
         if self._finish_reason is None:
             raise IncompleteStreamError
+        yield from self._content("", is_last=True)
         ids: list[str] = []
         for call in self._calls:
             ids.append(call.id if call.id and call.id not in ids else f"call_{uuid.uuid4().hex[:24]}")
         pairs = list(zip(ids, self._calls, strict=True))
         extras = {
             "extra_content": {id: call.extra for id, call in pairs if call.extra},
-            "returns_reasoning": self._returns_reasoning,
+            "reasoning_field": self._reasoning_field,
+            "reasoning_details": self._reasoning_details,
+            "refusal": self._refusal,
         }
         yield AIMessageChunk(
             content="",
@@ -100,22 +136,53 @@ class ReplyStream:
             event = dict(json.loads(payload))
         except (ValueError, TypeError) as error:
             raise IncompleteStreamError from error
-        if error_body := event.get("error"):
-            code = error_body.get("code") if isinstance(error_body, dict) else None
-            raise ServerError(event, code if isinstance(code, int) else 500)
-        self._usage = event.get("usage") or self._usage
+        if event.get("error") or event.get("object") == "error":
+            raise ServerError(event, None)
+        self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
         for choice in (event.get("choices") or [])[:1]:
+            if choice.get("error"):
+                raise ServerError(choice["error"], None)
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
-            delta = choice.get("delta") or choice.get("message") or {}
-            for fragment in delta.get("tool_calls") or ():
-                self._add(fragment)
-            self._returns_reasoning |= bool(delta.get("reasoning_content"))
-            reasoning = delta.get("reasoning_content") or delta.get("reasoning")
-            text = _text(delta.get("content") or delta.get("refusal"))
-            if text or reasoning:
-                yield AIMessageChunk(
-                    content=text, additional_kwargs={"reasoning_content": reasoning} if reasoning else {}
-                )
+            yield from self._delta(choice.get("delta") or choice.get("message") or {})
+
+    def _delta(self, delta: dict[str, Any]) -> Iterator[AIMessageChunk]:
+        for fragment in delta.get("tool_calls") or ():
+            self._add(fragment)
+        self._refusal += delta.get("refusal") or ""
+        details = [detail for detail in delta.get("reasoning_details") or () if isinstance(detail, dict)]
+        for detail in details:
+            self._add_detail(detail)
+        if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
+            yield from self._reasoning(str(delta[name]), name)
+        else:
+            readable = "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
+            yield from self._reasoning(readable, "reasoning")
+        content = delta.get("content")
+        for part in content if isinstance(content, list) else ():
+            yield from self._reasoning(_text(part.get("thinking")), IN_CONTENT_PARTS)
+        yield from self._content(_text(content))
+
+    def _reasoning(self, text: str, field: str) -> Iterator[AIMessageChunk]:
+        if text:
+            self._reasoning_field = self._reasoning_field or field
+            yield AIMessageChunk(content="", additional_kwargs={"reasoning_content": text})
+
+    def _content(self, piece: str, *, is_last: bool = False) -> Iterator[AIMessageChunk]:
+        reasoning, text = self._think_tags.split(piece, is_last=is_last)
+        yield from self._reasoning(reasoning, IN_THINK_TAGS)
+        if text:
+            yield AIMessageChunk(content=text)
+
+    def _add_detail(self, detail: dict[str, Any]) -> None:
+        """OpenRouter sends a block of text in pieces, and its signature last. Encrypted ones come whole."""
+        last = self._reasoning_details[-1] if self._reasoning_details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        is_same = all(last.get(name) == detail.get(name) for name in ("type", "index"))
+        if key and is_same and not last.get("signature"):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last |= {name: value for name, value in detail.items() if value} | {key: text}
+        else:
+            self._reasoning_details.append(dict(detail))
 
     def _add(self, fragment: dict[str, Any]) -> None:
         function = fragment.get("function") or {}
@@ -161,10 +228,16 @@ def _text(content: Any) -> str:
 
 def _usage(usage: dict[str, Any]) -> UsageMetadata:
     read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    details = usage.get("prompt_tokens_details") or {}
+    cached = (
+        details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    )
     return UsageMetadata(
         input_tokens=read,
         output_tokens=written,
         total_tokens=read + written,
-        input_token_details={"cache_read": cached},
+        input_token_details={
+            "cache_read": cached or 0,
+            "cache_creation": details.get("cache_write_tokens") or 0,
+        },
     )

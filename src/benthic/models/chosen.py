@@ -1,0 +1,67 @@
+"""The base of our clients: a chat model that knows its `ModelChoice`, and can change it for another."""
+
+from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel, ModelProfile
+from pydantic import PrivateAttr
+
+from benthic.models.choice import ModelChoice
+
+NO_KEY = "none"  # given no key, a client would take its maker's from the environment, for any address
+_ASSUMED_PROFILES: dict[str, dict[str, Any]] = {
+    "responses": {"image_inputs": True, "max_input_tokens": 128_000},
+    "anthropic": {"image_inputs": True, "max_input_tokens": 200_000},
+    "gemini": {"image_inputs": True, "max_input_tokens": 1_048_576},
+}
+
+
+class ChosenModel(BaseChatModel):
+    _choice: ModelChoice | None = PrivateAttr(default=None)
+
+    @classmethod
+    def of(cls, choice: ModelChoice) -> "ChosenModel":
+        raise NotImplementedError
+
+    def adopt(self, choice: ModelChoice) -> None:
+        """Go on with another model of the same provider, or with what was learnt of the server.
+
+        It changes this object, which graphs and subagents already hold.
+        """
+        self._configure(choice)
+        self.profile = profile_for(choice, self.profile)
+        self._choice = choice
+
+    def _configure(self, choice: ModelChoice) -> None:
+        """Set the fields that depend on the name, the effort and the quirks."""
+        raise NotImplementedError
+
+
+def choice_of(model: BaseChatModel) -> ModelChoice | None:
+    """None for a model that the caller, or another package, made."""
+    return model._choice if isinstance(model, ChosenModel) else None
+
+
+def client_arguments(choice: ModelChoice, **defaults: Any) -> dict[str, Any]:
+    """For LangChain's clients. A cut or silent stream raises, and only we retry, where the user sees it."""
+    address = {"model": choice.name, "api_key": choice.api_key or NO_KEY, "base_url": choice.base_url}
+    strict = {"require_finish_signal": True, "timeout": choice.stall_seconds, "max_retries": 0}
+    arguments = address | strict | defaults | dict(choice.params)
+    for name in defaults.keys() & choice.params.keys():
+        if isinstance(defaults[name], dict) and isinstance(choice.params[name], dict):
+            arguments[name] = defaults[name] | choice.params[name]
+    return arguments
+
+
+def profile_for(choice: ModelChoice, langchains: ModelProfile | None) -> ModelProfile:
+    """The user's word outranks our catalog, which outranks LangChain's tables."""
+    abilities = choice.abilities
+    ours = {
+        "max_input_tokens": abilities.window,
+        "max_output_tokens": abilities.output,
+        "image_inputs": abilities.images,
+    }
+    known = {name: value for name, value in ours.items() if value is not None}
+    return cast(
+        ModelProfile,
+        {**_ASSUMED_PROFILES.get(choice.api, {}), **(langchains or {}), **known, **choice.profile},
+    )
