@@ -10,8 +10,8 @@ TASK = "Run the steps."
 MODELS = {
     "responses": ("openai", "gpt-5.2"),
     "chat": ("local", "local-coder"),
-    "anthropic": ("anthropic", "claude-sonnet-4-5-20250929"),
-    "gemini": ("google", "gemini-3-pro-preview"),
+    "anthropic": ("anthropic", "claude-sonnet-5-5"),
+    "gemini": ("google", "gemini-3.1-pro-preview"),
 }
 
 

@@ -40,8 +40,8 @@ def image():
     ("stock", "ours", "options", "suffix"),
     [
         (ChatOpenAI, ResponsesModel, OPENAI, "/v1"),
-        (ChatAnthropic, AnthropicModel, {"model": "claude-sonnet-4-5-20250929", "max_tokens": 999}, ""),
-        (ChatGoogleGenerativeAI, GeminiModel, {"model": "gemini-3-pro-preview", "timeout": 30}, ""),
+        (ChatAnthropic, AnthropicModel, {"model": "claude-sonnet-5-5", "max_tokens": 999}, ""),
+        (ChatGoogleGenerativeAI, GeminiModel, {"model": "gemini-3.1-pro-preview", "timeout": 30}, ""),
     ],
 )
 def test_we_send_exactly_what_langchains_own_client_sends(server, stock, ours, options, suffix):

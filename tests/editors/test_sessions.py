@@ -45,16 +45,16 @@ def test_sessions_keep_their_own_folder_mode_and_model(start_editor, server, pro
     editor.new(cwd=str(other))
     editor.call("session/set_mode", sessionId=editor.session, modeId="auto")
     options = editor.call(
-        "session/set_config_option", sessionId=editor.session, configId="model", value="openai:gpt-5-mini"
+        "session/set_config_option", sessionId=editor.session, configId="model", value="openai:gpt-5.4-mini"
     )
-    assert [option["currentValue"] for option in options["configOptions"]] == ["auto", "openai:gpt-5-mini"]
+    assert [option["currentValue"] for option in options["configOptions"]] == ["auto", "openai:gpt-5.4-mini"]
 
     for session in [editor.session, first["sessionId"]]:
         editor.session = session
         server.script(Call("write_file", file_path="made", content="x"), "Tried.")
         editor.say("write")
     assert (other / "made").exists() and not (project / "made").exists()
-    assert [request.model for request in server.requests[::2]] == ["gpt-5-mini", "gpt-5.2"]
+    assert [request.model for request in server.requests[::2]] == ["gpt-5.4-mini", "gpt-5.2"]
 
 
 def test_slash_commands(editor, server, project):

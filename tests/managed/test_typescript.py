@@ -195,7 +195,7 @@ def test_middleware_can_change_replace_and_retry_a_model_call(agent, server):
     server.script("quiet", "Short.", Failure(400, "No."))
     assert (answer("edit"), answer("narrow")) == ("QUIET", "Short.")
     request = server.requests[-1]
-    assert (request.model, request.system, request.tools) == ("gpt-5-mini", "Be brief.", ["ls", "add"])
+    assert (request.model, request.system, request.tools) == ("gpt-5.4-mini", "Be brief.", ["ls", "add"])
     assert request.body["parallel_tool_calls"] is False
     assert answer("fall back") == "Polly: fall back"
 

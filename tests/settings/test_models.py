@@ -20,8 +20,8 @@ def choose(project, home):
 
 def test_the_first_key_picks_the_provider(choose):
     assert choose(**KEYS).spec == "openai:gpt-5.2"
-    assert choose(**KEYS | {"OPENAI_API_KEY": " "}).spec == "anthropic:claude-sonnet-4-5-20250929"
-    assert choose(GOOGLE_API_KEY="g").spec == "google_genai:gemini-3-pro-preview"
+    assert choose(**KEYS | {"OPENAI_API_KEY": " "}).spec == "anthropic:claude-sonnet-5-5"
+    assert choose(GOOGLE_API_KEY="g").spec == "google_genai:gemini-3.1-pro-preview"
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from benthic.session.session import Session
 MODELS = {
     "responses": "gpt-5.2",
     "chat": "local-coder",
-    "anthropic": "claude-sonnet-4-5-20250929",
-    "gemini": "gemini-3-pro-preview",
+    "anthropic": "claude-sonnet-5-5",
+    "gemini": "gemini-3.1-pro-preview",
 }
 
 

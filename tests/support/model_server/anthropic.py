@@ -4,15 +4,18 @@ import itertools
 import json
 import re
 
-from . import images
+from . import anthropic_thinking, images
+from .catalogue import anthropic_models
 from .request import Rejection, require
 from .script import pieces
 from .tokens import new_id
 
+WIRE = "anthropic"
 PATH = r"/v1/messages"
 NAME_PATTERN = "^[a-zA-Z0-9_-]{1,128}$"
 ID_PATTERN = "^[a-zA-Z0-9_-]+$"
 MAX_CACHE_MARKS = 4
+MAX_REQUEST_BYTES = 32 * images.MEGABYTE
 MAX_IMAGE_BASE64 = 5 * images.MEGABYTE
 MAX_IMAGE_SIDE = 8000
 BLOCK_FIELDS = {
@@ -20,6 +23,7 @@ BLOCK_FIELDS = {
     "image": {"source"},
     "document": {"source", "title", "context", "citations"},
     "thinking": {"thinking", "signature"},
+    "redacted_thinking": {"data"},
     "tool_use": {"id", "name", "input", "caller"},
     "tool_result": {"tool_use_id", "content", "is_error"},
 }
@@ -32,6 +36,8 @@ ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+
+models = anthropic_models
 
 
 def env(url, key):
@@ -51,19 +57,26 @@ def error_body(status, message, code):
     return {"type": "error", "error": {"type": kind, "message": message}, "request_id": new_id("req_")}
 
 
+def unknown_model(name):
+    return Rejection(f"model: {name}", 404)
+
+
 def too_long(tokens, limit):
     return Rejection(f"prompt is too long: {tokens} tokens > {limit} maximum")
 
 
 def read(request, signer):
     body = request.body
-    request.model, request.stream = body["model"], bool(body.get("stream"))
+    require(len(request.raw) <= MAX_REQUEST_BYTES, "Request exceeds the maximum size", 413)
     require(request.headers.get("anthropic-version"), "anthropic-version: header is required")
     require("max_tokens" in body, "max_tokens: Field required")
+    limit = request.served.max_output_tokens
     require(
-        body["max_tokens"] > (body.get("thinking") or {}).get("budget_tokens", 0),
-        "`max_tokens` must be greater than `thinking.budget_tokens`.",
+        not limit or body["max_tokens"] <= limit,
+        f"max_tokens: {body['max_tokens']} > {limit}, which is the maximum allowed number of output tokens "
+        f"for {request.model}",
     )
+    anthropic_thinking.check_settings(request)
     require(body["messages"], "messages: at least one message is required")
     _read_tools(request)
     request.add("system", *_read_blocks(request, _blocks(body.get("system")), "system", signer))
@@ -83,6 +96,7 @@ def read(request, signer):
         request.add(role, *_read_blocks(request, _blocks(message["content"]), where, signer))
     _check_pairs(body["messages"])
     _check_cache_marks(body)
+    anthropic_thinking.check_binding(request)
 
 
 def _blocks(content):
@@ -137,6 +151,8 @@ def _read_blocks(request, blocks, parent, signer):
                     signer.issued(block["signature"], block["thinking"]),
                     f"{where}: Invalid `signature` in `thinking` block",
                 )
+            case "redacted_thinking":
+                require(signer.issued(block["data"]), f"{where}: Invalid `data` in `redacted_thinking` block")
             case "tool_use":
                 require(
                     re.fullmatch(ID_PATTERN, block["id"]),
@@ -227,11 +243,7 @@ def _check_cache_marks(body):
 
 
 def whole(request, reply, signer):
-    content = []
-    if reply.reasoning:
-        content.append(
-            {"type": "thinking", "thinking": reply.reasoning, "signature": signer.sign(reply.reasoning)}
-        )
+    content = anthropic_thinking.blocks(request, reply, signer)
     if reply.text:
         content.append({"type": "text", "text": reply.sent_text})
     for call in reply.calls:
@@ -248,7 +260,8 @@ def whole(request, reply, signer):
         "role": "assistant",
         "model": request.model,
         "content": content,
-        "stop_reason": stop_reason,
+        "stop_reason": reply.stop or stop_reason,
+        "stop_details": reply.stop_details and {"type": reply.stop} | reply.stop_details,
         "stop_sequence": None,
         "usage": {
             "input_tokens": max(request.input_tokens - reply.cached_tokens, 0),
@@ -261,7 +274,8 @@ def whole(request, reply, signer):
 
 def stream(request, reply, signer):
     message = whole(request, reply, signer)
-    begun = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    stop = {name: message[name] for name in ("stop_reason", "stop_details", "stop_sequence")}
+    begun = message | dict.fromkeys(stop) | {"content": [], "usage": message["usage"] | {"output_tokens": 1}}
     events = [{"type": "message_start", "message": begun}, {"type": "ping"}]
     arguments = (text for _, text in reply.sent_calls)
     for index, block in enumerate(message["content"]):
@@ -272,6 +286,8 @@ def stream(request, reply, signer):
                     {"type": "thinking_delta", "thinking": piece} for piece in pieces(block["thinking"])
                 ]
                 deltas.append({"type": "signature_delta", "signature": block["signature"]})
+            case "redacted_thinking":
+                empty, deltas = {}, []
             case "text":
                 empty = {"text": ""}
                 deltas = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
@@ -282,8 +298,11 @@ def stream(request, reply, signer):
         events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})
-    stop = {"stop_reason": message["stop_reason"], "stop_sequence": None}
     return events, [
         {"type": "message_delta", "delta": stop, "usage": message["usage"]},
         {"type": "message_stop"},
     ]
+
+
+def stream_error(error, events):
+    return [error_body(error.status, error.message, error.code)]

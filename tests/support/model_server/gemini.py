@@ -1,17 +1,21 @@
 """Gemini generateContent and streamGenerateContent."""
 
+import itertools
 import json
 import re
 
 from . import images
+from .catalogue import gemini_models, version
 from .request import Rejection, require
-from .script import pieces
+from .script import Reply, pieces
 from .tokens import decode_base64, new_id
 
-PATH = r"/v1(?:beta|alpha)?/models/([^:/]+):(generateContent|streamGenerateContent)"
+WIRE = "gemini"
+PATH = r"/v1(?:beta|alpha)?/models/(?P<model>[^:/]+):(?:generateContent|(?P<stream>streamGenerateContent))"
 NAME_PATTERN = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}"
 SKIP_SIGNATURE = "skip_thought_signature_validator"
-MAX_IMAGE_BYTES = 20 * images.MEGABYTE
+MAX_REQUEST_BYTES = 20 * images.MEGABYTE
+LEVELS = ("MINIMAL", "LOW", "MEDIUM", "HIGH", "XHIGH")
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp")
 SCHEMA_TYPES = ("STRING", "NUMBER", "INTEGER", "BOOLEAN", "ARRAY", "OBJECT", "NULL")
 SCHEMA_FIELDS = {
@@ -30,6 +34,8 @@ STATUSES = {
     504: "DEADLINE_EXCEEDED",
 }
 
+models = gemini_models
+
 
 def env(url, key):
     return {"GOOGLE_API_KEY": key, "GOOGLE_GEMINI_BASE_URL": url}
@@ -45,6 +51,14 @@ def error_body(status, message, code):
     return {"error": {"code": status, "message": message, "status": code or STATUSES.get(status, "UNKNOWN")}}
 
 
+def unknown_model(name):
+    return Rejection(
+        f"models/{name} is not found for API version v1beta, or is not supported for generateContent. "
+        "Call ModelService.ListModels to see the list of available models and their supported methods.",
+        404,
+    )
+
+
 def too_long(tokens, limit):
     return Rejection(
         f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
@@ -58,13 +72,16 @@ def _camel(fields):
 
 def read(request, signer):
     body = _camel(request.body)
-    request.model, method = re.match(PATH, request.path).groups()
-    request.stream = method == "streamGenerateContent"
+    require(
+        len(request.raw) <= MAX_REQUEST_BYTES,
+        f"Request payload size exceeds the limit: {MAX_REQUEST_BYTES} bytes.",
+    )
+    _check_generation(request)
     require(not request.stream or "alt=sse" in request.path, "This server streams only with alt=sse.")
     require(body.get("contents"), "* GenerateContentRequest.contents: contents is not specified")
     for index, tool in enumerate(body.get("tools") or []):
         for position, function in enumerate(_camel(tool).get("functionDeclarations", [])):
-            _read_function(request, function, f"tools[{index}].function_declarations[{position}]")
+            _read_function(request, _camel(function), f"tools[{index}].function_declarations[{position}]")
     request.add("system", *(part["text"] for part in (body.get("systemInstruction") or {}).get("parts", [])))
 
     turns = []
@@ -82,6 +99,39 @@ def read(request, signer):
     _check_pairs(turns)
     if _signs_calls(request.model):
         _check_calls_are_signed(turns)
+    if version(request.model) >= (3, 5):
+        _check_call_ids(turns, signer)
+
+
+def _generation(request):
+    return _camel(_camel(request.body).get("generationConfig") or {})
+
+
+def _thinking(request):
+    return _camel(_generation(request).get("thinkingConfig") or {})
+
+
+def _check_generation(request):
+    thinking, is_old = _thinking(request), version(request.model) < (3, 0)
+    if level := thinking.get("thinkingLevel"):
+        require(
+            thinking.get("thinkingBudget") is None,
+            "You can only set only one of thinking budget and thinking level.",
+        )
+        require(not is_old, "Thinking level is not supported for this model.")
+        require(
+            level.upper() in LEVELS and request.served.takes(level.lower()),
+            f"Thinking level {level.upper()} is not supported for this model.",
+        )
+    require(
+        thinking.get("thinkingBudget") != 0 or "-pro" not in request.model,
+        "Budget 0 is invalid. This model only works in thinking mode.",
+    )
+    # Google's guides say to leave the field out, but nothing shows that a count of 1 is refused.
+    require(
+        is_old or _generation(request).get("candidateCount", 1) == 1,
+        "Multiple candidates is not enabled for this model",
+    )
 
 
 def _read_function(request, function, where):
@@ -94,7 +144,10 @@ def _read_function(request, function, where):
     )
     require(name not in request.tools, f"Duplicate function declaration found: {name}")
     request.tools.append(name)
-    # The other field, parametersJsonSchema, takes full JSON Schema.
+    if full_schema := function.get("parametersJsonSchema"):
+        field = f"* GenerateContentRequest.{where}.parameters_json_schema"
+        require(not function.get("parameters"), f"{field}: must not be set when parameters is set.")
+        require(full_schema.get("type", "object") == "object", f"{field}: must describe an object.")
     if function.get("parameters"):
         _check_schema(function["parameters"], f"{where}.parameters")
 
@@ -148,6 +201,10 @@ def _read_part(request, part, kind, signer):
         )
         request.add("result", _result_text(result["response"]))
         for inner in result.get("parts") or []:
+            require(
+                version(request.model) >= (3, 0),
+                "Multimodal function responses are not supported for this model.",
+            )
             _read_part(request, _camel(inner), kind, signer)
     elif "inlineData" in part:
         _read_media(request, _camel(part["inlineData"]))
@@ -163,7 +220,7 @@ def _read_part(request, part, kind, signer):
 
 
 def _result_text(response):
-    output = response["output"] if response.keys() == {"output"} else response
+    output = next(iter(response.values())) if response.keys() in ({"output"}, {"error"}) else response
     if isinstance(output, list) and all(isinstance(block, dict) and "text" in block for block in output):
         return "\n".join(block["text"] for block in output)
     return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
@@ -174,10 +231,6 @@ def _read_media(request, blob):
     if not media_type.startswith("image/"):
         return
     require(media_type in IMAGE_TYPES, f"Unsupported MIME type: {media_type}")
-    require(
-        len(blob["data"]) <= MAX_IMAGE_BYTES,
-        f"Request payload size exceeds the limit: {MAX_IMAGE_BYTES} bytes.",
-    )
     image = images.inspect(blob["data"])
     require(image and image.media_type == media_type, "Unable to process input image.")
     request.images.append(media_type)
@@ -208,9 +261,19 @@ def _check_pairs(turns):
         )
 
 
+def _check_call_ids(turns, signer):
+    """Gemini does not refuse results that lack their calls' ids. It answers with nothing."""
+    for (_, asked), (_, answered) in itertools.pairwise(turns):
+        calls = _having(asked, "functionCall")
+        ids = {part["functionCall"].get("id") for part in calls}
+        answered_ids = {part["functionResponse"].get("id") for part in _having(answered, "functionResponse")}
+        lost = None in ids and signer.issued(calls[0].get("thoughtSignature") or "")
+        if lost or ids != answered_ids:
+            raise Rejection("A functionResponse lacks the id of its call.", 200, reply=Reply())
+
+
 def _signs_calls(model):
-    version = re.match(r"gemini-(\d+)", model)
-    return bool(version) and int(version[1]) >= 3
+    return model.startswith("gemini") and version(model) >= (3, 0)
 
 
 def _check_calls_are_signed(turns):
@@ -228,14 +291,27 @@ def _check_calls_are_signed(turns):
 
 
 def whole(request, reply, signer):
+    if reply.block_reason:
+        return _blocked(request, reply)
     parts = _parts(request, reply, signer, lambda text: [text] if text else [])
     return _finish(_response(request, new_id(""), parts or [{"text": ""}]), request, reply)
 
 
 def stream(request, reply, signer):
+    if reply.block_reason:
+        return [], [_blocked(request, reply)]
     response_id = new_id("")
     events = [_response(request, response_id, [part]) for part in _parts(request, reply, signer, pieces)]
     return events, [_finish(_response(request, response_id, [{"text": ""}]), request, reply)]
+
+
+def stream_error(error, events):
+    return [error_body(error.status, error.message, error.code)]
+
+
+def _blocked(request, reply):
+    usage = {"promptTokenCount": request.input_tokens, "totalTokenCount": request.input_tokens}
+    return {"promptFeedback": {"blockReason": reply.block_reason}, "usageMetadata": usage}
 
 
 def _parts(request, reply, signer, split):
@@ -246,7 +322,8 @@ def _parts(request, reply, signer, split):
     ]
     if calls and _signs_calls(request.model):
         calls[0]["thoughtSignature"] = signer.sign()
-    thoughts = [{"text": piece, "thought": True} for piece in split(reply.reasoning)]
+    shown = reply.reasoning if _thinking(request).get("includeThoughts") else ""
+    thoughts = [{"text": piece, "thought": True} for piece in split(shown)]
     return [*thoughts, *({"text": piece} for piece in split(reply.sent_text)), *calls]
 
 
@@ -256,7 +333,7 @@ def _response(request, response_id, parts):
 
 
 def _finish(response, request, reply):
-    response["candidates"][0]["finishReason"] = "MAX_TOKENS" if reply.truncated else "STOP"
+    response["candidates"][0]["finishReason"] = reply.stop or ("MAX_TOKENS" if reply.truncated else "STOP")
     response["usageMetadata"] = {
         "promptTokenCount": request.input_tokens,
         "cachedContentTokenCount": reply.cached_tokens,

@@ -30,6 +30,21 @@ def error_body(status, message, code):
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
+def check_effort(request, effort, where):
+    efforts = request.served.efforts
+    require(
+        effort is None or efforts != (),
+        f"Unsupported parameter: '{where}' is not supported with this model.",
+        code="unsupported_parameter",
+    )
+    require(
+        request.served.takes(effort),
+        f"Unsupported value: '{effort}' is not supported with the '{request.model}' model. "
+        f"Supported values are: {', '.join(map(repr, efforts or ()))}.",
+        code="unsupported_value",
+    )
+
+
 def check_length(text, where, limit):
     require(
         text,

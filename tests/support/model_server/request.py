@@ -3,15 +3,19 @@
 from dataclasses import dataclass, field
 from email.message import Message
 
+from .catalogue import Model
+
 
 @dataclass
 class Request:
     wire: str
+    vendor: str  # As `ModelServer.env` names it.
     path: str
     headers: Message = field(repr=False)  # Looked up without regard to letter case.
     raw: bytes = field(repr=False)
     body: dict = field(default_factory=dict, repr=False)
     model: str = ""
+    served: Model = field(default_factory=Model, repr=False)
     stream: bool = False
     tools: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
@@ -46,11 +50,13 @@ class Request:
 
 
 class Rejection(Exception):
-    def __init__(self, message, status=400, code=None):
+    def __init__(self, message, status=400, code=None, *, body=None, reply=None):
         super().__init__(message)
         self.message = message
         self.status = status
         self.code = code
+        self.body = body  # In place of the vendor's usual form.
+        self.reply = reply  # For a fault that the API answers with a bad reply, not an error.
         self.request = None
 
 

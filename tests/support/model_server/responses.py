@@ -3,10 +3,12 @@
 import time
 
 from . import openai_common as common
+from .catalogue import openai_models, version
 from .request import Rejection, require
 from .script import pieces
 from .tokens import new_id
 
+WIRE = "responses"
 PATH = r"/v1/responses"
 KINDS = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 ID_PREFIXES = {"message": "msg", "function_call": "fc", "reasoning": "rs"}
@@ -14,6 +16,11 @@ INPUT_PARTS = ("input_text", "input_image", "input_file")
 OUTPUT_PARTS = ("output_text", "refusal")
 
 env, check_key, error_body = common.env, common.check_key, common.error_body
+models = openai_models
+
+
+def unknown_model(name):
+    return Rejection(f"The requested model '{name}' does not exist.", code="model_not_found")
 
 
 def too_long(tokens, limit):
@@ -25,7 +32,12 @@ def too_long(tokens, limit):
 
 def read(request, signer):
     body = request.body
-    request.model, request.stream = body["model"], bool(body.get("stream"))
+    require(
+        "reasoning_effort" not in body,
+        "Unsupported parameter: 'reasoning_effort'. This parameter has moved to 'reasoning.effort'.",
+        code="unsupported_parameter",
+    )
+    common.check_effort(request, _asked_reasoning(request).get("effort"), "reasoning.effort")
     previous = body.get("previous_response_id")
     require(
         not previous, f"Previous response with id '{previous}' not found.", code="previous_response_not_found"
@@ -58,6 +70,15 @@ def read(request, signer):
                 _check_reasoning(item, items[index + 1 : index + 2], body.get("store") is not False, signer)
             case other:
                 raise Rejection(f"Invalid value: '{other}' for '{where}.type'.", code="invalid_value")
+
+
+def _asked_reasoning(request):
+    return request.body.get("reasoning") or {}
+
+
+def _reasons(request):
+    usual = request.served.default_effort or ("none" if version(request.model) < (5, 5) else "medium")
+    return (_asked_reasoning(request).get("effort") or usual) != "none"
 
 
 def _check_ids(items):
@@ -129,15 +150,16 @@ def _read_content(request, content, allowed):
 
 
 def whole(request, reply, signer):
+    incomplete = reply.stop or ("max_output_tokens" if reply.truncated else None)
     return {
         "id": new_id("resp_", 48),
         "object": "response",
         "created_at": int(time.time()),
         "model": request.model,
-        "status": "incomplete" if reply.truncated else "completed",
-        "incomplete_details": {"reason": "max_output_tokens"} if reply.truncated else None,
+        "status": "incomplete" if incomplete else "completed",
+        "incomplete_details": {"reason": incomplete} if incomplete else None,
         "error": None,
-        "output": _output(reply, signer),
+        "output": _output(request, reply, signer),
         "parallel_tool_calls": True,
         "tool_choice": "auto",
         "tools": [],
@@ -151,16 +173,21 @@ def whole(request, reply, signer):
     }
 
 
-def _output(reply, signer):
+def _output(request, reply, signer):
     def item(kind, **fields):
         return {"type": kind, "id": new_id(f"{ID_PREFIXES[kind]}_", 48), **fields}
 
     items = []
-    if reply.reasoning:
+    if reply.reasoning and _reasons(request):
         summary = [{"type": "summary_text", "text": reply.reasoning}]
-        items.append(item("reasoning", summary=summary, encrypted_content=signer.sign()))
-    if reply.text or not reply.calls:
+        items.append(item("reasoning", summary=summary if _asked_reasoning(request).get("summary") else []))
+        if "reasoning.encrypted_content" in (request.body.get("include") or []):
+            items[-1]["encrypted_content"] = signer.sign()
+    spent_on_reasoning = reply.truncated and items
+    if reply.text or reply.refusal or not (reply.calls or spent_on_reasoning):
         part = {"type": "output_text", "text": reply.sent_text, "annotations": []}
+        if reply.refusal:
+            part = {"type": "refusal", "refusal": reply.refusal}
         items.append(item("message", role="assistant", content=[part], status="completed"))
     for name, arguments in reply.sent_calls:
         items.append(
@@ -189,15 +216,31 @@ def stream(request, reply, signer):
     return numbered[:-1], numbered[-1:]
 
 
+def stream_error(error, events):
+    fields = {"code": error.code or "server_error", "message": error.message}
+    failed = events[0]["response"] | {"status": "failed", "error": fields}
+    event = {
+        "response.failed": {"type": "response.failed", "response": failed},
+        "error": {"type": "error", "param": None, **fields},
+        "nested error": {"type": "error", **error_body(error.status, error.message, fields["code"])},
+    }[error.event]
+    return [event | {"sequence_number": len(events)}]
+
+
 def _item_steps(item):
     """The fields of an item that start out empty, and the events that fill them."""
     match item["type"]:
         case "reasoning":
             at = {"summary_index": 0}
-            steps = _part_steps(item["summary"][0], "reasoning_summary_part", "reasoning_summary_text", at)
+            steps = [
+                step
+                for part in item["summary"]
+                for step in _part_steps(part, "reasoning_summary_part", "reasoning_summary_text", at)
+            ]
             return {"summary": [], "encrypted_content": None}, steps
         case "message":
-            steps = _part_steps(item["content"][0], "content_part", "output_text", {"content_index": 0})
+            (part,) = item["content"]
+            steps = _part_steps(part, "content_part", part["type"], {"content_index": 0})
             return {"content": [], "status": "in_progress"}, steps
     steps = [("function_call_arguments.delta", {"delta": piece}) for piece in pieces(item["arguments"])]
     steps.append(("function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}))
@@ -205,9 +248,10 @@ def _item_steps(item):
 
 
 def _part_steps(part, part_event, text_event, at):
+    field = "refusal" if part["type"] == "refusal" else "text"
     return [
-        (f"{part_event}.added", at | {"part": part | {"text": ""}}),
-        *((f"{text_event}.delta", at | {"delta": piece}) for piece in pieces(part["text"])),
-        (f"{text_event}.done", at | {"text": part["text"]}),
+        (f"{part_event}.added", at | {"part": part | {field: ""}}),
+        *((f"{text_event}.delta", at | {"delta": piece}) for piece in pieces(part[field])),
+        (f"{text_event}.done", at | {field: part[field]}),
         (f"{part_event}.done", at | {"part": part}),
     ]

@@ -1,5 +1,6 @@
 """What a test tells the model to say."""
 
+import contextlib
 import json
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -8,6 +9,29 @@ class Call:
     def __init__(self, name, /, **args):
         self.name = name
         self.args = args
+        self.text = json.dumps(args)
+
+    @classmethod
+    def raw(cls, name, text):
+        """A call with exactly this argument text. Where a format carries only objects, other text is {}."""
+        call = cls(name)
+        call.text = text
+        with contextlib.suppress(ValueError):
+            if isinstance(parsed := json.loads(text), dict):
+                call.args = parsed
+        return call
+
+
+@dataclass
+class StreamError:
+    """Ends a stream that began with status 200. A request for no stream gets `status`."""
+
+    message: str
+    code: str | None = None
+    status: int = 500
+    event: str = (
+        "response.failed"  # For Responses; or "error", or "nested error" with its fields under `error`.
+    )
 
 
 @dataclass
@@ -16,6 +40,12 @@ class Reply:
     _: KW_ONLY
     calls: list[Call] = field(default_factory=list)
     reasoning: str = ""
+    redacted: bool = False  # Anthropic sends the reasoning as redacted_thinking.
+    stop: str | None = None  # The stop reason, in the wire's own words; for Responses, why it is incomplete.
+    stop_details: dict | None = None  # Anthropic's category and explanation.
+    refusal: str = ""  # OpenAI's refusal, in either of its formats.
+    block_reason: str | None = None  # Gemini blocks the prompt, and sends no candidate.
+    error: StreamError | None = None  # Comes in place of the final events.
     cached_tokens: int = 0
     delay: float = 0  # Seconds between events.
     truncated: bool = False  # The output limit hits halfway through the last call, or else the text.
@@ -29,7 +59,7 @@ class Reply:
     @property
     def sent_calls(self):
         """Each call's name and its arguments as JSON text, which may be cut short."""
-        calls = [(call.name, json.dumps(call.args)) for call in self.calls]
+        calls = [(call.name, call.text) for call in self.calls]
         if self.truncated and calls:
             name, arguments = calls.pop()
             calls.append((name, first_half(arguments)))
@@ -48,9 +78,10 @@ class Reply:
 @dataclass
 class Failure:
     status: int
-    message: str
+    message: str = ""
     headers: dict = field(default_factory=dict)
     code: str | None = None
+    body: str | dict | list | None = None  # Sent as it is, in place of the vendor's form.
 
 
 def expand(step, request):

@@ -19,14 +19,18 @@ def decode_base64(text):
         return b""
 
 
+def nonce_of(signature):
+    return decode_base64(signature)[:NONCE_BYTES]
+
+
 class Signer:
     """Each wire of each server has its own, so a signature from anywhere else is refused."""
 
     def __init__(self):
         self._secret = secrets.token_bytes()
 
-    def sign(self, text=""):
-        return base64.b64encode(self._seal(secrets.token_bytes(NONCE_BYTES), text)).decode()
+    def sign(self, text="", nonce=None):
+        return base64.b64encode(self._seal(nonce or secrets.token_bytes(NONCE_BYTES), text)).decode()
 
     def issued(self, signature, text=""):
         sealed = decode_base64(signature)

@@ -32,7 +32,7 @@ export const steer = createMiddleware({
         return new AIMessage("From a can.");
       case "narrow": {
         const tools = request.tools.filter((each) => ["add", "ls"].includes(each.name as string));
-        const [model, modelSettings] = ["openai:gpt-5-mini" as any, { parallelToolCalls: false }];
+        const [model, modelSettings] = ["openai:gpt-5.4-mini" as any, { parallelToolCalls: false }];
         return handler({ ...request, tools, systemPrompt: "Be brief.", model, modelSettings });
       }
       case "fall back":
