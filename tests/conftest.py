@@ -69,3 +69,4 @@ def browser():
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=5, help="how often the crash test kills the agent")
     parser.addoption("--llama-server", metavar="URL", help="also test against this llama.cpp server")
+    parser.addoption("--recordings", metavar="FOLDER", help="also play these recordings of real providers")

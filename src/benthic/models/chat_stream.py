@@ -227,7 +227,9 @@ def _text(content: Any) -> str:
 
 
 def _usage(usage: dict[str, Any]) -> UsageMetadata:
-    read, written = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    read = usage.get("prompt_tokens") or 0
+    # Some servers count reasoning only in the total.
+    written = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - read)
     details = usage.get("prompt_tokens_details") or {}
     cached = (
         details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")

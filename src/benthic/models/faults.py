@@ -83,9 +83,11 @@ _WINDOW = _any_of(
     r"|context (?:size|length|window)(?: of| is)?|exceeds the limit of|token limit)\W*(\d[\d,]{2,})"
 )
 _REASONING = _any_of(
-    r"thinking|thought.?signature|encrypted.content|reasoning_(content|details)|\breasoning\\?'"
+    r"thinking|thought.?signature|encrypted.content|reasoning_(content|details)|\breasoning'"
 )
-_IMAGES = _any_of(r"image|multimodal|content\W+must be a string")
+_IMAGES = _any_of(
+    r"\bimages?\b|'\w*image_(?!url)|invalid_image|image_url(\W+expected| is)|multimodal|content\W+must be a string"
+)
 _IMAGES_UNSUPPORTED = _any_of(r"(support|required for) image input|image input is not supported")
 _UNKNOWN_MODEL = _any_of(
     r"model_(not_found|decommissioned|not_available)|invalid[_ ]model|not a valid model|DeploymentNotFound",
@@ -108,7 +110,7 @@ def examine(error: BaseException) -> Fault:
         if isinstance(cause, network.Unreachable):
             return Fault("other" if cause.permanent else "unreachable", str(cause).rstrip("."))
     body = next(filter(None, map(_body, causes)), None)
-    text, status, headers = f"{body or ''} {error}"[:20_000], _status(causes, body), _headers(causes)
+    text, status, headers = _evidence(body, error), _status(causes, body), _headers(causes)
     kind = _kind(causes, status, text)
     if kind in ("transient", "other") and (told := headers.get("x-should-retry")) in ("true", "false"):
         kind = "transient" if told == "true" else "other"
@@ -122,6 +124,15 @@ def examine(error: BaseException) -> Fault:
         int(window[1].replace(",", "")) if window else None,
         headers.get("request-id") or headers.get("x-request-id"),
     )
+
+
+def _evidence(body: Any, error: BaseException) -> str:
+    """The provider's words and codes. The rest of a body may quote the conversation, which can say anything."""
+    inner = body.get("error", body) if isinstance(body, dict) else None
+    fields = inner if isinstance(inner, dict) else {}
+    codes = [fields[name] for name in ("code", "type", "status", "param", "details") if fields.get(name)]
+    window = f" n_ctx {fields['n_ctx']}" if "n_ctx" in fields else ""
+    return f"{_said(body) or error} {codes}{window}"[:20_000]
 
 
 def _kind(causes: list[BaseException], status: int | None, text: str) -> Kind:

@@ -24,7 +24,7 @@ class _Uncopied:
         return self
 
 
-class _Contents(_Uncopied, list[Any]):
+class _Body(_Uncopied, dict[str, Any]):
     pass
 
 
@@ -108,7 +108,7 @@ class GeminiModel(ChatGoogleGenerativeAI, ChosenModel):
             request = stock(list(opening), **kwargs)
             contents = [*_as_json(request["contents"]), *each_exchange(self._converted, replies, convert)]
             # The SDK walks through every other argument, and sends `extra_body` as it is.
-            request["config"].http_options.extra_body = {"contents": _Contents(contents)}
+            request["config"].http_options.extra_body = _Body(contents=contents)
         else:
             request = stock(messages, **kwargs)
         if request["config"].candidate_count == 1:  # Google says to leave it out

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage
 
 from benthic.models.chat_messages import to_wire
 from benthic.models.chat_stream import ReplyStream
+from benthic.models.choice import ModelChoice
 
 SIGNATURE = {"google": {"thought_signature": "abc"}}
 
@@ -97,9 +98,30 @@ def test_a_stream_with_no_ending_is_cut():
 def test_signatures_and_reasoning_go_back_and_foreign_calls_get_the_stand_in():
     call = {"id": "c", "function": {"name": "ls", "arguments": {"path": "."}}, "extra_content": SIGNATURE}
     sent = to_wire(
-        assemble([{"reasoning_content": "H"}, {"reasoning_content": "m"}, {"tool_calls": [call]}]), "gemini-3"
+        assemble([{"reasoning_content": "H"}, {"reasoning_content": "m"}, {"tool_calls": [call]}]),
+        ModelChoice("lab", "gemini-3", "chat"),
     )
     assert (sent["reasoning_content"], sent["tool_calls"][0]["extra_content"]) == ("Hm", SIGNATURE)
     foreign = AIMessage("", tool_calls=[{"name": "ls", "args": {}, "id": "c"}])
-    assert "skip_thought_signature_validator" in str(to_wire(foreign, "gemini-3"))
-    assert "extra_content" not in str(to_wire(foreign, "llama"))
+    assert "skip_thought_signature_validator" in str(to_wire(foreign, ModelChoice("lab", "gemini-3", "chat")))
+    assert "extra_content" not in str(to_wire(foreign, ModelChoice("lab", "llama", "chat")))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_think_tags_part_reasoning_from_the_answer_wherever_the_text_is_cut(seed):
+    chance = random.Random(seed)
+    bits = ["a", " ", "<", "</", "<think", "</think", "\n", "é"]
+    for _ in range(300):
+        reasoning = "".join(chance.choices(bits, k=chance.randrange(6)))
+        answer = "x" + "".join(chance.choices([*bits, "<think>", "</think>"], k=chance.randrange(6)))
+        text, wanted = chance.choice(
+            [
+                (f"\n<think>{reasoning}</think>\n\n{answer}", (reasoning, answer)),
+                (f"<think>{reasoning}", (reasoning, "")),
+                (answer, ("", answer)),
+                (reasoning, ("", reasoning)),
+            ]
+        )
+        cuts = sorted(chance.choices(range(len(text) + 1), k=5))
+        reply = assemble({"content": text[a:b]} for a, b in zip([0, *cuts], [*cuts, None], strict=True))
+        assert (reply.additional_kwargs.get("reasoning_content", ""), reply.text) == wanted, text

@@ -1,6 +1,7 @@
 import pytest
 
-from benthic.models.chat import CompatibleModel
+from benthic.models.choice import ModelChoice
+from benthic.models.listing import served_window
 from support.json_service import JsonService
 
 OTHER = {"name": "other:latest", "id": "other", "context_length": 1, "max_model_len": 1}
@@ -26,5 +27,4 @@ class Server(JsonService):
 )
 def test_a_local_server_is_asked_for_the_window_that_it_serves(pages, window):
     with Server(pages) as server:
-        model = CompatibleModel(model="coder", base_url=f"{server.url}/v1", stall_seconds=5)
-        assert model.served_window() == window
+        assert served_window(ModelChoice("lab", "coder", "chat", base_url=f"{server.url}/v1")) == window
