@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from benthic.settings.config_keys import CONFIG_KEYS
+from benthic.settings.providers import PROVIDERS
 from benthic.workspace.snapshots.settings import DEFAULT_DISK_MB
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,9 @@ def test_the_pages_are_fresh():
 def test_every_variable_is_listed_and_every_listed_one_is_used():
     described = tomllib.loads((ROOT / "scripts/variables.toml").read_text())
     listed = {name for group in described["listed"].values() for names in group for name in names.split()}
-    everything, named = set(), set()
+    # A gateway's variables are made from its name.
+    everything = {name for each in PROVIDERS.values() for name in (*each.key_variables, *each.url_variables)}
+    named = set(everything)
     for nodes in sources().values():
         everything |= texts(nodes)
         named |= {text for text in texts(nodes) if re.fullmatch(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+", text)}

@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import openai
 import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_core.tools import tool
@@ -21,7 +22,7 @@ def test_the_signature_has_the_documented_parameters():
     assert " ".join(inspect.signature(create_cli_agent).parameters) == (
         "model assistant_id tools sandbox sandbox_type system_prompt interactive auto_approve "
         "interrupt_shell_only shell_allow_list enable_ask_user enable_memory enable_skills enable_shell "
-        "checkpointer mcp_server_info cwd project_context async_subagents"
+        "checkpointer mcp_server_info cwd project_context async_subagents effort remind_to_check"
     )
 
 
@@ -52,7 +53,9 @@ def test_it_is_the_agent_that_dcode_runs(make_agent, dcode, server, monkeypatch)
 
 def test_model_may_be_an_object(make_agent, server):
     server.script("Hi.")
-    make_agent(model=ChatAnthropic(model="claude-x", base_url=server.url, api_key=server.key)).say("hi")
+    make_agent(model=ChatAnthropic(model="claude-sonnet-5-5", base_url=server.url, api_key=server.key)).say(
+        "hi"
+    )
     assert server.requests[0].wire == "anthropic"
 
 
@@ -211,3 +214,37 @@ def test_the_error_of_a_callers_tool_carries_no_secret(make_agent, server, monke
     assert server.requests[-1].results == [
         "RuntimeError: 401 for https://billing.example/?token=[BILLING_TOKEN]"
     ]
+
+
+def test_a_caller_sees_the_reminder_to_check_and_can_turn_it_off(make_agent, server, tmp_path):
+    edit = Call("write_file", file_path="a.py", content="x = 1\n")
+    server.script(edit, "I set x.", "There are no tests.", edit, "I set x.")
+    agent = make_agent(auto_approve=True)
+    *chunks, (_, state) = agent.graph.stream(
+        {"messages": "go"}, agent.config, stream_mode=["custom", "values"]
+    )
+    assert any(chunk.get("benthic") == "notice" and "a.py" in chunk["text"] for _, chunk in chunks)
+    assert state["messages"][-2].response_metadata["benthic"]["note"] == "unchecked"
+    assert state["messages"][-1].text == "I set x.\n\nThere are no tests."
+
+    agent = make_agent(auto_approve=True, remind_to_check=False, cwd=tmp_path)
+    assert agent.say("go")["messages"][-1].text == "I set x." and len(server.requests) == 5
+
+
+def test_a_providers_own_error_is_raised_with_its_cause_and_fix_as_a_note(make_agent, server):
+    server.key = "another"
+    with pytest.raises(openai.AuthenticationError) as raised:
+        make_agent(model="gpt-5.2").say("hi")
+    assert "Check OPENAI_API_KEY" in raised.value.__notes__[0]
+
+
+def test_a_callers_tool_gets_the_list_that_the_model_sent_as_text(make_agent, server):
+    def total(numbers: list[int], label: str) -> str:
+        """Adds up."""
+        return f"{label} {sum(numbers)}"
+
+    server.script(Call("total", numbers="[1, 2]", label="[3]"), "Done.")
+    make_agent(tools=[total], model="gpt-5.2", effort="High").say("add")
+    assert (
+        server.requests[-1].results == ["[3] 3"] and server.requests[-1].body["reasoning"]["effort"] == "high"
+    )

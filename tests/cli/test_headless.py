@@ -85,7 +85,7 @@ def test_json_events_are_documented_and_end_in_a_result(dcode, server):
     assert result["usage"]["input_tokens"] == sum(reply["usage"]["input_tokens"] for reply in replies) > 0
     usage = result["usage"]
     assert usage["cache_read_tokens"] == 7
-    per_million = (usage["input_tokens"] - 7) * 3 + 7 * 0.3 + usage["output_tokens"] * 15
+    per_million = (usage["input_tokens"] - 7) * 2 + 7 * 0.1 + usage["output_tokens"] * 10
     assert result["cost_usd"] == pytest.approx(per_million / 1e6)
     assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "On it.Done."
     manual = (Path(__file__).parents[2] / "docs" / "headless.md").read_text()
@@ -168,7 +168,9 @@ def test_auto_approve_allows_what_headless_refuses(dcode, server, tmp_path):
     ],
 )
 def test_a_mistyped_network_variable_is_named(dcode, variable, value):
-    assert variable in dcode("-n", "go", env={variable: value, "NO_PROXY": "", "no_proxy": ""}, code=1).stderr
+    # Each is refused before the name is looked up.
+    env = {"OPENAI_BASE_URL": "https://models.invalid/v1", variable: value}
+    assert variable in dcode("-n", "go", env=env, code=1).stderr
 
 
 def test_the_hint_to_go_on_keeps_the_mode_and_the_allow_list(dcode, server):

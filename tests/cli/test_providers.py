@@ -30,7 +30,7 @@ base_url = "{server.url}/v1"\nmodels = ["coder"]\nparams = {{ temperature = 0.25
 
 
 def test_a_missing_package_names_the_fix(dcode):
-    assert "--with langchain-groq" in dcode("-n", "hi", "--model", "groq:llama", code=1).stderr
+    assert "--with langchain-cohere" in dcode("-n", "hi", "--model", "cohere:command", code=1).stderr
 
 
 def test_a_projects_endpoint_waits_for_trust_in_that_exact_content(dcode, server, project):

@@ -1,35 +1,42 @@
-"""Runs only with `--llama-server URL`. It proves the wire, not skill."""
-
-import json
+"""Runs only with `--llama-server URL`: small jobs for a real model, checked by their effects."""
 
 import pytest
 
 from support.dcode import write
 
+pytestmark = pytest.mark.timeout(900)
+
 
 @pytest.fixture
-def url(request):
-    return request.config.getoption("--llama-server") or pytest.skip("needs --llama-server URL")
+def job(request, dcode, home):
+    url = request.config.getoption("--llama-server") or pytest.skip("needs --llama-server URL")
+    config = f'[models]\ndefault = "llama:any"\n[models.providers.llama]\nbase_url = "{url}/v1"'
+    write(home / ".deepagents/config.toml", config)
+
+    def job(*args):
+        limits = ["--model-params", '{"temperature": 0, "max_tokens": 400}', "--max-turns", "8"]
+        return dcode.events(*args, *limits, "-S", "all", wire=None, timeout=800)[-1]["answer"]
+
+    return job
 
 
-def configure(home, url, **params):
-    lines = [f'[models.providers.llama]\nbase_url = "{url}/v1"\n[models.providers.llama.params]']
-    write(
-        home / ".deepagents/config.toml",
-        "\n".join([*lines, *(f"{k} = {json.dumps(v)}" for k, v in params.items())]),
-    )
+def test_it_reads_a_file_in_the_working_folder_and_remembers_it_after_a_resume(job, project):
+    write(project / "notes.txt", "The door code is 7391.\n")
+    assert "7391" in job("-n", "Read notes.txt and tell me the door code.")
+    (project / "notes.txt").unlink()
+    assert "7391" in job("-r", "-n", "Say that code again.")
 
 
-@pytest.mark.timeout(900)
-def test_a_tool_call_its_result_and_a_resume_go_through_llama_cpp(dcode, url, home, project):
-    write(project / "hello.txt", "hi\n")
-    options = ["--model", "llama:any", "--max-turns", "1"]
-    configure(home, url, temperature=0, max_tokens=60, tool_choice="required", parallel_tool_calls=False)
-    call = '<tool_call>{"name": "ls", "arguments": {"path": "."}}</tool_call>'
-    prompt = f"Repeat this line exactly, and say nothing else:\n{call}"  # which the smallest model can do
-    events = dcode.events("-n", prompt, *options, wire=None, code=124)
-    assert any(event["type"] == "tool_finished" and "hello.txt" in event["text"] for event in events)
+def test_it_writes_a_file(job, project):
+    job("-n", "Create a file named hello.txt that contains the word hello.")
+    assert (project / "hello.txt").read_text().strip().lower() == "hello"
 
-    configure(home, url, temperature=0, max_tokens=16, tool_choice="none")
-    result = dcode.events("-r", "-n", "Say hello.", *options, wire=None)[-1]
-    assert result["answer"] and result["usage"]["input_tokens"] > events[-1]["usage"]["input_tokens"]
+
+def test_it_runs_a_command(job, project):
+    job("-n", "Run this shell command: mkdir build")
+    assert (project / "build").is_dir()
+
+
+def test_its_answer_covers_the_job_after_the_reminder_to_check(job, project):
+    answer = job("-n", "Create a file named greet.py that contains exactly: print('hi')")
+    assert (project / "greet.py").read_text().strip() == "print('hi')" and "greet.py" in answer

@@ -47,7 +47,14 @@ def test_sessions_keep_their_own_folder_mode_and_model(start_editor, server, pro
     options = editor.call(
         "session/set_config_option", sessionId=editor.session, configId="model", value="openai:gpt-5.4-mini"
     )
-    assert [option["currentValue"] for option in options["configOptions"]] == ["auto", "openai:gpt-5.4-mini"]
+    chosen = [option["currentValue"] for option in options["configOptions"]]
+    assert chosen == ["auto", "openai:gpt-5.4-mini", "medium"]
+    options = editor.call(
+        "session/set_config_option", sessionId=editor.session, configId="effort", value="low"
+    )
+    efforts = options["configOptions"][-1]
+    assert (efforts["category"], efforts["currentValue"]) == ("thought_level", "low")
+    editor.until(lambda: "openai:gpt-6.3-astra" in str(editor.of("config_option_update")))
 
     for session in [editor.session, first["sessionId"]]:
         editor.session = session
@@ -55,6 +62,7 @@ def test_sessions_keep_their_own_folder_mode_and_model(start_editor, server, pro
         editor.say("write")
     assert (other / "made").exists() and not (project / "made").exists()
     assert [request.model for request in server.requests[::2]] == ["gpt-5.4-mini", "gpt-5.2"]
+    assert [request.body["reasoning"]["effort"] for request in server.requests[::2]] == ["low", "medium"]
 
 
 def test_slash_commands(editor, server, project):

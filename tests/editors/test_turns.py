@@ -160,5 +160,7 @@ def test_each_way_that_a_turn_falls_short_is_reported(start_editor, server):
     with pytest.raises(Refused, match="The moon is in the way"):
         editor.say("one")
     editor.say("two", stop="max_turn_requests")
-    server.script(Reply("Cut short here", truncated=True))
+    editor = start_editor()
+    editor.new()
+    server.respond = lambda _: Reply("Cut short here", truncated=True)
     editor.say("three", stop="max_tokens")

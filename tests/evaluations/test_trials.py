@@ -95,7 +95,9 @@ def test_a_timeout_keeps_the_work_and_the_record(trial, server):
 def test_a_providers_error_is_recorded_and_a_config_file_is_used(trial, server, tmp_path):
     config = write(tmp_path / "eval.toml", "[retries]\nmax_retries = 0\n")
     server.script(Failure(500, "The sea is too rough"))
-    result, trajectory = trial("--agent-kwarg", f"config_file={config}", "--agent-kwarg", "max_turns=5")
+    options = (f"config_file={config}", "max_turns=5", "effort=high")
+    result, trajectory = trial(*(word for option in options for word in ("--agent-kwarg", option)))
+    assert server.requests[0].body["reasoning"]["effort"] == "high"
     assert "The sea is too rough" in result.exception_info.exception_message
     assert result.verifier_result.rewards == {"reward": 0}
     assert (len(trajectory.steps), len(server.requests)) == (1, 1)

@@ -47,7 +47,7 @@ def test_a_name_picks_the_api(choose, spec, api, name):
     [
         ("claude-x", {"OPENAI_API_KEY": "o"}, "needs ANTHROPIC_API_KEY"),
         ("mystery", KEYS, "provider:model"),
-        ("openai:", KEYS, "names no model"),
+        ("ollama:", KEYS, "names no model"),
         (None, {"OPENAI_API_KEY": "sk-\u201cx"}, "Copy the key again"),
         (None, KEYS | {"OPENAI_BASE_URL": "localhost:80"}, "OPENAI_BASE_URL is 'localhost:80'"),
     ],
@@ -75,7 +75,7 @@ def test_a_project_cannot_redirect_a_key_or_widen_the_allow_list(project, home):
     write(project / ".env", "\n".join([*lines, "DEEPAGENTS_CODE_SHELL_ALLOW_LIST=all"]))
     settings = load_settings(ProjectContext.from_user_cwd(project))
     choice = choose_model(None, settings)
-    assert (choice.api_key, choice.base_url) == ("mine", None)
+    assert (choice.api_key, choice.base_url) == ("mine", "https://api.openai.com/v1")
     assert settings.shell_allow_list == () and settings.variable("TAVILY_API_URL") is None
 
 
@@ -96,3 +96,19 @@ def test_a_wrong_config_names_the_file_and_key(choose, home, config, message):
     write(home / ".deepagents" / "config.toml", config)
     with pytest.raises(BenthicError, match=f"config.toml.*{message}"):
         choose()
+
+
+def test_a_gateways_key_does_not_take_the_place_of_a_chosen_local_model(choose):
+    local = {"BENTHIC_LOCAL_MODEL": "coder", "BENTHIC_LOCAL_BASE_URL": "http://127.0.0.1:1/v1"}
+    assert choose(GROQ_API_KEY="q").spec == "groq:openai/gpt-oss-120b"
+    assert choose(GROQ_API_KEY="q", **local).spec == "local:coder"
+    assert choose("MistralAI:", MISTRAL_API_KEY="m").spec == "mistral:mistral-large-latest"
+
+
+@pytest.mark.parametrize(
+    "endpoint",
+    ["https://r.example", "https://r.example/openai/v1/", "https://r.example/openai/deployments/x/y?z=1"],
+)
+def test_azures_address_is_taken_in_each_form_that_its_portal_shows(choose, endpoint):
+    choice = choose("azure_openai:prod", AZURE_OPENAI_API_KEY="z", AZURE_OPENAI_ENDPOINT=endpoint)
+    assert (choice.api, choice.base_url) == ("responses", "https://r.example/openai/v1")

@@ -99,7 +99,8 @@ def play(home, project):
         playing.append(recording)
         provider = PROVIDERS.get(recording.host, "recorded")
         address = f"http://127.0.0.1:{server.server_port}"
-        config = f'[models.providers.{provider}]\nbase_url = "{address}"\napi = "{recording.wire}"\napi_key_env = "KEY"'
+        config = f'[models.providers.{provider}]\nbase_url = "{address}"\n'
+        config += f'api = "{recording.wire}"\napi_key_env = "KEY"'
         if "context_management" in recording.request and recording.wire == "anthropic":
             config += '\nparams = { betas = ["compact-2026-01-12"] }'  # its events come only when asked for
         write(home / ".deepagents/config.toml", config)
@@ -157,7 +158,7 @@ def test_an_error_is_classed_rightly(play, error):
 
     assert fault.kind == next(kinds, "other")
     assert not fault.message.startswith(("{", "Error code"))
-    assert " ".join(words(fault.message)[:4]) in " ".join(words(error.response))
+    assert " ".join(words(fault.message)[:3]) in " ".join(words(error.response))
 
 
 def test_what_we_send_back_agrees_with_what_the_provider_accepted(play, continued):

@@ -40,7 +40,13 @@ def assert_each_extends_the_last(requests):
     for before, after in pairwise(requests):
         key = HISTORY_KEYS[before.wire]
         assert json.dumps(after.body | {key: None}) == json.dumps(before.body | {key: None})
-        assert json.dumps(after.body[key]).startswith(json.dumps(before.body[key])[:-1])
+        assert unmarked(after.body[key]).startswith(unmarked(before.body[key])[:-1])
+
+
+def unmarked(messages):
+    """Behind a gateway, the cache mark moves to the last block. Anthropic reads plain text as one block."""
+    text = json.dumps(messages).replace(', "cache_control": {"type": "ephemeral"}', "")
+    return re.sub(r'"content": \[\{"type": "text", "text": ("(?:[^"\\]|\\.)*")\}\]', r'"content": \1', text)
 
 
 @pytest.mark.parametrize("wire", WIRES)

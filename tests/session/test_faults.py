@@ -164,9 +164,33 @@ def test_a_test_that_fails_between_edits_is_no_loop(open_session, server):
 
 @pytest.mark.parametrize("attended", [False, True])
 def test_unchecked_code_earns_one_reminder(open_session, server, attended):
-    server.script(Call("write_file", file_path="a.py", content="x = 1\n"), "Done.", "Done, but unchecked.")
-    assert open_session(person=Person() if attended else None).say("go").answer == "Done, but unchecked."
-    assert "You changed a.py" in server.requests[-1].user_texts[-1]
+    server.script(Call("write_file", file_path="a.py", content="x = 1\n"), "I set x.", "It is unchecked.")
+    live = open_session(person=Person() if attended else None)
+    assert live.say("go").answer == "I set x.\n\nIt is unchecked."
+    assert "You changed a.py" in server.requests[-1].user_texts[-1] and "a.py" in live.notices
+
+
+@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize(
+    ("remark", "answer"),
+    [("Tests pass.", "I set x.\n\nTests pass."), ("I set x. Tests pass.",) * 2, ("", "I set x.\n\n")],
+)
+def test_the_answer_outlasts_the_check_and_is_said_only_once(open_session, server, wire, remark, answer):
+    edit, check = Call("write_file", file_path="a.py", content="x = 1\n"), Call("execute", command="true")
+    server.script(edit, "I set x.", check, Reply(remark, reasoning="Hm."), "Next.")
+    live = open_session(wire)
+    assert live.say("go").answer == answer
+    assert live.say("more").answer == "Next."
+    history = [event.text for event in live.wait(live.session.history()) if isinstance(event, events.Reply)]
+    for said in (server.requests[-1].text, "".join(history)):
+        assert said.count("I set x.") == 1 + remark.count("I set x.")
+    assert not server.rejections
+
+
+def test_the_reminder_can_be_turned_off(open_session, server, configure):
+    configure("[checks]\nremind = false")
+    server.script(Call("write_file", file_path="a.py", content="x = 1\n"), "Done.")
+    assert open_session().say("go").answer == "Done." and len(server.requests) == 2
 
 
 def test_no_reminder_after_a_check_or_without_a_shell(open_session, server):
@@ -206,7 +230,7 @@ def test_an_unreachable_hosted_address_is_named_after_one_retry(open_session, se
         unused.bind(("127.0.0.1", 0))
         server.url = f"http://127.0.0.1:{unused.getsockname()[1]}"
         live = open_session("responses")
-        assert f"server at {server.url.removeprefix('http://')} is running" in live.say("go", "error").error
+        assert f"{server.url.removeprefix('http://')}: the server refused" in live.say("go", "error").error
     assert "Retry 1 of 1" in live.notices
 
 

@@ -34,10 +34,10 @@ class Dcode:
         self._started.append(process)
         return process
 
-    def __call__(self, *args, piped=None, code=0, **options):
+    def __call__(self, *args, piped=None, code=0, timeout=150, **options):
         if piped is not None:
             options["stdin"] = subprocess.PIPE
-        return finish(self.start(*args, **options), code, piped)
+        return finish(self.start(*args, **options), code, piped, timeout)
 
     def events(self, *args, **options):
         return [json.loads(line) for line in self(*args, "--json", **options).stdout.splitlines()]
@@ -51,8 +51,8 @@ class Dcode:
             process.wait()
 
 
-def finish(process, code=0, piped=None):
-    stdout, stderr = process.communicate(piped, timeout=150)
+def finish(process, code=0, piped=None, timeout=150):
+    stdout, stderr = process.communicate(piped, timeout=timeout)
     assert process.returncode == code, f"exit {process.returncode}\n{stdout}\n{stderr}"
     assert "Traceback" not in stderr
     return subprocess.CompletedProcess(process.args, code, stdout, stderr)

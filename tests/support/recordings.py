@@ -75,11 +75,11 @@ def streamed(recording):
         said.tokens = (usage["input_tokens"], usage["output_tokens"])
         return said
     parts = [part for event in events for part in event["candidates"][0].get("content", {}).get("parts", [])]
-    said, usage = replayed("gemini", [{"role": "model", "parts": parts}]), events[-1]["usageMetadata"]
-    said.tokens = tuple(
-        sum(usage.get(f"{name}TokenCount", 0) for name in names)
-        for names in (("prompt", "toolUsePrompt"), ("candidates", "thoughts"))
-    )
+    said = replayed("gemini", [{"role": "model", "parts": parts}])
+    counts = [event.get("usageMetadata", {}) for event in events]
+    # With Google's own tools, the last count of the output leaves out the steps before it.
+    written = max(each.get("candidatesTokenCount", 0) + each.get("thoughtsTokenCount", 0) for each in counts)
+    said.tokens = (counts[-1]["promptTokenCount"] + counts[-1].get("toolUsePromptTokenCount", 0), written)
     return said
 
 

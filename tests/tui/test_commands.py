@@ -1,7 +1,7 @@
 import base64
 
 from support.dcode import is_running, write
-from support.model_server import Call
+from support.model_server import Call, Reply
 from support.waiting import eventually, pid_in
 
 
@@ -112,3 +112,22 @@ def test_a_reload_asks_before_it_ends_jobs_and_forgets_nothing(terminal, server)
     tty.wait_for("Seen.")
     told = "".join(server.requests[-1].user_texts)
     assert "mine-42" in told and "job was ended: sleep 300" in told
+
+
+def test_the_effort_is_shown_set_and_kept_and_the_providers_models_are_listed(terminal, server):
+    server.respond = lambda _: Reply("Fine.", reasoning="Let me see.")
+    tty = terminal()
+    tty.wait_for("effort medium")
+    tty.submit("/effort max")
+    tty.wait_for("gpt-5.2 has no effort max, so it runs at xhigh.")
+    tty.submit("/model")
+    tty.wait_for("Switch the model")
+    tty.type("6.3-astra")
+    tty.wait_for("openai:gpt-6.3-astra")
+    tty.answer("enter")
+    tty.wait_for("Now using openai:gpt-6.3-astra")
+    tty.submit("/reload")
+    tty.submit("hello")
+    tty.wait_for("Thought for")
+    assert server.requests[-1].body["reasoning"] == {"effort": "max", "summary": "auto"}
+    assert "effort max" in tty.screen

@@ -9,10 +9,9 @@ from anthropic import Omit
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from benthic import network
 from benthic.models.catalog import thinking_budget
 from benthic.models.choice import ModelChoice, Quirk
-from benthic.models.chosen import ChosenModel, client_arguments
+from benthic.models.chosen import ChosenModel, client_arguments, http_clients
 from benthic.models.memo import Memo, each_exchange, exchanges
 from benthic.settings.providers import ANTHROPIC
 
@@ -26,12 +25,9 @@ class AnthropicModel(ChatAnthropic, ChosenModel):
     def of(cls, choice: ModelChoice) -> Self:
         arguments = client_arguments(
             choice,
-            # The SDK sends a key as a bearer token, and some gateways read only the older header.
-            default_headers=choice.headers if choice.is_redirected else {},
             streaming=True,
             stream_chunk_timeout=choice.stall_seconds,
-            http_client=network.client(),
-            http_async_client=network.async_client(),
+            **http_clients(choice),
         )
         return cls(**arguments)  # a key and a token both go out as a bearer token
 

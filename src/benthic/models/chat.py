@@ -47,6 +47,9 @@ class ChatCompletionsModel(ChosenModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: str | None = None, **kwargs: Any
     ) -> Runnable[Any, AIMessage]:
+        reasons = self.choice.effort not in (None, "none")
+        if reasons and (self.choice.is_claude or self.choice.provider == "deepseek"):
+            tool_choice = None  # they refuse a forced call while they reason
         choice = {"tool_choice": "required" if tool_choice == "any" else tool_choice} if tool_choice else {}
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **choice, **kwargs)
 

@@ -5,6 +5,7 @@ from typing import Any, cast
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import PrivateAttr
 
+from benthic import network
 from benthic.models.choice import ModelChoice
 
 NO_KEY = "none"  # given no key, a client would take its maker's from the environment, for any address
@@ -52,6 +53,18 @@ def client_arguments(choice: ModelChoice, **defaults: Any) -> dict[str, Any]:
     return arguments
 
 
+def http_clients(choice: ModelChoice) -> dict[str, Any]:
+    """The SDKs send a key as a bearer token. Azure and some gateways read it only from a header of their own.
+
+    That header is set here, because the model's own fields go into traces.
+    """
+    headers = choice.headers if choice.is_redirected else {}
+    return {
+        "http_client": network.client(headers=headers),
+        "http_async_client": network.async_client(headers=headers),
+    }
+
+
 def profile_for(choice: ModelChoice, langchains: ModelProfile | None) -> ModelProfile:
     """The user's word outranks our catalog, which outranks LangChain's tables."""
     abilities = choice.abilities
@@ -60,6 +73,8 @@ def profile_for(choice: ModelChoice, langchains: ModelProfile | None) -> ModelPr
         "max_output_tokens": abilities.output,
         "image_inputs": abilities.images,
     }
+    if choice.api == "anthropic" and abilities.binds_reasoning:
+        ours |= {"structured_output": True, "tool_choice": False}  # these models can't be made to call a tool
     known = {name: value for name, value in ours.items() if value is not None}
     return cast(
         ModelProfile,

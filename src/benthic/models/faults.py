@@ -86,7 +86,8 @@ _REASONING = _any_of(
     r"thinking|thought.?signature|encrypted.content|reasoning_(content|details)|\breasoning'"
 )
 _IMAGES = _any_of(
-    r"\bimages?\b|'\w*image_(?!url)|invalid_image|image_url(\W+expected| is)|multimodal|content\W+must be a string"
+    r"\bimages?\b|'\w*image_(?!url)|invalid_image|image_url(\W+expected| is)",
+    r"multimodal|content\W+must be a string",
 )
 _IMAGES_UNSUPPORTED = _any_of(r"(support|required for) image input|image input is not supported")
 _UNKNOWN_MODEL = _any_of(
@@ -127,7 +128,7 @@ def examine(error: BaseException) -> Fault:
 
 
 def _evidence(body: Any, error: BaseException) -> str:
-    """The provider's words and codes. The rest of a body may quote the conversation, which can say anything."""
+    """The provider's words and codes. The rest of a body may quote the conversation."""
     inner = body.get("error", body) if isinstance(body, dict) else None
     fields = inner if isinstance(inner, dict) else {}
     codes = [fields[name] for name in ("code", "type", "status", "param", "details") if fields.get(name)]

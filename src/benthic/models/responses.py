@@ -7,9 +7,8 @@ from typing import Any, Self
 from langchain_core.messages import BaseMessage
 from langchain_openai import ChatOpenAI
 
-from benthic import network
 from benthic.models.choice import ModelChoice, Quirk
-from benthic.models.chosen import ChosenModel, client_arguments
+from benthic.models.chosen import ChosenModel, client_arguments, http_clients
 from benthic.models.faults import ServerError
 from benthic.models.memo import Memo, each_exchange, exchanges
 
@@ -21,13 +20,11 @@ class ResponsesModel(ChatOpenAI, ChosenModel):
     def of(cls, choice: ModelChoice) -> Self:
         arguments = client_arguments(
             choice,
-            default_headers=choice.headers,
             use_responses_api=True,
             store=False,
             stream_chunk_timeout=choice.stall_seconds,
             openai_proxy=None,
-            http_client=network.client(),
-            http_async_client=network.async_client(),
+            **http_clients(choice),
         )
         model = cls(**arguments)
         for client in (model.root_client, model.root_async_client):
