@@ -117,7 +117,11 @@ class ModelChoice:
             return nearest_effort(self.wanted_effort, levels) if levels else self.wanted_effort
         # Chat Completions has no common way to send Claude's signed reasoning back.
         is_unsafe = self.api == "chat" and not self.is_at_openrouter and self.is_claude
-        if levels is None or is_unsafe or Quirk.NO_EFFORT in self.quirks:
+        sets_sampling = self.is_claude and self.params.keys() & {
+            "temperature",
+            "top_k",
+        }  # refused with reasoning
+        if levels is None or is_unsafe or sets_sampling or Quirk.NO_EFFORT in self.quirks:
             return None
         return nearest_effort(DEFAULT_EFFORT, levels)
 
