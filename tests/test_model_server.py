@@ -263,6 +263,12 @@ def test_images_must_be_whole_and_of_the_stated_type(server, refusal, wire):
     assert "image" in refusal(wire, picture(wire, image_bytes("JPEG"), "image/png"))
 
 
+@every_wire
+def test_an_images_bytes_are_not_counted_as_text(server, refusal, wire):
+    assert not refusal(wire, picture(wire, image_bytes(size=(500, 500), compress_level=0)))
+    assert 1600 <= server.requests[0].input_tokens < 1700
+
+
 def test_anthropic_limits_the_size_of_images(refusal):
     def refused(data, kind="png"):
         return refusal("anthropic", picture("anthropic", data, f"image/{kind}"))

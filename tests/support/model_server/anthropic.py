@@ -194,7 +194,7 @@ def _read_image(request, source, where):
         f"{where}.data: At least one of the image dimensions exceed max allowed size: "
         f"{MAX_IMAGE_SIDE} pixels",
     )
-    request.images.append(media_type)
+    request.add_image(media_type, source["data"])
 
 
 def _check_pairs(messages):

@@ -233,7 +233,7 @@ def _read_media(request, blob):
     require(media_type in IMAGE_TYPES, f"Unsupported MIME type: {media_type}")
     image = images.inspect(blob["data"])
     require(image and image.media_type == media_type, "Unable to process input image.")
-    request.images.append(media_type)
+    request.add_image(media_type, blob["data"])
 
 
 def _having(parts, field):

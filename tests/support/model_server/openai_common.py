@@ -105,4 +105,4 @@ def read_image(request, url):
         "with one of the supported image formats: ['image/jpeg', 'image/png', 'image/gif', 'image/webp'].",
         code="invalid_value",
     )
-    request.images.append(media_type)
+    request.add_image(media_type, encoded)

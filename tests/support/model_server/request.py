@@ -5,6 +5,8 @@ from email.message import Message
 
 from .catalogue import Model
 
+MAX_IMAGE_TOKENS = 1600
+
 
 @dataclass
 class Request:
@@ -19,11 +21,17 @@ class Request:
     stream: bool = False
     tools: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
+    uncounted_bytes: int = field(default=0, repr=False)
     # (kind, text) in order; the kinds are system, user, assistant, call and result.
     transcript: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, kind, *texts):
         self.transcript.extend((kind, text) for text in texts)
+
+    def add_image(self, media_type, encoded):
+        """An image costs tokens by its area, up to a limit, and not by its bytes."""
+        self.images.append(media_type)
+        self.uncounted_bytes += max(len(encoded) - MAX_IMAGE_TOKENS * 4, 0)
 
     @property
     def system(self):
@@ -43,7 +51,7 @@ class Request:
 
     @property
     def input_tokens(self):
-        return len(self.raw) // 4
+        return (len(self.raw) - self.uncounted_bytes) // 4
 
     def _texts(self, wanted):
         return [text for kind, text in self.transcript if kind == wanted]
