@@ -13,27 +13,11 @@ from benthic.session import events
 from benthic.session.launch import LATEST
 from benthic.session.prompt import Prompt
 from support.dcode import write
+from support.long_work import is_summary, reads, working
 from support.model_server import WIRES, Call, Failure, Reply
 
 TODOS = [{"content": "Port the parser", "status": "in_progress"}]
 HISTORY_KEYS = {"responses": "input", "chat": "messages", "anthropic": "messages", "gemini": "contents"}
-
-
-def is_summary(request):
-    return "handover" in request.system
-
-
-def working(server, steps, summary):
-    steps = iter(steps)
-    server.respond = lambda request: summary if is_summary(request) else next(steps)
-
-
-def reads(project, count, size):
-    names = [
-        write(project / f"part{n}.txt", f"marker-{n}\n" + "some words here\n" * (size // 16)).name
-        for n in range(count)
-    ]
-    return [Call("read_file", file_path=name, limit=2000) for name in names]
 
 
 def assert_each_extends_the_last(requests):

@@ -29,14 +29,14 @@ class Person:
 
 
 class LiveSession:
-    def __init__(self, runner, server, cwd, wire="chat", mode=Mode.AUTO, person=None, **options):
+    def __init__(self, runner, server, cwd, wire="chat", mode=Mode.AUTO, person=None, model=None, **options):
         env = dict(os.environ)
-        for each in MODELS:
+        for each in (*MODELS, wire):  # A gateway's name may stand for the wire.
             env |= server.env(each)
         self.events = []
         self.wait = runner.run
         self.on_event = lambda event: None
-        launch = plan_launch(LaunchOptions(cwd, env, mode, MODELS[wire], **options), self._notify)
+        launch = plan_launch(LaunchOptions(cwd, env, mode, model or MODELS[wire], **options), self._notify)
         self.session = Session(launch, self._emit, person)
 
     def say(self, text, status="done"):
