@@ -120,6 +120,30 @@ def test_a_projects_servers_wait_for_trust_and_the_editors_do_not(start_editor, 
         assert {"theirs_echo", "near_echo", "far_echo"} <= set(server.requests[-1].tools)
 
 
+def test_a_terminal_login_is_offered_only_to_an_editor_that_can_run_it(start_editor, terminal, server):
+    server.require_key = False
+    editor = start_editor(wire=None)
+    assert not editor.agent.get("authMethods")
+    able = editor.call("initialize", protocolVersion=1, clientCapabilities={"auth": {"terminal": True}})
+    (login,) = able["authMethods"]
+    assert login["type"] == "terminal"
+    for method, code in [(login["id"], -32000), ("other", -32602)]:
+        with pytest.raises(Refused, match="dcode login") as refused:
+            editor.call("authenticate", methodId=method)
+        assert refused.value.code == code
+
+    tty = terminal("--acp", "--mode", "plan", *login["args"], wire=None, until="Which provider")
+    tty.answer("4")
+    tty.submit(f"{server.url}/v1")
+    tty.submit("small-coder")
+    tty.press("enter")
+    assert tty.wait_exit() == 0
+    editor.call("authenticate", methodId=login["id"])
+    editor.new()
+    server.script("In.")
+    assert editor.say("hi") == "In."
+
+
 def test_mistakes_name_their_fix_and_leave_the_agent_running(start_editor, server, home, project):
     editor = start_editor(wire=None)
     with pytest.raises(Refused, match="OPENAI_API_KEY") as missing:

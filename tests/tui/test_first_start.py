@@ -1,5 +1,7 @@
 import stat
 
+import pytest
+
 from support.model_server import Failure
 
 
@@ -53,3 +55,23 @@ def test_a_named_model_asks_for_its_own_key_and_backing_out_stores_nothing(termi
     assert "needs ANTHROPIC_API_KEY" in tty.text
     assert tty.modes == tty.modes_at_start
     assert not list(home.rglob("variables.json"))
+
+
+def test_the_login_command_stores_a_named_models_key_and_exits(terminal, home):
+    tty = terminal("--model", "claude-opus-4-5", "login", wire=None, until="Paste your Anthropic API key")
+    tty.submit("sk-ant-typed")
+    assert tty.wait_exit() == 0 and b"sk-ant-typed" not in tty.raw
+    assert "sk-ant-typed" in next(home.rglob("variables.json")).read_text()
+
+
+@pytest.mark.parametrize("key", ["\x1b", "\x03", "\x04"])
+def test_a_login_that_is_given_up_fails(terminal, home, key):
+    tty = terminal("login", until="Which provider")
+    tty.wait_for_question()
+    tty.write(key)
+    assert tty.wait_exit() == 1 and "Nothing was stored" in tty.text
+    assert not list(home.rglob("variables.json"))
+
+
+def test_a_login_needs_a_terminal(dcode):
+    assert "~/.deepagents/.env" in dcode("login", code=2).stderr

@@ -17,7 +17,7 @@ from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
 from benthic.acp.panel import Panel
 from benthic.acp.selectors import config_options, mode_state, parse_mode
 from benthic.errors import BenthicError
-from benthic.session.launch import LaunchOptions
+from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
 from benthic.settings.models import MissingKey
 from benthic.settings.paths import ProjectContext, UserPaths
@@ -27,6 +27,13 @@ T = TypeVar("T")
 _PAGE = 100
 _AUTH_REQUIRED = RequestError.auth_required().code
 _FAILED = RequestError.internal_error().code
+_LOGIN = schema.TerminalAuthMethod(
+    type="terminal",
+    id="login",
+    name="Log in",
+    description="Store a provider's key, or a local server",
+    args=["login"],
+)
 
 
 def _explained(handler: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
@@ -37,7 +44,7 @@ def _explained(handler: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
         try:
             return await handler(*args, **kwargs)
         except MissingKey as error:
-            advice = "Or run dcode once in a terminal: it asks for a key, and keeps it."
+            advice = "Or run `dcode login` in a terminal: it asks for a key, and keeps it."
             raise RequestError(_AUTH_REQUIRED, f"{error}\n{advice}") from error
         except (BenthicError, OSError) as error:
             raise RequestError(_FAILED, str(error)) from error
@@ -65,11 +72,14 @@ class EditorAgent:
     async def close(self) -> None:
         await asyncio.gather(*(panel.close() for panel in self._panels.values()))
 
-    async def initialize(self, **request: Any) -> schema.InitializeResponse:
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **request: Any
+    ) -> schema.InitializeResponse:
+        auth = client_capabilities.auth if client_capabilities else None
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_info=schema.Implementation(name="benthic", title="Benthic", version=version("benthic")),
-            auth_methods=[],
+            auth_methods=[_LOGIN] if auth and auth.terminal else [],
             agent_capabilities=schema.AgentCapabilities(
                 load_session=True,
                 prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
@@ -81,6 +91,15 @@ class EditorAgent:
                 ),
             ),
         )
+
+    @_explained
+    async def authenticate(self, method_id: str, **request: Any) -> schema.AuthenticateResponse:
+        """The editor runs a terminal login itself. One that asks all the same learns whether it worked."""
+        if method_id != _LOGIN.id:
+            code = RequestError.invalid_params().code
+            raise RequestError(code, f"There is no login {method_id!r}. Run `dcode login` in a terminal.")
+        await asyncio.to_thread(plan_launch, self._options, lambda notice: None)
+        return schema.AuthenticateResponse()
 
     @_explained
     async def new_session(

@@ -66,6 +66,7 @@ def build_parser(program: str = "dcode") -> Parser:
         )
     add_knowledge_commands(commands.add_parser)
     add_mcp_command(commands.add_parser("mcp", help="check MCP servers, or log in to one"))
+    commands.add_parser("login", help="store a provider's key, or a local server")
     trust = commands.add_parser("trust", help="review and allow what this project's own settings ask for")
     choice = trust.add_mutually_exclusive_group()
     choice.add_argument("--yes", action="store_true", help="allow without asking")
@@ -168,8 +169,9 @@ def parse_arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
         parser.error(
             f"-n takes one argument, so put the whole text in quotes ({args.command!r} was left over)"
         )
+    serves_editor = args.acp and args.command != "login"  # an editor adds `login` to its usual arguments
     for name, option in _NOT_FOR_EDITORS.items():
-        if args.acp and getattr(args, name) not in (None, False):
+        if serves_editor and getattr(args, name) not in (None, False):
             parser.error(f"with --acp the editor runs each session, so leave out {option}")
     if args.message is not None and args.prompt is not None:
         parser.error("-m opens the terminal and -n doesn't, so pass only one")

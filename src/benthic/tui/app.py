@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
 from benthic.settings.models import MissingKey
 from benthic.settings.paths import ProjectContext, UserPaths
+from benthic.settings.providers import HOSTED, LOCAL, Provider
 from benthic.tui.activity import Activity
 from benthic.tui.approvals import Approvals
 from benthic.tui.draft import Draft
@@ -42,7 +44,7 @@ def run_terminal(options: LaunchOptions, first_message: str | None) -> int:
 
 
 async def _run(options: LaunchOptions, first_message: str | None) -> int:
-    paths = UserPaths(Path(options.env.get("HOME") or Path.home()).resolve())
+    paths = _user_paths(options)
     terminal = _build_terminal(options, paths)
     planned: Launch | MissingKey
     try:
@@ -70,7 +72,53 @@ async def _run(options: LaunchOptions, first_message: str | None) -> int:
 
     painted = asyncio.Event()
     screen.app.after_render += lambda app: painted.set()
-    conversation, drawing = asyncio.create_task(converse()), asyncio.create_task(screen.run())
+    await _draw_during(terminal, inbox, converse())
+    return terminal.exit_code.result() if terminal.exit_code.done() else 128 + signal.SIGHUP
+
+
+def run_login(options: LaunchOptions) -> int:
+    """Only the first start's questions. Exits with 0 only if a key was stored, since editors go by that."""
+    return asyncio.run(_log_in(options))
+
+
+async def _log_in(options: LaunchOptions) -> int:
+    paths, providers = _user_paths(options), _providers_for(options)
+    terminal = _build_terminal(options, paths)
+    inbox = Inbox(terminal)
+    _connect_keyboard(terminal, inbox)
+    _handle_process_events(terminal)
+    stored: str | None = None
+
+    async def ask() -> None:
+        nonlocal stored
+        stored = await ask_for_provider(terminal, paths, providers)
+
+    await _draw_during(terminal, inbox, ask())
+    if stored:
+        return 0
+    if terminal.exit_code.done() and (signalled := terminal.exit_code.result()):
+        return signalled
+    raise BenthicError("Nothing was stored.")
+
+
+def _providers_for(options: LaunchOptions) -> list[Provider]:
+    """A model that is named, and lacks its key, needs that one. Otherwise the user chooses."""
+    try:
+        plan_launch(options, lambda notice: None)
+    except MissingKey as missing:
+        return providers_that_fix(str(missing)) or [*HOSTED, LOCAL]
+    except BenthicError:
+        pass  # a login may be what repairs it
+    return [*HOSTED, LOCAL]
+
+
+def _user_paths(options: LaunchOptions) -> UserPaths:
+    return UserPaths(Path(options.env.get("HOME") or Path.home()).resolve())
+
+
+async def _draw_during(terminal: Terminal, inbox: Inbox, work: Coroutine[None, None, None]) -> None:
+    """Draws the screen while the work runs, until the work, the screen or the user ends it."""
+    conversation, drawing = asyncio.create_task(work), asyncio.create_task(terminal.screen.run())
     ends: list[asyncio.Future[Any]] = [conversation, drawing, terminal.exit_code]
     try:
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -79,7 +127,6 @@ async def _run(options: LaunchOptions, first_message: str | None) -> int:
                 task.result()
     finally:
         await _wind_down(terminal, inbox, conversation, drawing)
-    return terminal.exit_code.result() if terminal.exit_code.done() else 128 + signal.SIGHUP
 
 
 def _build_terminal(options: LaunchOptions, paths: UserPaths) -> Terminal:
