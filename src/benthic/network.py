@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Generic, TypeVar
+from urllib.parse import urlsplit
 
 import httpx2
 
@@ -20,9 +21,11 @@ __all__ = [
     "async_client",
     "async_transport",
     "client",
+    "explain",
     "is_loopback",
     "tls_context",
     "transport",
+    "unreachable_behind",
     "via",
 ]
 
@@ -71,6 +74,22 @@ def via(url: str) -> str:
     except ValueError:
         return ""
     return f" through {proxy}" if proxy else ""
+
+
+def unreachable_behind(error: BaseException | None) -> Unreachable | None:
+    """The failure to connect that an SDK has wrapped in an error of its own, if there is one."""
+    while error is not None and not isinstance(error, Unreachable):
+        error = error.__cause__
+    return error
+
+
+def explain(error: Exception, url: str) -> str:
+    """Why a request failed, with its host and proxy. The rest of the URL is left out: it may hold a key."""
+    if unreachable := unreachable_behind(error):
+        return str(unreachable)
+    host = urlsplit(url).netloc.rpartition("@")[2]
+    cause = one_line(str(error)).rstrip(".") or type(error).__name__
+    return f"The request to {host}{via(url)} failed: {cause}."
 
 
 def tls_context() -> ssl.SSLContext:
@@ -212,7 +231,8 @@ class _Attempt:
 
     def _proxy_refusal(self, proxy: Proxy, answer: str) -> Unreachable:
         # httpcore2 gives an HTTP proxy's status, and a SOCKS proxy's reply, only as text.
-        if answer.startswith(("407", "Invalid username", "Requested ")):
+        # Some proxies, such as tinyproxy, answer a wrong password with 401.
+        if answer.startswith(("401", "407", "Invalid username", "Requested ")):
             why = (
                 f"the proxy refused the login. Check the user name and password in {proxy.source}."
                 if proxy.login
@@ -278,7 +298,7 @@ def _for_httpx(proxy: Proxy | None) -> httpx2.Proxy | None:
         return None
     trust = tls_context() if proxy.scheme == "https" else None
     try:
-        return httpx2.Proxy(f"{proxy.scheme}://{proxy.address}", auth=proxy.login, ssl_context=trust)
+        return httpx2.Proxy(proxy.url, ssl_context=trust)
     except httpx2.InvalidURL as error:
         raise UnusableProxy(f"that isn't a valid address. Correct {proxy.source}, or unset it.") from error
 

@@ -6,10 +6,12 @@ import sys
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080}
 _SOCKS5 = ("socks", "socks5", "socks5h")  # all three leave the name look-up to the proxy
+_ROUTING = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY", "NODE_USE_SYSTEM_CA")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _PADDING = " \t\r\n\"'"
 
 
@@ -26,6 +28,23 @@ class Proxy:
 
     def __str__(self) -> str:
         return f"the proxy {self.address} ({self.source})"
+
+    @property
+    def url(self) -> str:
+        """With the password, so never for a message."""
+        userinfo = ":".join(quote(part, safe="") for part in self.login) + "@" if self.login else ""
+        return f"{self.scheme}://{userinfo}{self.address}"
+
+
+def network_variables() -> dict[str, str]:
+    """The proxy and certificate variables, for a child process that may run in another folder."""
+    variables = {name: value for name, value in os.environ.items() if name.upper() in _ROUTING}
+    for name in _CERTIFICATES:
+        if paths := os.environ.get(name):
+            variables[name] = os.pathsep.join(
+                os.path.abspath(path) for path in paths.split(os.pathsep) if path
+            )
+    return variables
 
 
 def is_loopback(url: str) -> bool:

@@ -84,7 +84,7 @@ def test_each_failure_is_explained_and_leaves_the_others_working(home, project, 
             shown = "\n".join([*status_lines(mcp.pool), *mcp.offer.notices, mcp.offer.prompt])
     assert errors["quits"] == "It exited with code 3." and "| bad key ${LAB_KEY}" in shown
     assert '"args"' in errors["missing"] and "nowhere" in errors["lost"] and "NOT_SET" in errors["unset"]
-    assert "connection failed" in errors["refused"] and "http://" in errors["garbled"]
+    assert "refused the connection" in errors["refused"] and "http://" in errors["garbled"]
     assert "404" in errors["wrong"] and "404" in errors["wrongsse"]
     assert "very-secret-value" not in shown and capfd.readouterr() == ("", "")
 

@@ -10,7 +10,7 @@ import tracemalloc
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from benthic.errors import BenthicError
@@ -93,7 +93,7 @@ def test_search_is_offered_only_with_a_key():
 def test_offering_the_tools_loads_no_web_library():
     code = "import sys, benthic.tools.web_tools as w; w.web_tools('k'); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"httpx", "markdownify", "bs4"} & set(loaded)
+    assert not {"httpx", "httpx2", "markdownify", "bs4"} & set(loaded)
 
 
 def test_a_page_becomes_markdown_with_links_from_where_it_was_found(site, call):
@@ -244,7 +244,7 @@ def test_a_redirect_loop_ends(site, call):
     ],
 )
 def test_only_the_same_origin_and_the_plain_upgrade_are_followed(source, target, followed):
-    assert may_follow(httpx.URL(source), httpx.URL(target)) is followed
+    assert may_follow(httpx2.URL(source), httpx2.URL(target)) is followed
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,14 @@ from contextvars import Context
 from typing import Any
 
 from langchain_core.tracers import LangChainTracer
-from langsmith import Client, set_runtime_overrides
+from langsmith import set_runtime_overrides
 
+from benthic.sdk_clients import langsmith_client
 from benthic.settings.tracing import Tracing
 
 
 def build_tracer(tracing: Tracing) -> LangChainTracer:
-    client = Client(api_url=tracing.endpoint, api_key=tracing.api_key)
+    client = langsmith_client(api_url=tracing.endpoint, api_key=tracing.api_key)
     return LangChainTracer(project_name=tracing.project, client=client)
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import langsmith
 from langgraph_sdk import Auth
 from starlette.applications import Starlette
 
@@ -27,6 +28,8 @@ from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
 from benthic.managed.services import Services
+from benthic.sdk_clients import langsmith_client
+from benthic.settings.tracing import tracing_asked_for
 from benthic.settings.variables import read_env_file
 
 
@@ -53,6 +56,8 @@ def _open(root: Path) -> Project:
             {name: value for name, value in read_env_file(keys).items() if name != "MDA_LOCAL_DEV"}
         )
     environment = Environment.read(root)
+    if tracing_asked_for(environment.settings):
+        langsmith.configure(client=langsmith_client())  # or LangChain would make one with its own rules
     if is_typescript(root):
         from benthic.managed.node.declarations import load_typescript
 

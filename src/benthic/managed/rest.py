@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 
+from benthic import network
 from benthic.errors import BenthicError
-from benthic.proxies import is_loopback
 from benthic.text import one_line
 
 _RETRY_DELAYS = (0.3, 1.0, 3.0)
@@ -28,31 +28,33 @@ class Unreachable(BenthicError):
 class Rest:
     def __init__(self, url: str, headers: Mapping[str, str | None]) -> None:
         self.url = url.rstrip("/")
-        self._client = httpx.Client(
+        self._client = network.client(
             base_url=self.url,
             headers={"accept": "application/json", **{name: text for name, text in headers.items() if text}},
-            timeout=httpx.Timeout(120, connect=10),
-            trust_env=not is_loopback(url),  # a proxy can't reach this machine's loopback
+            timeout=httpx2.Timeout(120, connect=10),
         )
 
     def json(self, method: str, path: str, **options: Any) -> Any:
         return self.body(self.send(method, path, **options))
 
-    def body(self, response: httpx.Response) -> Any:
+    def body(self, response: httpx2.Response) -> Any:
         try:
             return response.json() if response.content else None
         except ValueError:
             raise BenthicError(f"{self.url} didn't answer in JSON. Is that the right address?") from None
 
-    def send(self, method: str, path: str, *, expect: Collection[int] = (), **options: Any) -> httpx.Response:
+    def send(
+        self, method: str, path: str, *, expect: Collection[int] = (), **options: Any
+    ) -> httpx2.Response:
         """Raises `Refused` for a status that is neither a success nor in `expect`."""
         response = self._patiently(method, path, options)
         if response.is_success or response.status_code in expect:
             return response
         status = response.status_code
-        raise Refused(status, f"{urlsplit(self.url).netloc} answered {status}: {_detail(response)}")
+        host, route = urlsplit(self.url).netloc, network.via(self.url)
+        raise Refused(status, f"{host} answered {status}{route}: {_detail(response)}")
 
-    def _patiently(self, method: str, path: str, options: Mapping[str, Any]) -> httpx.Response:
+    def _patiently(self, method: str, path: str, options: Mapping[str, Any]) -> httpx2.Response:
         """Only reads are repeated: a write whose answer was lost may have been made."""
         delays = list(_RETRY_DELAYS) if method == "GET" else []
         while True:
@@ -60,13 +62,13 @@ class Rest:
                 response = self._client.request(method, path, **options)
                 if not (delays and response.status_code in _BUSY):
                     return response
-            except httpx.RequestError as error:
-                if not delays:
-                    raise Unreachable(f"Can't reach {self.url}: {error or type(error).__name__}.") from error
+            except httpx2.RequestError as error:
+                if not delays or (isinstance(error, network.Unreachable) and error.permanent):
+                    raise Unreachable(network.explain(error, self.url)) from error
             time.sleep(delays.pop(0))
 
 
-def _detail(response: httpx.Response) -> str:
+def _detail(response: httpx2.Response) -> str:
     if response.is_redirect:
         return f"it has moved to {one_line(response.headers.get('location', ''))}. Use that address."
     try:

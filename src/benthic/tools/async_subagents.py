@@ -62,13 +62,16 @@ class _Remotes:
         import httpx
         from langgraph_sdk.client import SyncLangGraphClient
 
+        from benthic.network import unreachable_behind, via
+        from benthic.sdk_clients import httpx_client
+
         agent = self.agent(name)
         if "url" not in agent:
             raise BenthicError(f"The async subagent {name} has no url. The user must add its server's.")
         url = expand(agent["url"], self._variables)
         try:
             headers = request_headers(url, agent.get("headers", {}), self._variables)
-            with httpx.Client(base_url=url, headers=headers, timeout=TIMEOUT_SECONDS) as http:
+            with httpx_client(base_url=url, headers=headers, timeout=TIMEOUT_SECONDS) as http:
                 yield SyncLangGraphClient(http)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             status = (
@@ -76,7 +79,10 @@ class _Remotes:
             )
             used = referenced(agent["url"], *agent.get("headers", {}).values())
             cause = conceal(str(error), {name: self._variables.get(name, "") for name in used})
-            raise BenthicError(f"The server of {name} failed: {status}{one_line(cause, 500)}") from error
+            route = "" if unreachable_behind(error) else via(url)
+            raise BenthicError(
+                f"The server of {name}{route} failed: {status}{one_line(cause, 500)}"
+            ) from error
 
     def send(self, client: "SyncLangGraphClient", task: _Task, text: str) -> None:
         agent = self.agent(task.agent)

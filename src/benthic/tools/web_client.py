@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-import httpx
+import httpx2
 
+from benthic import network
 from benthic.errors import BenthicError
 from benthic.text import one_line
 
@@ -17,6 +18,7 @@ MAX_BODY_BYTES = 5_000_000  # after decompression
 MAX_REDIRECTS = 10
 
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Benthic)", "Accept-Encoding": "gzip"}
+_TIMEOUT = httpx2.Timeout(None, connect=20)  # the deadline bounds the rest
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 
 
@@ -43,34 +45,41 @@ class Reply:
     url: str  # after redirects
     status: int
     reason: str
-    headers: httpx.Headers
+    headers: httpx2.Headers
     media_type: str
     charset: str | None
     body: bytes | None  # None for a binary type, which is not downloaded
     cut: bool  # the body went on past the limit
     moved_to: str | None  # a redirect that was not followed
 
+    @property
+    def route(self) -> str:
+        """Names the proxy after an error status, which may be the proxy's own."""
+        return network.via(self.url) if self.status >= 400 else ""
 
-def parse_url(address: str, params: Sequence[tuple[str, str]] = ()) -> httpx.URL:
+
+def parse_url(address: str, params: Sequence[tuple[str, str]] = ()) -> httpx2.URL:
     try:
-        url = httpx.URL(address.strip())
+        url = httpx2.URL(address.strip())
         if params:
-            # Appended, because httpx's own merge would rewrite the query that is already there.
-            added = str(httpx.QueryParams(tuple(params))).encode()
+            # Appended, because httpx2's own merge would rewrite the query that is already there.
+            added = str(httpx2.QueryParams(tuple(params))).encode()
             url = url.copy_with(query=url.query + b"&" + added if url.query else added)
         usable = url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) <= 65535
-    except (httpx.InvalidURL, UnicodeError) as error:
+    except (httpx2.InvalidURL, UnicodeError) as error:
         raise BenthicError(f"{one_line(address)} is not a valid URL: {one_line(str(error))}") from None
     if not usable:
         raise BenthicError(f"{one_line(address)} is not a full http:// or https:// URL.")
+    if any(label.startswith("xn--") for label in url.host.split(".")):  # httpx2 decodes all that it can
+        raise BenthicError(f"{one_line(address)} is not a valid URL: its host isn't valid Punycode.")
     if url.userinfo:
         # In an approval, https://trusted.example@other.example reads as the wrong host.
         raise BenthicError("A URL can't hold a user name. Send an Authorization header with http_request.")
     return url
 
 
-def may_follow(source: httpx.URL, target: httpx.URL) -> bool:
-    # httpx gives a scheme's default port as None.
+def may_follow(source: httpx2.URL, target: httpx2.URL) -> bool:
+    # httpx2 gives a scheme's default port as None.
     same_origin = (source.scheme, source.port) == (target.scheme, target.port)
     upgrade = (source.scheme, source.port, target.scheme, target.port) == ("http", None, "https", None)
     return source.raw_host == target.raw_host and (same_origin or upgrade)
@@ -78,12 +87,12 @@ def may_follow(source: httpx.URL, target: httpx.URL) -> bool:
 
 def send(
     method: str,
-    url: httpx.URL,
+    url: httpx2.URL,
     deadline: Deadline,
     headers: Sequence[tuple[str, str]] = (),
     content: bytes | None = None,
 ) -> Reply:
-    """Only async httpx can be stopped at any point, so it runs on a loop in a thread of its own."""
+    """Only async httpx2 can be stopped at any point, so it runs on a loop in a thread of its own."""
     deadline.check()
     outcome: Future[Reply] = Future()
     finished = threading.Event()  # set by whichever side is done first
@@ -105,18 +114,16 @@ def send(
         while not finished.wait(0.05):
             deadline.check()
         return outcome.result()
-    # ImportError is how httpx reports a SOCKS proxy without its extra.
-    except (httpx.HTTPError, httpx.InvalidURL, zlib.error, ValueError, ImportError) as error:
-        cause = one_line(str(error)) or type(error).__name__
-        raise BenthicError(f"The request to {url.netloc.decode()} failed: {cause}") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, zlib.error, ValueError) as error:
+        raise BenthicError(network.explain(error, str(url))) from None
     finally:
         finished.set()
 
 
 async def _exchange(
-    method: str, url: httpx.URL, headers: Sequence[tuple[str, str]], content: bytes | None
+    method: str, url: httpx2.URL, headers: Sequence[tuple[str, str]], content: bytes | None
 ) -> Reply:
-    async with httpx.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False) as client:
+    async with network.async_client(headers=_HEADERS, timeout=_TIMEOUT, follow_redirects=False) as client:
         request = client.build_request(method, url, headers=list(headers), content=content)
         for _ in range(MAX_REDIRECTS + 1):
             response = await client.send(request, stream=True)
@@ -130,7 +137,7 @@ async def _exchange(
     raise BenthicError(f"Gave up after {MAX_REDIRECTS} redirects; the last was to {request.url}")
 
 
-async def _reply(response: httpx.Response) -> Reply:
+async def _reply(response: httpx2.Response) -> Reply:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     body: bytes | None = b""
     if media_type.startswith(_BINARY_TYPES) and not media_type.endswith("+xml"):
@@ -150,8 +157,8 @@ async def _reply(response: httpx.Response) -> Reply:
     )
 
 
-async def _read_body(response: httpx.Response) -> bytes:
-    """At most a little more than the limit. httpx's own decoders would inflate each chunk without bound."""
+async def _read_body(response: httpx2.Response) -> bytes:
+    """At most a little more than the limit. httpx2's own decoders would inflate each chunk without bound."""
     encoding = response.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "deflate"):
         raise BenthicError(

@@ -15,7 +15,7 @@ from benthic.tools.display import summary
 from benthic.tools.overflow import within_limit
 
 if TYPE_CHECKING:
-    import httpx
+    import httpx2
 
     from benthic.tools.web_client import Reply
 
@@ -65,7 +65,7 @@ class WebSearch(Tool[WebSearchArguments]):
     def run(self, args: WebSearchArguments, context: CallContext) -> ToolResult:
         from benthic.tools.web_client import Deadline, parse_url, send
 
-        if not re.fullmatch(r"[!-~]+", self._key):  # httpx would quote the key in its own error
+        if not re.fullmatch(r"[!-~]+", self._key):  # httpx2 would quote the key in its own error
             raise BenthicError("TAVILY_API_KEY holds a space or a character that no key has. Set it again.")
         reply = send(
             "POST",
@@ -99,9 +99,8 @@ class WebSearch(Tool[WebSearchArguments]):
             432: "The plan's searches are used up.",
             433: "The spending limit is reached.",
         }.get(reply.status, "")
-        return (
-            f"Tavily answered {reply.status}: {one_line(detail.replace(self._key, '[key]'))} {advice}".strip()
-        )
+        detail = one_line(detail.replace(self._key, "[key]"))
+        return f"Tavily answered {reply.status}{reply.route}: {detail} {advice}".strip()
 
 
 class FetchUrlArguments(Arguments):
@@ -190,7 +189,7 @@ class HttpRequest(Tool[HttpRequestArguments]):
         received = [f"{name}: {value}" for name, value in reply.headers.multi_items()]
         return _result(reply, [_status_line(reply), *received], _decode(reply), context)
 
-    def _url(self, args: HttpRequestArguments) -> "httpx.URL":
+    def _url(self, args: HttpRequestArguments) -> "httpx2.URL":
         from benthic.tools.web_client import parse_url
 
         return parse_url(args.url, _pairs(args.params, "=", "name=value"))
@@ -207,7 +206,7 @@ def _pairs(items: list[str] | None, separator: str, form: str) -> list[tuple[str
 
 
 def _status_line(reply: "Reply") -> str:
-    return f"{reply.status} {reply.reason} from {reply.url}"
+    return f"{reply.status} {reply.reason} from {reply.url}{reply.route}"
 
 
 def _decode(reply: "Reply") -> str | None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
-import httpx
+import httpx2
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -76,7 +76,7 @@ async def forward(
             about = "This is a LangGraph API. Give its address to a client, or see openapi.json below it."
             return reply({"assistant_id": instance.facts.assistant, "detail": about})
         if instance.is_up:
-            with instance.asking(), suppress(httpx.ConnectError):  # nothing was sent, so it can go again
+            with instance.asking(), suppress(httpx2.ConnectError):  # nothing was sent, so it can go again
                 upstream = await _ask(instance, request, target, as_operator)
                 _keep_redirect_within(upstream, request, prefix.decode("latin-1"))
                 return _Relay(upstream)
@@ -85,12 +85,12 @@ async def forward(
         await asyncio.sleep(0.05)
 
 
-async def _ask(instance: Instance, request: Request, target: bytes, as_operator: bool) -> httpx.Response:
+async def _ask(instance: Instance, request: Request, target: bytes, as_operator: bool) -> httpx2.Response:
     dropped = _NOT_PASSED_ON | ({b"cookie"} if COOKIE in request.cookies else set())
     headers = _without(request.scope["headers"], dropped)
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
     has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
-    outgoing = httpx.Request(
+    outgoing = httpx2.Request(
         request.method,
         "http://localhost",
         headers=headers,
@@ -99,13 +99,13 @@ async def _ask(instance: Instance, request: Request, target: bytes, as_operator:
     )
     try:
         return await instance.transport.handle_async_request(outgoing)
-    except httpx.ConnectError:
+    except httpx2.ConnectError:
         raise
-    except httpx.TransportError as error:
+    except httpx2.TransportError as error:
         raise Broken("The agent's process ended before it answered. Its log says why.") from error
 
 
-def _keep_redirect_within(upstream: httpx.Response, request: Request, prefix: str) -> None:
+def _keep_redirect_within(upstream: httpx2.Response, request: Request, prefix: str) -> None:
     """Only a redirect. A run's `Location` stays as it is, since clients add that to their base URL."""
     if upstream.has_redirect_location:
         own_root = rf"(https?://{re.escape(request.url.netloc)})?/(?!/)"
@@ -120,7 +120,7 @@ def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> Heade
 class _Relay(Response):
     """Either side's going away reaches the other: a run may be cancelled by it, and a client reconnects."""
 
-    def __init__(self, upstream: httpx.Response) -> None:
+    def __init__(self, upstream: httpx2.Response) -> None:
         self._upstream = upstream
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -138,7 +138,7 @@ class _Relay(Response):
             await asyncio.wait([sending])
             await self._upstream.aclose()
         if not sending.cancelled():
-            with suppress(httpx.TransportError):  # left unfinished, the reply breaks the connection
+            with suppress(httpx2.TransportError):  # left unfinished, the reply breaks the connection
                 sending.result()
 
     async def _send(self, chunks: AsyncIterator[bytes], send: Send) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benthic.errors import BenthicError
 from benthic.host.running.builds import Build
@@ -35,8 +35,8 @@ class Instance:
         self._watchdog = watchdog
         self._socket = sockets / secrets.token_hex(6)
         # A connection for each request: one that was kept open could be closed just as it is used.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self.transport = httpx.AsyncHTTPTransport(uds=str(self._socket), limits=limits, verify=False)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
+        self.transport = httpx2.AsyncHTTPTransport(uds=str(self._socket), limits=limits, verify=False)
         self._process: Process | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._is_ready = self._takes_runs = False
@@ -148,9 +148,11 @@ class Instance:
     async def _answers(self, seconds: float = 60) -> bool:
         try:
             async with asyncio.timeout(seconds):
-                reply = await self.transport.handle_async_request(httpx.Request("GET", "http://localhost/ok"))
+                reply = await self.transport.handle_async_request(
+                    httpx2.Request("GET", "http://localhost/ok")
+                )
                 await reply.aclose()
-        except (httpx.TransportError, TimeoutError):
+        except (httpx2.TransportError, TimeoutError):
             return False
         return reply.status_code == 200
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benthic.errors import BenthicError
 from benthic.host.running.journal import Journal, lines
+from benthic.proxies import network_variables
 from benthic.workspace.processes import end_sessions
 from benthic.workspace.watchdog import Watchdog
 
@@ -99,14 +100,13 @@ def outcome(code: int) -> str:
     return f"signal {-code}" if code < 0 else f"exit code {code}"
 
 
-_SHARED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_SHARED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR")
 
 
 def machine_variables(*prefixes: str) -> dict[str, str]:
     """What any program needs to work on this machine. The host's own keys are not among it."""
-    return {
+    return network_variables() | {
         name: value
         for name, value in os.environ.items()
-        if name.upper() in (*_SHARED, *_CERTIFICATES) or name.upper().startswith(prefixes)
+        if name.upper() in _SHARED or name.upper().startswith(prefixes)
     }

@@ -15,6 +15,7 @@ from langsmith.utils import LangSmithNotFoundError
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
 from benthic.managed.identity.tokens import Refusal
+from benthic.sdk_clients import langsmith_client
 
 _MAX_TEXT = 10_000  # where the capability sets no limit
 _OWNER = "mda_owner"
@@ -50,7 +51,7 @@ class LangSmith:
         if not (key := self._environment.variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")):
             raise Refusal(503, "The server has no LANGSMITH_API_KEY.")
         url = self._environment.variable("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT")
-        return Client(url, api_key=key, auto_batch_tracing=False)
+        return langsmith_client(api_url=url, api_key=key, auto_batch_tracing=False)
 
     def read_run(self, run_id: str) -> Run:
         run: Run = self._client.read_run(run_id)

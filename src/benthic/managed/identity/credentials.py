@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import httpx
+import httpx2
 import jwt
 
+from benthic import network
 from benthic.errors import BenthicError
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller, frozen
@@ -65,18 +66,25 @@ class Resolver:
             "exp": now + _ASSERTION_SECONDS,
         }
         assertion = jwt.encode(claims, self._secret, "HS256")
+        url = self._declared["endpoint"]["url"]
         try:
-            async with httpx.AsyncClient(timeout=_TIMEOUT_SECONDS) as client:
+            async with network.async_client(timeout=_TIMEOUT_SECONDS) as client:
                 reply = await client.post(
-                    self._declared["endpoint"]["url"],
+                    url,
                     json={"assertion": assertion},
                     headers={"Authorization": f"Bearer {assertion}"},
                 )
             if not reply.is_success:
-                raise BenthicError(f"The credentials endpoint answered HTTP {reply.status_code}.")
+                raise BenthicError(
+                    f"The credentials endpoint answered HTTP {reply.status_code}{network.via(url)}."
+                )
             return reply.json()
-        except (httpx.HTTPError, ValueError) as error:
-            raise BenthicError(f"The credentials endpoint failed: {type(error).__name__}.") from error
+        except network.Unreachable as error:
+            raise BenthicError(f"The credentials endpoint failed. {error}") from error
+        except (httpx2.HTTPError, ValueError) as error:
+            raise BenthicError(
+                f"The credentials endpoint{network.via(url)} failed: {type(error).__name__}."
+            ) from error
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import httpx
+import httpx2
 import jwt
 from langgraph_sdk import Auth
 
+from benthic import network
 from benthic.errors import BenthicError
 from benthic.managed.environment import Environment
 from managed_deepagents.identity import guest_seconds
@@ -44,7 +45,6 @@ class Tokens:
         self._guests = next((provider["guest"] for provider in providers if provider.get("guest")), None)
         self._guest_key = _guest_key(environment) if self._guests else ""
         self._keys = {id(provider): _KeySet(provider) for provider in providers}
-        self._tls = httpx.create_ssl_context()  # slow to make
         for provider in providers:
             if not (provider.get("audience") or provider.get("guest") or provider.get("introspect")):
                 log.warning(
@@ -74,13 +74,13 @@ class Tokens:
         try:
             if provider.get("guest"):
                 return Verified(provider, GUEST_ISSUER, _decode(token, self._guest_key, ["HS256"], provider))
-            async with httpx.AsyncClient(timeout=_TIMEOUT_SECONDS, verify=self._tls) as client:
+            async with network.async_client(timeout=_TIMEOUT_SECONDS) as client:
                 if provider.get("introspect"):
                     return await self._introspect(provider, token, headers, client)
                 return await self._keys[id(provider)].verify(token, client)
         except jwt.PyJWTError as error:
             raise Refusal(401, f"The bearer token was refused: {error}.") from error
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             log.error("The token provider %s failed: %r", provider.get("id") or provider.get("issuer"), error)
             raise Refusal(
                 503, "The token can't be checked now, because its provider failed. Try again."
@@ -99,7 +99,7 @@ class Tokens:
         raise Refusal(401, "The bearer token is from no provider that this agent accepts.")
 
     async def _introspect(
-        self, provider: Provider, token: str, headers: Mapping[str, str], client: httpx.AsyncClient
+        self, provider: Provider, token: str, headers: Mapping[str, str], client: httpx2.AsyncClient
     ) -> Verified:
         options = provider["introspect"]
         endpoint = {"url": options.get("url")}
@@ -142,7 +142,7 @@ class _KeySet:
         self._fetched = self._tried = float("-inf")
         self._lock = asyncio.Lock()
 
-    async def verify(self, token: str, client: httpx.AsyncClient) -> Verified:
+    async def verify(self, token: str, client: httpx2.AsyncClient) -> Verified:
         provider, header = self._provider, jwt.get_unverified_header(token)
         algorithms = provider.get("algorithms", ["RS256"])
         if header.get("alg") not in algorithms:
@@ -166,7 +166,7 @@ class _KeySet:
             if header.get("kid") in (None, key.get("kid")) and key.get("use", "sig") == "sig"
         ]
 
-    async def _fetch(self, client: httpx.AsyncClient) -> None:
+    async def _fetch(self, client: httpx2.AsyncClient) -> None:
         async with self._lock:
             if time.monotonic() - self._tried < _REFETCH_SECONDS:
                 if self._fetched < self._tried:
@@ -182,7 +182,7 @@ class _KeySet:
             self._fetched = time.monotonic()
 
 
-async def _published(client: httpx.AsyncClient, url: str, field: str, kind: type) -> Any:
+async def _published(client: httpx2.AsyncClient, url: str, field: str, kind: type) -> Any:
     document = (await client.get(url)).raise_for_status().json()
     if not (isinstance(document, dict) and isinstance(document.get(field), kind)):
         raise ValueError(f"{url} has no {field}")

@@ -20,7 +20,8 @@ RUN {node_modules}chmod -R a+rX /app
 USER agent
 EXPOSE 2024
 HEALTHCHECK --interval=10s --start-period=60s \\
-    CMD ["python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:2024/ok', timeout=5)"]
+    CMD ["python", "-c", "import os, urllib.request as web; os.environ['no_proxy'] = '*'; \\
+web.urlopen('http://127.0.0.1:2024/ok', timeout=5)"]
 ENTRYPOINT ["mda", "serve", "/app", "--data", "/data", "--hostname", "0.0.0.0"]
 """
 _GIT = "RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*\n"

@@ -1,6 +1,7 @@
 """`--local`: the host in the default data folder, which is started if it isn't running."""
 
 import fcntl
+import os
 import socket
 import subprocess
 import sys
@@ -9,14 +10,16 @@ from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 
+from benthic import network
 from benthic.console import warn
 from benthic.errors import BenthicError
 from benthic.host.folder import DEFAULT_PORT, DataFolder, write_private
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
 from benthic.mda.deploying.target import Target
+from benthic.proxies import network_variables
 
 _START_SECONDS = 120
 
@@ -43,7 +46,13 @@ def _start(folder: DataFolder) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", "benthic.mda", "host", "--port", str(_port(folder))]
     with (folder.path / "host.log").open("w") as log:
         return subprocess.Popen(
-            command, cwd=folder.path, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            command,
+            cwd=folder.path,
+            env=os.environ | network_variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
 
 
@@ -65,15 +74,16 @@ def _await_host(folder: DataFolder, started: subprocess.Popen[bytes] | None) -> 
         if started and started.poll() is not None:
             raise BenthicError(f"The local host didn't start:\n{log.read_text(errors='replace').strip()}")
         if url := folder.running_url():
-            with suppress(httpx.TransportError):
-                if httpx.get(f"{url}/ok", trust_env=False).is_success:
+            with suppress(httpx2.TransportError), network.client() as client:
+                if client.get(f"{url}/ok").is_success:
                     return url
         time.sleep(0.1)
     raise BenthicError(f"The local host doesn't answer. See {log}, and run `mda host stop`.")
 
 
 def _is_accepted(url: str, key: str) -> bool:
-    return httpx.get(f"{url}/settings", headers={"x-api-key": key}, trust_env=False, timeout=60).is_success
+    with network.client(timeout=60) as client:
+        return client.get(f"{url}/settings", headers={"x-api-key": key}).is_success
 
 
 def _make_key(folder: DataFolder, workspace: str, file: Path) -> None:

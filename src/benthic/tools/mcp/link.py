@@ -16,6 +16,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types import Implementation
 
+from benthic import network
 from benthic.errors import BenthicError
 from benthic.settings.mcp_servers import McpServer
 from benthic.settings.paths import UserPaths
@@ -161,7 +162,7 @@ class Link:
             if response.is_error and (response.request.method == "POST" or self._config.transport == "sse"):
                 self._rejected = response.status_code
 
-        return httpx2.AsyncClient(
+        return network.async_client(
             headers=dict(self._config.headers),
             auth=oauth.user_auth(self._config, self._paths) if oauth.may_log_in(self._config) else None,
             timeout=httpx2.Timeout(30, read=None),  # our own deadlines bound each call
@@ -181,16 +182,22 @@ class Link:
             return SessionLost("It has forgotten our session.")
         if isinstance(cause, ConnectionClosedError) and self.reason:
             return BenthicError(self.reason)
+        if unreachable := network.unreachable_behind(cause):
+            return BenthicError(str(unreachable))
+        route = network.via(self._config.url) if self._config.url else ""
         if isinstance(cause, httpx2.TransportError):
-            return BenthicError(f"The connection failed: {cause or type(cause).__name__}. Check its url.")
+            reason = str(cause).rstrip(".") or type(cause).__name__
+            return BenthicError(f"The connection{route} failed: {reason}. Check its url.")
         if self._rejected in (401, 403):
             return BenthicError(
-                f"It answered HTTP {self._rejected}. Check its headers in {self._config.file}."
+                f"It answered HTTP {self._rejected}{route}. Check its headers in {self._config.file}."
             )
         if isinstance(cause, httpx2.HTTPStatusError):  # its text quotes the url, which may hold a key
-            return BenthicError(f"It answered HTTP {cause.response.status_code}. Check its url and type.")
+            return BenthicError(
+                f"It answered HTTP {cause.response.status_code}{route}. Check its url and type."
+            )
         text = str(cause) or type(cause).__name__
-        return BenthicError(f"It answered HTTP {self._rejected}: {text}" if self._rejected else text)
+        return BenthicError(f"It answered HTTP {self._rejected}{route}: {text}" if self._rejected else text)
 
 
 def _innermost(error: BaseException) -> BaseException:

@@ -18,6 +18,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from benthic import network
 from benthic.errors import BenthicError
 from benthic.settings.json_store import JsonStore
 from benthic.settings.mcp_servers import McpServer
@@ -72,7 +73,12 @@ def user_auth(config: McpServer, paths: UserPaths) -> UserAuth:
         redirect_uri=f"http://localhost:{port}/callback" if port else None,
         allow_fixed_redirect_uri=bool(port),
     )
-    app = OAuthApp("Benthic", store=_Store(paths), server_settings={config.url: settings})
+    app = OAuthApp(
+        "Benthic",
+        store=_Store(paths),
+        server_settings={config.url: settings},
+        http_client_factory=network.async_client,
+    )
     return app.auth(config.url, user_id="local")
 
 
@@ -99,7 +105,8 @@ async def log_in(config: McpServer, paths: UserPaths, say: Callable[[str], None]
             f"with issuer, clientId and callbackPort in {config.file}."
         ) from error
     except (OAuthError, ValueError) as error:
-        raise BenthicError(f"Can't log in to {config.name}: {conceal(str(error), config.given)}") from error
+        reason = conceal(str(network.unreachable_behind(error) or error), config.given)
+        raise BenthicError(f"Can't log in to {config.name}: {reason}") from error
 
 
 async def log_out(config: McpServer, paths: UserPaths) -> bool:
@@ -111,5 +118,6 @@ async def log_out(config: McpServer, paths: UserPaths) -> bool:
         had_tokens = await auth.get_tokens() is not None
         await auth.delete_tokens()
     except (OAuthError, ValueError) as error:
-        raise BenthicError(f"Can't log out of {config.name}: {error}") from error
+        reason = conceal(str(network.unreachable_behind(error) or error), config.given)
+        raise BenthicError(f"Can't log out of {config.name}: {reason}") from error
     return had_tokens

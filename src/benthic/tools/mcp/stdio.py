@@ -16,6 +16,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 
 from benthic.errors import BenthicError
+from benthic.proxies import network_variables
 from benthic.settings.mcp_servers import McpServer
 from benthic.workspace.processes import end_sessions
 from benthic.workspace.watchdog import Watchdog
@@ -98,7 +99,7 @@ async def _start(config: McpServer) -> asyncio.subprocess.Process:
         return await asyncio.create_subprocess_exec(
             *config.command,
             cwd=config.cwd,
-            env=get_default_environment() | dict(config.env),
+            env=get_default_environment() | network_variables() | dict(config.env),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

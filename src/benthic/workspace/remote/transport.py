@@ -28,7 +28,9 @@ def vendor_errors(doing: str) -> Iterator[None]:
     except BenthicError:
         raise
     except Exception as error:
-        reason = one_line(str(error), 400).rstrip(".") or type(error).__name__
+        from benthic.network import unreachable_behind
+
+        reason = one_line(str(unreachable_behind(error) or error), 400).rstrip(".") or type(error).__name__
         raise SandboxFailed(f"Could not {doing}: {reason}.") from error
 
 

@@ -4,6 +4,7 @@ import re
 
 from langsmith.sandbox import Sandboxes
 
+from benthic.sdk_clients import langsmith_client
 from benthic.settings.load import Settings
 from benthic.settings.sandboxes import require_key
 from benthic.workspace.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
@@ -18,7 +19,10 @@ class Adapter(VendorSandbox):
         key = require_key(settings, "langsmith", *names)
         endpoint = (settings.variable("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT") or _CLOUD).rstrip("/")
         root = re.sub(r"/api(/v1)?$", "", endpoint)
-        self._client = Sandboxes(api_endpoint=f"{root}/api/v2/sandboxes", api_key=key)
+        carrier = langsmith_client(
+            api_url=root, api_key=key, auto_batch_tracing=False, disable_prompt_cache=True
+        )
+        self._client = Sandboxes(api_endpoint=f"{root}/api/v2/sandboxes", api_key=key, client=carrier)
         self._snapshot = settings.variable("LANGSMITH_SANDBOX_SNAPSHOT_ID", "LANGSMITH_SANDBOX_SNAPSHOT_NAME")
 
     def create(self, image: str | None, lifetime_seconds: int) -> None:

@@ -3,6 +3,7 @@
 from runloop_api_client import Runloop, omit
 from runloop_api_client.lib.polling import PollingConfig
 
+from benthic.sdk_clients import httpx_client
 from benthic.settings.load import Settings
 from benthic.settings.sandboxes import require_key
 from benthic.workspace.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
@@ -11,7 +12,8 @@ from benthic.workspace.remote.sandbox import READY_SECONDS, Execution, VendorSan
 class Adapter(VendorSandbox):
     def __init__(self, settings: Settings) -> None:
         key = require_key(settings, "runloop", "RUNLOOP_API_KEY")
-        self._devboxes = Runloop(bearer_token=key, base_url=settings.variable("RUNLOOP_BASE_URL")).devboxes
+        url, http = settings.variable("RUNLOOP_BASE_URL"), httpx_client(follow_redirects=True)
+        self._devboxes = Runloop(bearer_token=key, base_url=url, http_client=http).devboxes
 
     def create(self, image: str | None, lifetime_seconds: int) -> None:
         self.id = self._devboxes.create(
