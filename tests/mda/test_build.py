@@ -131,16 +131,16 @@ benthic = {git = "https://example.test/b"}
 inner = {path = "libs/inner"}
 outer = {path = "../outer"}
 """
-    agent = AGENT.replace("openai:gpt-5.5", "groq:llama") + "from tools import team"
+    agent = AGENT.replace("openai:gpt-5.5", "cohere:command") + "from tools import team"
     files = {
         "tools/team.py": "from .more import x",
-        "tools/more.py": "import deepagents.backends\nx = {'model': 'xai:a'}",
+        "tools/more.py": "import deepagents.backends\nx = {'model': 'bedrock:a'}\ny = {'model': 'xai:a'}",
     }
     files |= {"sandbox/__init__.py": "sandbox = define_sandbox('daytona')"}
     mda("build", make_project(root, {"pyproject.toml": pyproject, "agent.py": agent, **files}))
     written = manifest(root)
     *others, ours = written["project"]["dependencies"]
-    assert others == ["six", "inner", "outer", "deepagents", "langchain-groq", "langchain-xai"]
+    assert others == ["six", "inner", "outer", "deepagents", "langchain-aws", "langchain-cohere"]
     assert ours.startswith("benthic[daytona,modal]==")
     assert "+" in ours
     assert written["project"]["optional-dependencies"] == {"more": ["attrs"]}

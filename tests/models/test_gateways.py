@@ -102,7 +102,8 @@ def test_a_gateways_own_form_of_error_is_read(open_gateway, server, spec, reason
     assert reason in open_gateway(spec).say("go", "error").error and len(server.rejections) == 1
 
 
-def test_xais_reasoning_counts_as_output(open_gateway, server):
+def test_xais_reasoning_counts_as_output_over_chat_completions(open_gateway, server, configure):
+    configure('[models.providers.xai]\napi = "chat"')
     reply = Reply("Done.", reasoning="Long thoughts. " * 20)
     server.script(reply)
     assert open_gateway("xai:grok-4.7").say("go").usage.output_tokens == reply.output_tokens

@@ -326,7 +326,7 @@ def _api(provider: str, name: str, base_url: str | None, table: Table) -> Api:
         raise table.error("base_url", "is missing. Set it to the server's address")
     if named:
         if named.lower() not in get_args(Wire):
-            raise table.error("api", f"must be one of: {', '.join(get_args(Wire))}")
+            raise table.error("api", f"can't be {named!r}. Use one of: {', '.join(get_args(Wire))}")
         return cast(Wire, named.lower())
     if built_in is OPENAI and base_url and not OPENAI.makes(name):
         return "chat"

@@ -107,9 +107,8 @@ def examine(error: BaseException) -> Fault:
     causes = [error]
     while (cause := causes[-1].__cause__) and cause not in causes:
         causes.append(cause)
-    for cause in causes:
-        if isinstance(cause, network.Unreachable):
-            return Fault("other" if cause.permanent else "unreachable", str(cause).rstrip("."))
+    if unreachable := network.unreachable_behind(error):
+        return Fault("other" if unreachable.permanent else "unreachable", str(unreachable).rstrip("."))
     body = next(filter(None, map(_body, causes)), None)
     text, status, headers = _evidence(body, error), _status(causes, body), _headers(causes)
     kind = _kind(causes, status, text)
@@ -205,7 +204,7 @@ def _said(body: Any, depth: int = 0) -> str:
         return ""
     if isinstance(body.get("loc"), list):  # FastAPI's complaint about one field
         return f"{'.'.join(map(str, body['loc']))}: {body.get('msg')}"
-    parts = (_said(body.get(key), depth + 1) for key in ("error", "message", "detail"))
+    parts = (_said(body.get(key), depth + 1) for key in ("error", "message", "detail", "msg"))
     upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
     return ": ".join(filter(None, [next(filter(None, parts), ""), _said(upstream, depth + 1)]))
 

@@ -10,7 +10,7 @@ import re
 import threading
 from collections import deque
 
-from . import anthropic, azure, gemini, listings, responses
+from . import anthropic, azure, gemini, listings, responses, xai
 from .catalogue import Model
 from .connection import Listener
 from .gateways import XAI, DeepSeek, Fireworks, Groq, Mistral, Together
@@ -37,7 +37,7 @@ class ModelServer:
         self.rejections = []
         self.local = Local()
         self._vendors = {"responses": responses, "chat": self.local, "anthropic": anthropic, "gemini": gemini}
-        self._vendors |= {"azure": azure, **GATEWAYS}
+        self._vendors |= {"azure": azure, "xai responses": xai, **GATEWAYS}
         self._added = {}
         self._retired = set()
         self._script = deque()
