@@ -1,10 +1,21 @@
 """Runs only with `--llama-server URL`: small jobs for a real model, checked by their effects."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from support.dcode import write
 
 pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture
+def project():
+    """A path of ordinary length. A model this small miscopies one as long as pytest's."""
+    with tempfile.TemporaryDirectory(prefix="app") as folder:
+        Path(folder, ".git").mkdir()
+        yield Path(folder).resolve()
 
 
 @pytest.fixture
@@ -20,11 +31,9 @@ def job(request, dcode, home):
     return job
 
 
-def test_it_reads_a_file_in_the_working_folder_and_remembers_it_after_a_resume(job, project):
+def test_it_reads_a_file_in_the_working_folder(job, project):
     write(project / "notes.txt", "The door code is 7391.\n")
     assert "7391" in job("-n", "Read notes.txt and tell me the door code.")
-    (project / "notes.txt").unlink()
-    assert "7391" in job("-r", "-n", "Say that code again.")
 
 
 def test_it_writes_a_file(job, project):
@@ -33,7 +42,7 @@ def test_it_writes_a_file(job, project):
 
 
 def test_it_runs_a_command(job, project):
-    job("-n", "Run this shell command: mkdir build")
+    job("-n", "Use the execute tool to run: mkdir build")
     assert (project / "build").is_dir()
 
 

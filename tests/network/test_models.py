@@ -41,7 +41,9 @@ def failure(project, wire):
 
 
 @pytest.mark.parametrize("wire", WIRES)
-def test_a_company_proxy_and_its_ca_work_and_each_failure_names_them(routes, authority, export, project, wire):
+def test_a_company_proxy_and_its_ca_work_and_each_failure_names_them(
+    routes, authority, export, project, wire
+):
     with HttpProxy(routes) as proxy, refusing_port() as closed:
         export(https_proxy=proxy.url, NO_PROXY="localhost,[::1],fd00:1::/64")
         untrusted = failure(project, wire)

@@ -5,18 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from langgraph.types import PregelTask, Send, StateSnapshot
-from pydantic_core import PydanticSerializationError, from_json, to_json
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from benthic.settings.redaction import hide_secrets
+from benthic.text import well_formed
 
 Json = dict[str, Any]
+_OPTIONS: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
 
 
 def encode(value: Any) -> bytes:
     try:
-        return to_json(value, fallback=_unknown, bytes_mode="base64", inf_nan_mode="null", by_alias=False)
+        return to_json(value, fallback=_unknown, **_OPTIONS)
     except PydanticSerializationError as error:
         raise ValueError(f"A value can't be sent as JSON: {error}") from error
+
+
+def encode_streamed(value: Any) -> bytes:
+    """Like `encode`, but half a surrogate pair is replaced. A model's chunk can end inside a character."""
+    try:
+        return encode(value)
+    except ValueError:
+        return encode(well_formed(to_jsonable_python(value, fallback=_unknown, **_OPTIONS)))
 
 
 def plain(value: Any) -> Any:

@@ -83,7 +83,7 @@ class ModelServer:
         path = connection.path
         # An unknown path gets its 404 in OpenAI's form.
         name = next((name for name, vendor in self._vendors.items() if re.match(vendor.PATH, path)), "chat")
-        self._answer(connection, Request(self._vendors[name].WIRE, name, path, connection.headers, raw))
+        self._answer(connection, self._vendors[name], name.split()[0], path, raw)
 
     def _get(self, connection):
         if connection.path == "/api/ps" and self.local.ollama_window:
@@ -109,8 +109,8 @@ class ModelServer:
             raise (self.local if vendor is responses else vendor).unknown_model(name)
         return listings.entry(asked, name, models[name])
 
-    def _answer(self, connection, request):
-        vendor, signer = self._vendors[request.vendor], self._signers[request.vendor]
+    def _answer(self, connection, vendor, name, path, raw):
+        request, signer = Request(vendor.WIRE, name, path, connection.headers, raw), self._signers[name]
         try:
             self._check(request, vendor, signer)
             reply = self._next_reply(request)

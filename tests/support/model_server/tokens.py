@@ -37,4 +37,4 @@ class Signer:
         return sealed == self._seal(sealed[:NONCE_BYTES], text)
 
     def _seal(self, nonce, text):
-        return nonce + hmac.digest(self._secret, nonce + text.encode(), "sha256")
+        return nonce + hmac.digest(self._secret, nonce + text.encode(errors="surrogatepass"), "sha256")

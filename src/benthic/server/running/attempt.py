@@ -147,7 +147,7 @@ class Attempt:
             with under(self.lease):
                 async with aclosing(stream):
                     async for name, data in stream:
-                        writer.write(name, wire.encode(data))
+                        writer.write(name, wire.encode_streamed(data))
         except ParentCommand as jump:
             # LangGraph has put the parent's name in it, which for a root graph is empty.
             writer.write("command", wire.encode(replace(jump.args[0], graph=Command.PARENT)))
