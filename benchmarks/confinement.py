@@ -8,11 +8,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from benthic.policy.secrets import is_secret, is_secret_variable
+from benthic.base.secrets import is_secret, is_secret_variable
+from benthic.confine.sandbox import Secrets
+from benthic.confine.shell import ConfinedShell
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
-from benthic.workspace.confinement.sandbox import Secrets
-from benthic.workspace.confinement.shell import ConfinedShell
 from benthic.workspace.local_shell import LocalShell
 from benthic.workspace.shell import Shell
 

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from benthic.session.undo import Undo
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
-from benthic.workspace.snapshots.capture import SETTLED_NS
-from benthic.workspace.snapshots.pruning import disk_use
-from benthic.workspace.snapshots.recorder import Recorder
-from benthic.workspace.snapshots.settings import UndoSettings
+from benthic.undo.capture import SETTLED_NS
+from benthic.undo.pruning import disk_use
+from benthic.undo.recorder import Recorder
+from benthic.undo.session import Undo
+from benthic.undo.settings import UndoSettings
 
 FILES_PER_FOLDER = 10
 TURNS = 5

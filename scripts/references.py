@@ -10,9 +10,9 @@ import tomllib
 from pathlib import Path
 
 from benthic.cli.arguments import build_parser
+from benthic.cli.config_keys import CONFIG_KEYS
 from benthic.mda.arguments import build_parser as build_mda_parser
 from benthic.session.command import Catalog
-from benthic.settings.config_keys import CONFIG_KEYS
 from benthic.tui.commands import CATALOG
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -8,9 +8,9 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from benthic.settings.config_keys import CONFIG_KEYS
+from benthic.cli.config_keys import CONFIG_KEYS
 from benthic.settings.providers import PROVIDERS
-from benthic.workspace.snapshots.settings import DEFAULT_DISK_MB
+from benthic.undo.settings import DEFAULT_DISK_MB
 
 ROOT = Path(__file__).parents[1]
 NOT_CONFIG_KEYS = {"mcpServers", "name", "max_input_tokens"}  # of .mcp.json, the Python API and a profile

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from benthic.agent.api import SHELL_ALLOW_ALL, create_cli_agent
     from benthic.agent.backend import CompositeBackend
-    from benthic.errors import BenthicError
+    from benthic.base.errors import BenthicError
+    from benthic.mcp.info import MCPServerInfo, MCPToolInfo
     from benthic.settings.async_subagents import AsyncSubAgent
     from benthic.settings.paths import ProjectContext
-    from benthic.tools.mcp.info import MCPServerInfo, MCPToolInfo
 
 __all__ = [
     "SHELL_ALLOW_ALL",

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from benthic.proxies import Proxy, UnusableProxy, is_loopback, proxy_for
-from benthic.text import one_line
+from benthic.base.proxies import Proxy, UnusableProxy, is_loopback, proxy_for
+from benthic.base.text import one_line
 
 __all__ = [
     "Unreachable",

@@ -13,7 +13,7 @@ from urllib3 import HTTPResponse, Retry
 from urllib3.exceptions import MaxRetryError
 
 from benthic import network
-from benthic.proxies import proxy_for
+from benthic.base.proxies import proxy_for
 
 if TYPE_CHECKING:
     from langsmith import Client

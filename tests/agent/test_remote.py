@@ -5,11 +5,11 @@ import re
 import pytest
 
 from benthic.agent.remote import RemoteWorkspace
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge.knowledge import Knowledge
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
 from support.dcode import write
 from support.file_conversation import make_files

@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from support.dcode import finish
 from support.mcp_http import HttpMcp
 from support.mcp_schemas import AWKWARD

@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.confine import planner, survey
 from benthic.policy.modes import Mode
-from benthic.workspace.confinement import planner, survey
 from support.confined import commit_all, git, needs_bubblewrap
 from support.dcode import write
 

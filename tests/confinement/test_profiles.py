@@ -2,9 +2,9 @@ import random
 import re
 from dataclasses import replace
 
-from benthic.workspace.confinement.bubblewrap import bubblewrap_argv
-from benthic.workspace.confinement.policy import Policy
-from benthic.workspace.confinement.seatbelt import seatbelt_argv
+from benthic.confine.bubblewrap import bubblewrap_argv
+from benthic.confine.policy import Policy
+from benthic.confine.seatbelt import seatbelt_argv
 
 POLICY = Policy(
     cwd="/p/app",

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.confine import bubblewrap
 from benthic.policy.modes import Mode
-from benthic.workspace.confinement import bubblewrap
 from support.confined import needs_bubblewrap
 from support.dcode import write
 

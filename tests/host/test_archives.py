@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from benthic.host import archives
-from benthic.server.problems import Problem
+from benthic.web.errors import Problem
 from support.hosting import archive_of
 
 

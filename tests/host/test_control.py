@@ -8,9 +8,9 @@ from langsmith import Client
 from langsmith.schemas import FileEntry, SkillEntry
 from langsmith.utils import LangSmithConflictError, LangSmithError, LangSmithNotFoundError
 
-from benthic.managed.hub import Conflict, NoSuchCommit, revise
-from benthic.managed.hub_client import HttpHub
-from benthic.managed.rest import Rest
+from benthic.hub.client import HttpHub
+from benthic.hub.store import Conflict, NoSuchCommit, revise
+from benthic.web.client import Rest
 from support.hosting import archive_of, run_mda
 from support.waiting import eventually
 

@@ -11,13 +11,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from cryptography.fernet import Fernet
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import migrate
 from benthic.host.folder import DataFolder
 from benthic.host.store import accounts, deployments, logs, migrations, tables
 from benthic.host.store.database import VERSION_TABLE, Store
 from benthic.host.store.vault import Vault
 from benthic.server.storage.tables import now
-from benthic.settings.databases import migrate
 from support.postgres import needs_postgres, new_database
 
 NEXT_FORMAT = """import sqlalchemy as sa

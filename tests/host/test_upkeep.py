@@ -5,9 +5,9 @@ import json
 import random
 from urllib.parse import quote, urlencode
 
+from benthic.base.redaction import Redactor
 from benthic.host.running import builds
 from benthic.host.running.journal import lines
-from benthic.settings.redaction import Redactor
 from support.dcode import write
 
 

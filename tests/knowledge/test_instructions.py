@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
 from benthic.settings.trust import Trust
 from support.dcode import write
 from support.knowledge import conversation_at, knowledge_at, link, prompt_at

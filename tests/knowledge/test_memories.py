@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge import ranking
 from benthic.knowledge.keys import key_in
 from benthic.knowledge.versions import KEPT, Versions

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
 from benthic.knowledge.skills import skill_prompt
 from benthic.settings.trust import Trust
 from support.dcode import write

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from support.managed import agent_file, identity_file, person, question, results
 from support.model_server import Call
 

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.schedules import cron_entry
 from managed_deepagents import define_deep_agent, define_identity, define_sandbox, define_schedule, providers
 from managed_deepagents.connectors import define_mcp_servers, langsmith

@@ -1,7 +1,7 @@
 import pytest
 from starlette.testclient import TestClient
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from support.managed import SECRET, agent_file, identity_file, person, question, results
 from support.mcp_http import HttpMcp
 from support.model_server import Call

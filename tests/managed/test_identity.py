@@ -6,7 +6,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from starlette.testclient import TestClient
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.identity import tokens
 from managed_deepagents import define_identity, providers
 from support.json_service import JsonService

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.hub.store import Conflict, DatabaseHub
 from benthic.managed.database import open_database
-from benthic.managed.hub import Conflict, DatabaseHub
 from support.managed import agent_file, identity_file, person, results
 from support.model_server import Call
 

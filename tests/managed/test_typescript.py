@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from langgraph.types import Command
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.node import process
 from support.managed import SECRET, Served, build_typescript, person, question, results
 from support.mda import needs_node

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.project import open_project
 from benthic.mda.compiler.folders import claim_build
 from benthic.mda.deploying.target import choose_target, deployment_name

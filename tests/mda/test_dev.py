@@ -8,7 +8,7 @@ import zipfile
 import httpx
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.dev.environment import python_for
 from benthic.mda.dev.watcher import Watcher

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.node import modules
 from benthic.managed.node.declarations import load_typescript
 from benthic.managed.node.names import camel, snake

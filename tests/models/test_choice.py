@@ -1,6 +1,6 @@
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.models.choice import choose_model
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext

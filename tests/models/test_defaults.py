@@ -5,7 +5,7 @@ import random
 import pytest
 from PIL import Image
 
-from benthic.session import events
+from benthic.agent import events
 from support.dcode import write
 from support.long_work import reads, working
 from support.model_server import GATEWAYS, Call, Reply

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from benthic.session import events
+from benthic.agent import events
 from support.model_server import Call, Failure, Reply
 
 LS = Call("ls", path=".")

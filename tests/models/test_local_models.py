@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benthic.session import events
+from benthic.agent import events
 from support import mcp_setup
 from support.mcp_server import entry, takes, tool
 from support.model_server import WIRES, Call, Reply

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benthic.session import events
+from benthic.agent import events
 from support.long_work import reads, working
 from support.model_server import Call, Reply
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benthic.session import events
+from benthic.agent import events
 from support.long_work import is_summary, reads, working
 from support.model_server import WIRES, Call, Reply
 

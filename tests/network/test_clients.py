@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableLambda
 
 from benthic import network
 from benthic.agent.tracing import build_tracer
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.running.process import machine_variables
 from benthic.settings.tracing import Tracing
 from benthic.tools.async_subagents import async_subagent_tools
@@ -179,7 +179,7 @@ def test_sandbox_vendors_that_take_our_client(office, export, project, kind):
     with kind(machine=None) as vendor:
         vendor.url = office.publish("boxes.test", port_of(vendor.url))
         export(**office.env)
-        adapter = import_module(f"benthic.workspace.remote.vendors.{kind.kind}").Adapter
+        adapter = import_module(f"benthic.remote.vendors.{kind.kind}").Adapter
         adapter(settings_for(project, **vendor.env())).create(None, 600)
         assert vendor.state == "running"
 

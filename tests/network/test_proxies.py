@@ -7,8 +7,8 @@ import urllib.request
 
 import pytest
 
+from benthic.base.proxies import UnusableProxy, is_exempt, is_loopback, proxy_for
 from benthic.network import via
-from benthic.proxies import UnusableProxy, is_exempt, is_loopback, proxy_for
 
 
 @pytest.mark.parametrize(

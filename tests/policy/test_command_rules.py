@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from benthic.errors import UsageError
-from benthic.policy.commands.allow_list import AllowList
-from benthic.policy.commands.review import review_command
+from benthic.base.errors import UsageError
+from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.review import review_command
 
 
 @pytest.fixture
@@ -250,5 +250,5 @@ def test_nonsense_in_a_list_is_a_usage_error(entry):
 
 
 def test_the_list_loads_without_the_parser():
-    code = "import sys, benthic.policy.commands.allow_list; sys.exit('tree_sitter' in sys.modules)"
+    code = "import sys, benthic.policy.shell.allow_list; sys.exit('tree_sitter' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from benthic.policy.commands.allow_list import AllowList
-from benthic.policy.commands.review import review_command
+from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.review import review_command
 
 BASH = shutil.which("bash")
 RULES = AllowList.parse(["cat,find"])

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from benthic.policy.commands.allow_list import AllowList
-from benthic.policy.commands.review import review_command
+from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.review import review_command
 
 SECRETS = [".env", "src/.env.py", "build/deep/site.pem", "src/site.key", ".aws/config", "lib/prod.env"]
 IGNORED = ["build/", "*.key", "!.env", "/lib", "!site.pem", "*.env", "build/*", "!.aws/", "deep"]

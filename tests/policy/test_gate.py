@@ -1,9 +1,9 @@
 import pytest
 
 from benthic.policy.actions import Delegate, Harmless, Network, Read, RunCommand, Write
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext

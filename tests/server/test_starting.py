@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.redaction import hide_secrets
+from benthic.db.postgres import postgres_url
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import locked
 from benthic.server.options import Options
-from benthic.settings.databases import postgres_url
-from benthic.settings.redaction import hide_secrets
 from support.served_apps import APP
 
 

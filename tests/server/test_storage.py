@@ -19,7 +19,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import StateGraph
 from langgraph.types import Command, interrupt
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import migrate, postgres_engine
 from benthic.managed import database as managed
 from benthic.server.backends.postgres import PostgresDatabase
 from benthic.server.backends.sqlite import SqliteDatabase, Store
@@ -28,7 +29,6 @@ from benthic.server.storage.database import JSON_OPTIONS, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, containing, contains
 from benthic.server.storage.leases import EditLease, LeaseLost, RunLease, under
 from benthic.server.storage.saver import ClockIsBehind, Saver
-from benthic.settings.databases import migrate, postgres_engine
 from support.postgres import new_database
 
 

@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from benthic.agent import prompt
-from benthic.session import events
+from benthic.agent import events, prompt
 from benthic.session.launch import LATEST
 from benthic.session.prompt import Prompt
 from support.dcode import write

@@ -6,8 +6,8 @@ import time
 import pytest
 from PIL import Image
 
+from benthic.agent import events
 from benthic.policy.modes import Mode
-from benthic.session import events
 from support.live_session import MODELS, Person
 from support.model_server import WIRES, Call, Failure, Reply
 

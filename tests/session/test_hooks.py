@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
 from support.dcode import is_running, write
 from support.live_session import Person

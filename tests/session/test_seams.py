@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.agent import events
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
-from benthic.session import events
 from support import mcp_server
 from support.confined import needs_bubblewrap
 from support.dcode import write

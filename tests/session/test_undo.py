@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.workspace.snapshots import capture, coverage, recorder, restore, tracker
+from benthic.base.errors import BenthicError
+from benthic.undo import capture, coverage, recorder, restore, tracker
 from support.dcode import write
 from support.turns import Turns, shell, tree
 

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from benthic.tools.files.line_merge import merge
-from benthic.workspace.snapshots import capture, recorder, tracker
+from benthic.undo import capture, recorder, tracker
+from benthic.undo.line_merge import merge
 from support.turns import Turns, shell, tree
 
 NAMES = ["a", "b.txt", "c.log", "sp ace", "-rf", "né\u0301", "new\nline", "*", "'q\"", "\\", ".env", "日本"]

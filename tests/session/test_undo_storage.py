@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.workspace.snapshots import capture, pruning
+from benthic.base.errors import BenthicError
+from benthic.undo import capture, pruning
 from support.dcode import write
 from support.turns import Turns, tree
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.json_store import JsonStore
 from benthic.settings.paths import UserPaths
 from support.dcode import write

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.mcp.config import McpOptions, choose_mcp, mcp_grants
 from benthic.settings.load import load_settings
-from benthic.settings.mcp import McpOptions, choose_mcp, mcp_grants
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.settings.trust import Trust
 from support.dcode import write

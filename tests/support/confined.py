@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from benthic.policy.commands.allow_list import AllowList
+from benthic.confine.mode import Confinement
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
-from benthic.session.confinement import Confinement
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
 from benthic.tools.base import CallContext

@@ -2,8 +2,8 @@
 
 import os
 
+from benthic.agent import events
 from benthic.policy.modes import Mode
-from benthic.session import events
 from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.session.prompt import Prompt
 from benthic.session.session import Session

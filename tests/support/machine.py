@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+from benthic.remote.connection import Connection
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
 from benthic.tools.base import CallContext
 from benthic.tools.file_tools import file_tools
 from benthic.tools.shell_tools import shell_tools
-from benthic.workspace.remote.connection import Connection
 
 MAX_COMMAND = 20_000
 MAX_OUTPUT = 30_000

@@ -5,12 +5,12 @@ import threading
 from contextlib import contextmanager
 from dataclasses import replace
 
+from benthic.mcp.config import McpOptions, choose_mcp
+from benthic.mcp.offer import McpOffer
+from benthic.mcp.pool import McpPool
 from benthic.settings.load import load_settings
-from benthic.settings.mcp import McpOptions, choose_mcp
 from benthic.settings.paths import ProjectContext
 from benthic.tools.base import CallContext
-from benthic.tools.mcp.offer import McpOffer
-from benthic.tools.mcp.pool import McpPool
 from support.dcode import write
 
 

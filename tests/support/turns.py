@@ -6,12 +6,12 @@ import subprocess
 import threading
 from contextlib import contextmanager
 
-from benthic.session.undo import Undo
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
+from benthic.undo.recorder import Recorder
+from benthic.undo.session import Undo
+from benthic.undo.settings import UndoSettings
 from benthic.workspace.local_files import LocalFiles
-from benthic.workspace.snapshots.recorder import Recorder
-from benthic.workspace.snapshots.settings import UndoSettings
 
 
 class Turns:

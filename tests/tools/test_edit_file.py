@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.actions import Write
 from support.file_conversation import FileConversation
 

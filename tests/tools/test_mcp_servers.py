@@ -8,9 +8,9 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.mcp.status import status_lines
 from benthic.policy.actions import CallExternal
-from benthic.tools.mcp.status import status_lines
 from support.dcode import write
 from support.mcp_http import HttpMcp
 from support.mcp_server import TOOLS, entry, takes, tool

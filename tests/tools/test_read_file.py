@@ -6,7 +6,7 @@ import tracemalloc
 import PIL.Image
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.encoding import encoding_of, text_chunks
 from benthic.tools.files.paging import take_page
 from benthic.tools.images import MAX_BYTES, prepare_image

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.actions import Read
 from benthic.tools.files import search
 from benthic.workspace.files import CHUNK_BYTES, Deadline

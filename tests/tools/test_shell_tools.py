@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.actions import RunCommand
 from benthic.tools.base import CallContext
 from benthic.tools.shell_tools import shell_tools

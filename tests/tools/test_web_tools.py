@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.actions import Network
 from benthic.tools.base import CallContext
 from benthic.tools.web_client import may_follow, parse_url

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from benthic.agent.schemas import compact_schema
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.line_diff import diff
 from support.file_conversation import FileConversation
 

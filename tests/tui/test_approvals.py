@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from benthic.session.events import ApprovalRequest
+from benthic.agent.events import ApprovalRequest
 from benthic.tools.files.line_diff import diff
 from benthic.tui.approvals import request_lines
 from support.model_server import Call

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret, is_secret_variable
-from benthic.workspace.confinement.shell import ConfinedShell, Secrets
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret, is_secret_variable
+from benthic.confine.shell import ConfinedShell, Secrets
 from benthic.workspace.files import CHUNK_BYTES
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell

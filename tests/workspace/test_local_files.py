@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.workspace import safe_write
+from benthic.base import safe_write
+from benthic.base.errors import BenthicError
 from benthic.workspace.local_files import LocalFiles
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.workspace import local_shell, processes
+from benthic.base import processes
+from benthic.base.errors import BenthicError
+from benthic.workspace import local_shell
 from benthic.workspace.local_shell import LocalShell, Wrapper
 from support.waiting import eventually, is_running, pid_in
 

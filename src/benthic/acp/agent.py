@@ -16,7 +16,7 @@ from acp.connection import StreamEvent
 from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
 from benthic.acp.panel import Panel
 from benthic.acp.selectors import SERVERS_OWN, config_options, mode_state, parse_mode
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey
 from benthic.session.launch import LaunchOptions, plan_launch

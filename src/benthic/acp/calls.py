@@ -9,8 +9,8 @@ from typing import Any
 from acp import schema
 
 from benthic.acp import markdown
-from benthic.session.events import ApprovalRequest, ToolFinished, ToolStarted
-from benthic.text import one_line
+from benthic.agent.events import ApprovalRequest, ToolFinished, ToolStarted
+from benthic.base.text import one_line
 from benthic.tools.display import Diff, label, outcome_line, shows_all
 
 SHOWN_CHARACTERS = 20_000  # of one result

@@ -10,11 +10,11 @@ from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
+from benthic.mcp.entries import McpServer
 from benthic.session.mentions import MAX_CHARS, MAX_FILES, Attached, attach_mentions
 from benthic.session.prompt import MAX_MESSAGE_CHARS, Prompt
-from benthic.settings.mcp_servers import McpServer
 from benthic.tools.base import Image
 from benthic.tools.images import prepare_image
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from benthic.text import fenced, visible
+from benthic.base.text import fenced, visible
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$]")
 

@@ -16,9 +16,9 @@ from benthic.acp import inputs, markdown, selectors
 from benthic.acp.outbox import Outbox
 from benthic.acp.questions import Questions
 from benthic.acp.updates import Updates
-from benthic.errors import BenthicError
+from benthic.agent import events
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
-from benthic.session import events
 from benthic.session.command import TYPED_COMMAND, Catalog, Choice, Interrupted
 from benthic.session.commands.models import ask_for_models
 from benthic.session.engine import loading_engine

@@ -11,9 +11,9 @@ from acp import schema
 from benthic.acp import calls, markdown
 from benthic.acp.outbox import Outbox
 from benthic.acp.updates import Updates
+from benthic.agent.events import ApprovalRequest, Decision, Question
+from benthic.base.text import one_line
 from benthic.session.command import Choice
-from benthic.session.events import ApprovalRequest, Decision, Question
-from benthic.text import one_line
 
 _YES = schema.PermissionOption(option_id="yes", name="Yes", kind="allow_once")
 _NO = schema.PermissionOption(option_id="no", name="No", kind="reject_once")

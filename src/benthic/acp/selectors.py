@@ -5,7 +5,7 @@ from typing import Any
 
 from acp import schema
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd
 from benthic.session.commands.models import efforts, known_models

@@ -10,7 +10,7 @@ import acp
 from acp.stdio import stdio_streams
 
 from benthic.acp.agent import EditorAgent
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
 from benthic.session.launch import LaunchOptions
 
 _THREADS = 128

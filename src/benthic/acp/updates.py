@@ -7,8 +7,8 @@ from acp import schema
 
 from benthic.acp import calls, markdown
 from benthic.acp.outbox import Outbox
-from benthic.session import events
-from benthic.text import one_line
+from benthic.agent import events
+from benthic.base.text import one_line
 
 _OUTPUT_SECONDS = 0.2  # an update replaces all of a call's output, so they are spaced out
 

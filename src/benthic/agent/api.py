@@ -15,25 +15,25 @@ from benthic.agent.factory import Blueprint, build_agent
 from benthic.agent.prompt import local_machine
 from benthic.agent.remote import RemoteWorkspace, sandbox_type_facts
 from benthic.agent.tracing import build_tracer
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.info import MCPServerInfo, describe_servers
 from benthic.models.build import build_model
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import Tuning, choose_model
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
+from benthic.remote.connection import Connection
+from benthic.remote.sandbox import Sandbox
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import ProjectContext
 from benthic.settings.tracing import choose_tracing
-from benthic.tools.mcp.info import MCPServerInfo, describe_servers
 from benthic.workspace.files import Files
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
-from benthic.workspace.remote.connection import Connection
-from benthic.workspace.remote.sandbox import Sandbox
 from benthic.workspace.shell import Shell
 
 SHELL_ALLOW_ALL = ["all"]

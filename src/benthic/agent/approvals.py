@@ -9,13 +9,13 @@ from langchain_core.messages import AnyMessage, ToolCall
 from langgraph.types import Command, interrupt
 
 from benthic.agent.control import parent_call
-from benthic.agent.either import AroundModel, CallModel, Io
 from benthic.agent.history import unanswered_calls
 from benthic.agent.screening import Screen, Screened
+from benthic.agent.sync_async import AroundModel, CallModel, Io
 from benthic.agent.toolbox import PreparedCall, Toolbox, describe_failure
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
 from benthic.policy.actions import Write
-from benthic.policy.secrets import is_secret
 from benthic.tools.display import change_digest
 
 DECISION_TYPES = ["approve", "edit", "reject"]

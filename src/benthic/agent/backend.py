@@ -24,7 +24,7 @@ from benthic.agent.backend_results import (
     ReadResult,
     WriteResult,
 )
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.encoding import encoding_of, text_chunks
 from benthic.tools.files.listing import SEARCH_SECONDS, find_files
 from benthic.tools.files.paging import take_page

@@ -15,7 +15,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langgraph.config import get_config, get_stream_writer
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.overflow import store
 
 CONTROL_KEY = "benthic_control"

@@ -16,15 +16,15 @@ from benthic.agent.context.briefing import Briefing
 from benthic.agent.screening import Screen
 from benthic.agent.subagents import GENERAL_PURPOSE, Subagent, Task
 from benthic.agent.toolbox import ALIASES, Toolbox, cleared_call
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import choose_model
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.settings.load import Settings
 from benthic.tools.ask_user import AskUser

@@ -11,13 +11,13 @@ from langgraph.types import Command
 from benthic.agent import nudges
 from benthic.agent.context.manager import Context
 from benthic.agent.control import current_control, current_thread, parent_call, reporter
-from benthic.agent.either import AroundModel, CallModel, Io
 from benthic.agent.history import NO_IMAGES, NO_REASONING, images_in, last_exchange
 from benthic.agent.marks import as_written, mark, marks_of, note, put_before
 from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
+from benthic.agent.sync_async import AroundModel, CallModel, Io
 from benthic.agent.toolbox import Toolbox
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.models.faults import OVERFLOWS, BadReply, examine
 from benthic.models.stops import Ending, ending_of
 from benthic.policy.hooks import Hooks

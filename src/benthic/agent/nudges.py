@@ -10,7 +10,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMess
 
 from benthic.agent.marks import is_from_user, marks_of, note
 from benthic.agent.toolbox import artifact_of
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 WARN_AT, STOP_AT = 3, 6
 _LOOKED_BACK = 100  # messages

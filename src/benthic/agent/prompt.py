@@ -7,11 +7,11 @@ import shutil
 from importlib import resources
 from string import Template
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.settings.load import Settings
-from benthic.text import one_line
 from benthic.workspace.files import Files
 
 INTERACTIVE = "The user is at the terminal and reads Markdown. Ask only when a wrong guess would be costly."

@@ -8,9 +8,9 @@ from typing import TypeVar
 from langchain_core.language_models import BaseChatModel
 
 from benthic.agent.control import Report, RunControl, Stopped
-from benthic.agent.either import Io
 from benthic.agent.history import NO_IMAGES, NO_REASONING
-from benthic.errors import BenthicError
+from benthic.agent.sync_async import Io
+from benthic.base.errors import BenthicError
 from benthic.models.build import model_name
 from benthic.models.chosen import ChosenModel, choice_of
 from benthic.models.faults import Fault, examine, explain, way_round, without_key

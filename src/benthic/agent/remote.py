@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from benthic.base.secrets import is_secret
+from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
 from benthic.policy.gate import Gate
-from benthic.policy.secrets import is_secret
-from benthic.text import one_line
+from benthic.remote.connection import Connection
 from benthic.workspace.files import Deadline, Stopped
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.project_files import project_files
-from benthic.workspace.remote.connection import Connection
 from benthic.workspace.routed_files import RoutedFiles
 
 MAX_SKILL_BYTES = 10_000_000

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from benthic.agent.history import failed_result
 from benthic.agent.marks import mark
-from benthic.text import well_formed
+from benthic.base.text import well_formed
 
 _TRUNCATED = (
     "Not run: your reply hit the output limit, so the arguments may be incomplete. "

@@ -15,9 +15,9 @@ from benthic.agent.control import parent_call
 from benthic.agent.history import last_exchange
 from benthic.agent.marks import marks_of
 from benthic.agent.toolbox import cleared_call
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.policy.actions import Action, Delegate
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 

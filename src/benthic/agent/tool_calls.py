@@ -14,18 +14,18 @@ from langgraph.types import Command
 
 from benthic.agent.context.tokens import clip
 from benthic.agent.control import current_control, current_thread, reporter
-from benthic.agent.either import AroundTool, CallTool, Io, ToolOutcome
 from benthic.agent.history import images_in
 from benthic.agent.marks import mark
 from benthic.agent.ordering import CallOrder
 from benthic.agent.screening import Screen, Screened
+from benthic.agent.sync_async import AroundTool, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox, artifact_of, cleared_call, describe_failure, to_message
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.redaction import hide_secrets
+from benthic.mcp.schema import restore_arguments
 from benthic.policy.hooks import Outcome
-from benthic.settings.redaction import hide_secrets
 from benthic.tools.base import ToolResult
 from benthic.tools.display import change_digest
-from benthic.tools.mcp.schema import restore_arguments
 
 MAX_RESULT_CHARACTERS = 80_000
 _EXTRACT_TOKENS = 2000

@@ -14,11 +14,11 @@ from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
 from benthic.agent.control import current_control, reporter
-from benthic.agent.either import ASYNC
 from benthic.agent.history import last_exchange
 from benthic.agent.marks import mark, marks_of
 from benthic.agent.schemas import compact_schema
-from benthic.errors import BenthicError, explain_invalid
+from benthic.agent.sync_async import ASYNC
+from benthic.base.errors import BenthicError, explain_invalid
 from benthic.policy.actions import Action
 from benthic.tools.base import IN_VIEW, Arguments, CallContext, Image, Tool, ToolResult
 

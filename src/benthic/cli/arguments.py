@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from benthic.base.errors import BenthicError, UsageError
 from benthic.cli.knowledge_arguments import add_knowledge_commands
 from benthic.cli.mcp_arguments import add_mcp_command, add_mcp_options
-from benthic.errors import BenthicError, UsageError
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import Mode
-from benthic.settings.sandboxes import SANDBOX_TYPES
+from benthic.remote.options import SANDBOX_TYPES
 
 _EXAMPLES = """examples:
   %(prog)s

@@ -10,29 +10,29 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret, is_secret_variable
+from benthic.base.text import counted, one_line
+from benthic.cli.config_keys import CONFIG_KEYS, Key
+from benthic.confine.sandbox import Secrets
+from benthic.confine.settings import confinement_settings
+from benthic.confine.shell import ConfinedShell
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.subagents import discover_subagents
+from benthic.mcp.config import McpOptions, choose_mcp
+from benthic.mcp.pool import McpPool
 from benthic.models.choice import choose_model
-from benthic.policy.commands.allow_list import AllowList
-from benthic.policy.secrets import is_secret, is_secret_variable
+from benthic.policy.shell.allow_list import AllowList
+from benthic.remote.options import SANDBOX_TYPES, sandbox_config
 from benthic.session.engine import loading_engine
 from benthic.session.threads import ThreadStore
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.settings.config import Table
-from benthic.settings.config_keys import CONFIG_KEYS, Key
-from benthic.settings.confinement import confinement_settings
 from benthic.settings.load import Settings
-from benthic.settings.mcp import McpOptions, choose_mcp
-from benthic.settings.sandboxes import SANDBOX_TYPES, sandbox_config
 from benthic.settings.tracing import choose_tracing, tracing_asked_for
 from benthic.settings.variables import stored_variables
-from benthic.text import counted, one_line
-from benthic.tools.mcp.pool import McpPool
-from benthic.workspace.confinement.sandbox import Secrets
-from benthic.workspace.confinement.shell import ConfinedShell
+from benthic.undo.settings import UndoSettings
 from benthic.workspace.local_shell import LocalShell
-from benthic.workspace.snapshots.settings import UndoSettings
 
 _TYPES: dict[str, type] = {"text": str, "boolean": bool, "integer": int, "table": dict}
 

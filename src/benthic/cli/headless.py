@@ -7,17 +7,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from benthic.agent import events
+from benthic.base.errors import BenthicError, UsageError
 from benthic.cli.piped import PipedInput
 from benthic.cli.printers import Printer
 from benthic.cli.sandbox import opened_sandbox
-from benthic.errors import BenthicError, UsageError
 from benthic.knowledge.skills import skill_prompt
-from benthic.session import events
+from benthic.remote.options import SandboxOptions
 from benthic.session.engine import loading_engine
 from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.session.prompt import Prompt
 from benthic.settings.load import Settings
-from benthic.settings.sandboxes import SandboxOptions
 
 if TYPE_CHECKING:
     from benthic.session.session import Session

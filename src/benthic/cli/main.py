@@ -4,8 +4,8 @@ import argparse
 import importlib
 import sys
 
+from benthic.base.console import exit_code_of
 from benthic.cli.arguments import build_parser, parse_arguments
-from benthic.console import exit_code_of
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from benthic.settings.mcp import McpOptions
+    from benthic.mcp.config import McpOptions
 
 
 def add_mcp_options(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def add_mcp_command(command: argparse.ArgumentParser) -> None:
 
 
 def mcp_options(args: argparse.Namespace) -> "McpOptions":
-    from benthic.errors import UsageError
-    from benthic.settings.mcp import McpOptions
+    from benthic.base.errors import UsageError
+    from benthic.mcp.config import McpOptions
 
     if args.no_mcp and args.mcp_config:
         raise UsageError("--no-mcp contradicts --mcp-config, so pass only one.")

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 MAX_BYTES = 10 * 1024 * 1024
 FIRST_BYTE_SECONDS = 3.0

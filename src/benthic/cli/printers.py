@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
-from benthic.console import say, warn
-from benthic.session import events
+from benthic.agent import events
+from benthic.base.console import say, warn
+from benthic.base.text import counted, one_line, visible
 from benthic.session.cost import Tally, dollars
-from benthic.text import counted, one_line, visible
 from benthic.tools.display import outcome_line
 
 JSON_FORMAT_VERSION = 1

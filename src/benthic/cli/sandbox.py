@@ -3,12 +3,12 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from benthic.console import warn
+from benthic.base.console import warn
+from benthic.remote.options import SandboxOptions
 from benthic.settings.load import Settings
-from benthic.settings.sandboxes import SandboxOptions
 
 if TYPE_CHECKING:
-    from benthic.workspace.remote.connection import Connection
+    from benthic.remote.connection import Connection
 
 
 def opened_sandbox(
@@ -16,6 +16,6 @@ def opened_sandbox(
 ) -> AbstractContextManager["Connection | None"]:
     if wanted is None:
         return nullcontext()
-    from benthic.workspace.remote.lifecycle import open_sandbox
+    from benthic.remote.lifecycle import open_sandbox
 
     return open_sandbox(wanted, settings, warn)

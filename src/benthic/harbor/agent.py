@@ -19,7 +19,7 @@ from harbor.models import trajectories as atif
 from harbor.models.agent.context import AgentContext
 from pydantic import Field, FilePath, PositiveInt
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.harbor.attempt import attempt
 from benthic.harbor.container import Container, ensure_python
 from benthic.harbor.trajectory import Recorder

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from benthic.agent import events
 from benthic.harbor.container import Container
-from benthic.session import events
+from benthic.remote.connection import Connection
 from benthic.session.launch import Launch
 from benthic.session.prompt import Prompt
 from benthic.session.session import Session
-from benthic.workspace.remote.connection import Connection
 
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.1

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from harbor.environments.base import BaseEnvironment
 
-from benthic.errors import BenthicError
-from benthic.text import one_line
-from benthic.workspace.remote.sandbox import Execution, Transfer
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
+from benthic.remote.sandbox import Execution, Transfer
 
 T = TypeVar("T")
 _HAS_PYTHON = "command -v python3"

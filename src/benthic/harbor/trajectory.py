@@ -5,7 +5,7 @@ from typing import Any
 
 from harbor.models import trajectories as atif
 
-from benthic.session import events
+from benthic.agent import events
 from benthic.session.cost import Tally
 
 

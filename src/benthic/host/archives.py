@@ -7,9 +7,9 @@ import tarfile
 import zlib
 from pathlib import Path, PurePosixPath
 
+from benthic.base.text import one_line
 from benthic.host.protocol import MAX_ARCHIVE_BYTES
-from benthic.server.problems import Invalid, TooLarge
-from benthic.text import one_line
+from benthic.web.errors import Invalid, TooLarge
 
 # A little above a build's own limits, which don't count the files that the compiler adds.
 MAX_BYTES = MAX_ARCHIVE_BYTES + 20 * 1024 * 1024

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.paths import UserPaths
 
 DEFAULT_PORT = 2025

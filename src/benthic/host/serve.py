@@ -17,17 +17,17 @@ from typing import Any
 import uvicorn
 import uvloop
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.watchdog import Watchdog
 from benthic.host.api.app import build_app
 from benthic.host.folder import DataFolder
 from benthic.host.running.fleet import Fleet
 from benthic.host.running.grounds import Grounds
 from benthic.host.store.database import Store
 from benthic.host.store.vault import Vault
+from benthic.hub.store import DatabaseHub
 from benthic.managed.database import open_database
-from benthic.managed.hub import DatabaseHub
-from benthic.server import logs
-from benthic.workspace.watchdog import Watchdog
+from benthic.web import logs
 
 _THREADS = 64
 _LONGEST_SOCKETS_FOLDER = 88  # a socket's whole path must fit in 104 bytes

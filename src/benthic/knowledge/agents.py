@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge.instructions import FILE_NAME
 from benthic.knowledge.texts import real
 from benthic.settings.paths import UserPaths, find_file

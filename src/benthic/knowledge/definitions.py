@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from benthic.base.text import one_line
 from benthic.knowledge import frontmatter
 from benthic.knowledge.links import missing_grant
 from benthic.knowledge.texts import Unreadable, read_text, real
 from benthic.settings.load import Settings
 from benthic.settings.paths import find_file
 from benthic.settings.trust import Grant
-from benthic.text import one_line
 
 Scope = Literal["user", "project"]
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from benthic.base.text import one_line
 from benthic.knowledge.links import missing_grant
 from benthic.knowledge.texts import Unreadable, read_text, real
 from benthic.settings.load import Settings
 from benthic.settings.paths import find_file
 from benthic.settings.trust import Grant
-from benthic.text import one_line
 
 FILE_NAME = "AGENTS.md"
 MAX_BYTES = 100_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from os.path import exists
 
-from benthic.policy.secrets import is_secret_variable
+from benthic.base.secrets import is_secret_variable
 from benthic.settings.load import Settings
 from benthic.settings.variables import read_env_file
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from benthic.base.text import one_line
 from benthic.knowledge import instructions
 from benthic.knowledge.agents import create_agent_folder
 from benthic.knowledge.definitions import Definition
@@ -13,7 +14,6 @@ from benthic.knowledge.subagents import discover_subagents
 from benthic.knowledge.texts import packaged_prompt, real
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant
-from benthic.text import one_line
 from benthic.workspace.files import Deadline, Stopped
 from benthic.workspace.project_files import project_files
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from benthic.base.secrets import is_secret
 from benthic.knowledge.texts import real
-from benthic.policy.secrets import is_secret
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant, Trust
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from benthic.base.text import one_line
 from benthic.knowledge import frontmatter, ranking
 from benthic.knowledge.texts import Unreadable, read_text
-from benthic.text import one_line
 
 MAX_INDEX_BYTES = 8000
 MAX_SEARCHED_BYTES = 200_000  # of each file

@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted, one_line
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.texts import real
 from benthic.knowledge.versions import Version, Versions
-from benthic.text import counted, one_line
 
 
 def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from benthic.errors import BenthicError, UsageError
+from benthic.base.errors import BenthicError, UsageError
 from benthic.knowledge.agents import move_to_backup
 from benthic.knowledge.definitions import Definition, Scope
 from benthic.knowledge.skills import FILE_NAME, discover_skills, find_skill

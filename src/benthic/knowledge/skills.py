@@ -4,11 +4,11 @@ import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
+from benthic.base.text import one_line
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition, Scope, discover
 from benthic.knowledge.texts import packaged_prompt
 from benthic.settings.load import Settings
-from benthic.text import one_line
 
 FILE_NAME = "SKILL.md"
 _DESCRIPTIONS_BUDGET = 30_000  # characters; past it, the longest descriptions are shortened

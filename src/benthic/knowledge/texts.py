@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 
 class Unreadable(BenthicError):

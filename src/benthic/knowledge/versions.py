@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.safe_write import update_file
+from benthic.base.text import counted
 from benthic.settings.paths import UserPaths
-from benthic.text import counted
 from benthic.workspace.files import require_small
-from benthic.workspace.safe_write import update_file
 
 FORMAT_VERSION = 1
 KEPT = 50  # of each file

@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
+from benthic.hub.store import Changes, Hub, revise
 from benthic.knowledge import frontmatter
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition
 from benthic.knowledge.skills import FILE_NAME, skills_section
 from benthic.knowledge.texts import Unreadable
-from benthic.managed.hub import Changes, Hub, revise
 from benthic.settings.paths import find_file
-from benthic.text import one_line
 
 INSTRUCTIONS, SKILLS, ORG_MEMORY = "instructions.md", "skills/", "org-memory/"
 MAX_BYTES = 50_000_000

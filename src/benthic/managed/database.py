@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from benthic.errors import BenthicError
-from benthic.settings.databases import migrate, postgres_engine, wait_out_restarts
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import migrate, postgres_engine, wait_out_restarts
 
 MIGRATIONS = "benthic.managed:migrations"
 _BUSY_SECONDS = 30

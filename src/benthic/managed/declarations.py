@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from managed_deepagents import DeepAgentDefinition, SandboxDefinition
 from managed_deepagents.connectors.langsmith import LangSmithConnector, validate_langsmith_connector
 from managed_deepagents.identity import IdentityDefinition

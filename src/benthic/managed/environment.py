@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.config import Table
 from benthic.settings.load import Settings
 from benthic.settings.paths import ProjectContext, UserPaths

@@ -12,7 +12,7 @@ from benthic.agent.assembly import Graph, assemble, name_of
 from benthic.agent.screening import Screen
 from benthic.agent.subagents import GENERAL_PURPOSE, Subagent, Task
 from benthic.agent.toolbox import Toolbox
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.files.served import served_file_tools
 from benthic.managed.models import ShareCache, declared_model
 from benthic.managed.prompt import LiveBriefing, Rebrief, fixed_part
@@ -21,11 +21,11 @@ from benthic.managed.sandboxes.tools import sandbox_tools
 from benthic.managed.scope import ServeModel, ServeTool
 from benthic.managed.services import Services
 from benthic.models.build import accepts_images
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.gate import Gate
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.policy.permissions import Permissions
+from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.async_subagents import async_subagent_tools

@@ -11,8 +11,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, ChatResult, Generation
 from langgraph.cache.base import BaseCache as GraphCache
 
-from benthic.agent.either import AroundModel, CallModel, Io
-from benthic.errors import BenthicError
+from benthic.agent.sync_async import AroundModel, CallModel, Io
+from benthic.base.errors import BenthicError
 from benthic.models.build import build_model
 from benthic.models.choice import MissingKey, choose_model
 from benthic.settings.load import Settings

@@ -12,14 +12,14 @@ from langgraph_sdk import Auth
 from starlette.applications import Starlette
 
 from benthic.agent.assembly import Graph
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.hub.client import open_hub
 from benthic.managed.connectors.tools import ConnectorTools
 from benthic.managed.context import Context, sync
 from benthic.managed.database import open_database
 from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import build_graph
-from benthic.managed.hub_client import open_hub
 from benthic.managed.identity.access import build_auth
 from benthic.managed.identity.credentials import Resolver
 from benthic.managed.identity.ingress import Ingress

@@ -10,7 +10,7 @@ from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from benthic.agent.context.briefing import Briefing
-from benthic.agent.either import AroundModel, CallModel, Io
+from benthic.agent.sync_async import AroundModel, CallModel, Io
 from benthic.managed.files.memory import HOT, ORG, USER, Memory
 from benthic.managed.sandboxes.box import SKILLS_COPY
 

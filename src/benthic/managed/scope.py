@@ -13,9 +13,9 @@ from langchain_core.messages import AnyMessage, ChatMessage, HumanMessage, Syste
 from langgraph.types import Command
 
 from benthic.agent.control import RunControl, current_thread, imposed_control
-from benthic.agent.either import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
+from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.call import Call, current_call
 from benthic.managed.files.mounts import Mounts
 from benthic.managed.files.thread import FilesState, Step, ThreadFiles

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from benthic.hub.store import Hub
 from benthic.managed.connectors.tools import ConnectorTools
 from benthic.managed.context import Context
 from benthic.managed.declarations import Declarations
 from benthic.managed.environment import Environment
 from benthic.managed.files.memory import Memory
-from benthic.managed.hub import Hub
 from benthic.managed.identity.caller import Caller
 from benthic.managed.sandboxes.pool import Sandboxes
 

@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
+from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
 from benthic.host.protocol import WORKSPACE
 from benthic.server.options import add_arguments as add_serve_options
-from benthic.text import one_line
 
 _EXAMPLES = """examples:
   mda init my-agent

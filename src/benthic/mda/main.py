@@ -2,7 +2,7 @@
 
 import importlib
 
-from benthic.console import exit_code_of
+from benthic.base.console import exit_code_of
 from benthic.mda.arguments import build_parser
 
 

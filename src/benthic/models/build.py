@@ -11,7 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import SystemMessage
 from pydantic import ValidationError
 
-from benthic.errors import BenthicError, explain_invalid
+from benthic.base.errors import BenthicError, explain_invalid
 from benthic.models.catalog import plain_name
 from benthic.models.choice import ModelChoice
 from benthic.models.chosen import ChosenModel, choice_of, profile_for

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 Version = tuple[int, int]

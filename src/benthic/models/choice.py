@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.models.catalog import (
     Abilities,
     abilities_of,

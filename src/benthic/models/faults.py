@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 from langchain_core import exceptions
 
 from benthic import network
+from benthic.base.text import one_line
 from benthic.models.choice import ModelChoice, Quirk
 from benthic.settings.providers import PROVIDERS
-from benthic.text import one_line
 
 Kind = Literal[
     "transient",

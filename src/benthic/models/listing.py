@@ -9,7 +9,7 @@ from typing import Any
 import httpx2
 
 from benthic import network
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.models.choice import ModelChoice
 from benthic.models.faults import ServerError, examine, explain
 from benthic.settings.providers import GATEWAYS, PROVIDERS

@@ -14,7 +14,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from benthic.errors import BenthicError, explain_invalid
+from benthic.base.errors import BenthicError, explain_invalid
 
 
 class _Strict(BaseModel):

@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from benthic.base.secrets import is_secret, secret_among
+from benthic.base.text import one_line
 from benthic.policy import rules
 from benthic.policy.actions import Action, CallExternal, Delegate, Harmless, Network, Read, RunCommand, Write
-from benthic.policy.commands.allow_list import AllowList
-from benthic.policy.commands.disk import Look
 from benthic.policy.modes import Mode
 from benthic.policy.permissions import Operation, Permissions
-from benthic.policy.secrets import is_secret, secret_among
+from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.disk import Look
 from benthic.policy.zones import Zone, Zones
-from benthic.text import one_line
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Gate:
         allowed = AllowList.parse(["recommended"]) if planning else allowed
         if allowed.allows_all:
             return ALLOW
-        from benthic.policy.commands.review import review_command  # loads the bash grammar
+        from benthic.policy.shell.review import review_command  # loads the bash grammar
 
         review = review_command(action.command, action.cwd, allowed, self.env, self.look)
         if review.allowed:

@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.processes import end_sessions
+from benthic.base.text import one_line
 from benthic.settings.hooks import Hook, hooks_grant, read_hooks
 from benthic.settings.load import Settings
 from benthic.settings.trust import Trust
-from benthic.text import one_line
-from benthic.workspace.processes import end_sessions
 
 MAX_OUTPUT_BYTES = 100_000
 _BLOCK = 2  # the exit code that vetoes

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benthic.policy.commands.allow_list import AllowList
+from benthic.policy.shell.allow_list import AllowList
 from benthic.settings.json_store import JsonStore
 from benthic.settings.paths import UserPaths
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path, PurePosixPath
 
-from benthic.policy.secrets import is_secret
+from benthic.base.secrets import is_secret
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
 

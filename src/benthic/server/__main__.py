@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.options import Options, add_arguments
 from benthic.server.serve import serve
 

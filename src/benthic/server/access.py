@@ -11,10 +11,10 @@ from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from benthic.server.problems import Forbidden, Problem, Unauthenticated
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.users import User
 from benthic.server.wire import Json
+from benthic.web.errors import Forbidden, Problem, Unauthenticated
 
 
 class Refusal(Problem):

@@ -13,7 +13,7 @@ from langgraph_sdk import Auth
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
 from starlette.applications import Starlette
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.bodies import DeclaredCron, describe
 from benthic.server.graphs import GraphSource
 from benthic.settings.variables import read_env_file

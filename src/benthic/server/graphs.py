@@ -19,8 +19,8 @@ from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
 
-from benthic.errors import BenthicError
-from benthic.server.problems import Invalid
+from benthic.base.errors import BenthicError
+from benthic.web.errors import Invalid
 
 Graph = Pregel[Any, Any, Any, Any]
 

@@ -19,14 +19,14 @@ import uvloop
 from prometheus_client import start_http_server
 from starlette.routing import BaseRoute
 
-from benthic.errors import BenthicError
-from benthic.server import logs
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import postgres_url
 from benthic.server.api.app import build_app, connect_local_clients
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import locked, open_sqlite
 from benthic.server.options import Options
 from benthic.server.services import Services
-from benthic.settings.databases import postgres_url
+from benthic.web import logs
 
 EXIT_SECONDS = 2.0
 # Longer than proxies and clients keep an idle connection, so that none sends on one as we close it.

@@ -10,7 +10,6 @@ from benthic.server.application import Application
 from benthic.server.backends.backend import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
-from benthic.server.logs import log
 from benthic.server.running.admission import Admission
 from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
@@ -20,6 +19,7 @@ from benthic.server.running.takeover import take_over
 from benthic.server.storage import assistants, crons, events, runs, threads
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.saver import Saver
+from benthic.web.logs import log
 
 WATCH_EVERY_SECONDS = 1
 SWEEP_EVERY_SECONDS = 10

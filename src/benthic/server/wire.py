@@ -7,8 +7,8 @@ from typing import Any
 from langgraph.types import PregelTask, Send, StateSnapshot
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
-from benthic.settings.redaction import hide_secrets
-from benthic.text import well_formed
+from benthic.base.redaction import hide_secrets
+from benthic.base.text import well_formed
 
 Json = dict[str, Any]
 _OPTIONS: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}

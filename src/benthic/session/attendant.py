@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from benthic.agent import events
 from benthic.agent.screening import HOOK_ASKS
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
-from benthic.session import events
 
 
 class Attendant:

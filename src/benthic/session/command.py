@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
-from benthic.errors import BenthicError
+from benthic.agent.events import TurnEnded
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
-from benthic.session.events import TurnEnded
 from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff
 

@@ -1,6 +1,6 @@
 """What a model call cost, by the price list that ships with genai-prices."""
 
-from benthic.session.events import Compacted, Event, Reply, TurnStarted, Usage
+from benthic.agent.events import Compacted, Event, Reply, TurnStarted, Usage
 
 _PROVIDER_IDS = {"google_genai": "google", "xai": "x-ai", "azure_openai": "azure"}
 

@@ -11,18 +11,18 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from benthic.agent.factory import Agent, Blueprint, build_agent
 from benthic.agent.tracing import build_tracer, keep_idle_tracing_inline
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.confine.mode import Confinement
 from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.offer import McpOffer
+from benthic.mcp.pool import McpPool
 from benthic.policy.gate import Gate
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.policy.zones import Zones
-from benthic.session.confinement import Confinement
 from benthic.session.launch import Launch
-from benthic.session.undo import SessionUndo
-from benthic.tools.mcp.offer import McpOffer
-from benthic.tools.mcp.pool import McpPool
 from benthic.tools.memory_search import ThreadSearch
+from benthic.undo.session import SessionUndo
 from benthic.workspace.files import Files
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell

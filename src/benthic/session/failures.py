@@ -6,10 +6,10 @@ from pathlib import Path
 from langgraph.errors import GraphRecursionError
 
 from benthic.agent.factory import MAX_GRAPH_STEPS
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.models.faults import explanation_of
 from benthic.session.threads import storage_error
-from benthic.text import one_line
 
 
 def describe(error: BaseException, database: Path) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.config import mcp_grants
 from benthic.settings.load import Settings
-from benthic.settings.mcp import mcp_grants
 from benthic.settings.trust import Grant, Trust
 
 

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+from benthic.agent import events
 from benthic.policy.hooks import Hooks, Outcome
-from benthic.session import events
 from benthic.session.prompt import Prompt
 from benthic.settings.hooks import EVENTS
 from benthic.settings.load import Settings

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.mcp.config import McpConfig, McpOptions, choose_mcp
 from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
-from benthic.policy.commands.allow_list import AllowList
 from benthic.policy.modes import Mode
+from benthic.policy.shell.allow_list import AllowList
 from benthic.session.threads import Thread, ThreadStore
 from benthic.settings.load import Settings, load_settings
-from benthic.settings.mcp import McpConfig, McpOptions, choose_mcp
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 from benthic.settings.tracing import Tracing, choose_tracing, tracing_asked_for
 
 if TYPE_CHECKING:
-    from benthic.workspace.remote.connection import Connection
+    from benthic.remote.connection import Connection
 
 LATEST = ""
 

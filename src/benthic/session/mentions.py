@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
 from benthic.session.prompt import Prompt
 from benthic.tools.base import CallContext, ToolResult
 from benthic.tools.display import outcome_line, summary

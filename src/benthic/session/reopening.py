@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.session.command import FrontEnd
-from benthic.text import counted
 
 
 async def reopen(front: FrontEnd, how: Callable[[], Awaitable[None]] | None = None) -> None:

@@ -12,18 +12,19 @@ from typing import Any, Self
 
 from langchain_core.messages import HumanMessage
 
+from benthic.agent import events
 from benthic.agent.control import RunControl
-from benthic.agent.either import ASYNC
 from benthic.agent.factory import Agent
 from benthic.agent.history import last_exchange
 from benthic.agent.marks import mark, marks_of
-from benthic.errors import BenthicError
+from benthic.agent.sync_async import ASYNC
+from benthic.base.errors import BenthicError
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
 from benthic.policy.modes import Mode
 from benthic.policy.rules import SavedRules
-from benthic.session import events, failures, transcript
+from benthic.session import failures, transcript
 from benthic.session.attendant import Attendant
 from benthic.session.conversation import Conversation
 from benthic.session.cost import Tally

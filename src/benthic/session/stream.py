@@ -7,8 +7,8 @@ from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Interrupt
 
+from benthic.agent import events
 from benthic.agent.factory import Graph
-from benthic.session import events
 
 _REPORTS: dict[str, Callable[..., events.Event]] = {
     "model_started": events.ModelStarted,

@@ -14,11 +14,11 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import IO
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.knowledge import ranking
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
-from benthic.text import one_line
 
 FORMAT_VERSION = 1
 _SCHEMA = (

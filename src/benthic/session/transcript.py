@@ -7,9 +7,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 
+from benthic.agent import events
 from benthic.agent.marks import as_written, mark, marks_of
 from benthic.agent.toolbox import artifact_of, image_block
-from benthic.session import events
 from benthic.session.prompt import Prompt
 
 

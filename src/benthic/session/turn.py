@@ -8,9 +8,9 @@ from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command, Interrupt
 
+from benthic.agent import events
 from benthic.agent.control import CONTROL_KEY, OutOfTurns, RunControl, Stopped
 from benthic.agent.factory import Graph
-from benthic.session import events
 from benthic.session.stream import run_until_pause
 
 # Long enough for a stopped command to hand back its output.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1024 * 1024

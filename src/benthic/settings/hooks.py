@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_small_text
 from benthic.settings.trust import Grant
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.paths import UserPaths
 
 FORMAT_VERSION = 1

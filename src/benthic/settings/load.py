@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_toml
 from benthic.settings.hooks import Hook, hooks_grant, read_hooks
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext, UserPaths

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
 
 DEFAULT_AGENT = "agent"
 _AGENT_NAME = re.compile(r"\w[\w .@+-]{0,99}")

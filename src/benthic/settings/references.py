@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w{0,200})(?::-([^{}]*))?\}")
 _SHORTEST_SECRET = 8

@@ -9,7 +9,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_small_text
 from benthic.settings.json_store import JsonStore
 from benthic.settings.paths import UserPaths

@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Literal, TypedDict
 
-from benthic.text import one_line
+from benthic.base.text import one_line
 
 _CUT_DIFF = re.compile(r"^\\ .* not shown$| more characters\]$", re.MULTILINE)
 _LABELS = {

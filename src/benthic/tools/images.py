@@ -5,7 +5,7 @@ import re
 import warnings
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.base import Image
 
 if TYPE_CHECKING:

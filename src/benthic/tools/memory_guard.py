@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.knowledge.keys import key_in
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.texts import real

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from benthic.base.text import counted
 from benthic.knowledge.memories import Memories
 from benthic.policy.actions import Action, Harmless
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 

@@ -3,7 +3,7 @@
 import uuid
 from pathlib import Path
 
-from benthic.text import counted
+from benthic.base.text import counted
 from benthic.tools.base import CallContext
 
 MAX_SHOWN_CHARACTERS = 30_000

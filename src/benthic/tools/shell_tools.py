@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import Field
 
+from benthic.base.text import visible
 from benthic.policy.actions import Action, Harmless, RunCommand
-from benthic.text import visible
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import CommandEnd, Summary, summary
 from benthic.workspace.command_log import MAX_LOG_BYTES

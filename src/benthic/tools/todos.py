@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from benthic.base.text import counted
 from benthic.policy.actions import Action, Harmless
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import TodoItem
 

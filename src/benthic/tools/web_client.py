@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import httpx2
 
 from benthic import network
-from benthic.errors import BenthicError
-from benthic.text import one_line
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 
 MAX_BODY_BYTES = 5_000_000  # after decompression
 MAX_REDIRECTS = 10

@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 from bs4 import BeautifulSoup, ParserRejectedMarkup, Tag
 from markdownify import MarkdownConverter
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 MAX_DEPTH = 100  # deeper elements become siblings, as in a browser; the converter recurses
 MAX_LINK_LENGTH = 2000

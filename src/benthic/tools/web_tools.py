@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted, one_line, visible
 from benthic.policy.actions import Action, Network
-from benthic.text import counted, one_line, visible
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.overflow import within_limit

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from benthic.session.events import ToolStarted
-from benthic.text import counted, duration, one_line
+from benthic.agent.events import ToolStarted
+from benthic.base.text import counted, duration, one_line
 from benthic.tools.display import TodoItem, label
 from benthic.tui import blocks
 from benthic.tui.lines import Line, clip

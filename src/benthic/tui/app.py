@@ -9,9 +9,9 @@ from typing import Any
 
 from prompt_toolkit.key_binding import merge_key_bindings
 
-from benthic.errors import BenthicError, UsageError
+from benthic.agent.events import Notice
+from benthic.base.errors import BenthicError, UsageError
 from benthic.models.choice import MissingKey
-from benthic.session.events import Notice
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from benthic.session.events import ApprovalRequest, Decision, Question
-from benthic.text import one_line
+from benthic.agent.events import ApprovalRequest, Decision, Question
+from benthic.base.text import one_line
 from benthic.tools.display import label, outcome_line, shows_all
 from benthic.tui import blocks
 from benthic.tui.dialogs import Dialog, Menu, Option, TextField

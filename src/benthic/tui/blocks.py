@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from benthic.session.events import ToolFinished, ToolStarted
-from benthic.text import counted, one_line
+from benthic.agent.events import ToolFinished, ToolStarted
+from benthic.base.text import counted, one_line
 from benthic.tools.display import Diff, TodoItem, label, outcome_line
 from benthic.tui.lines import Line, Span, clip, indent, line_width, pad, paragraph, wrap
 

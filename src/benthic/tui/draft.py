@@ -6,7 +6,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import History
 
-from benthic.text import counted
+from benthic.base.text import counted
 
 _MAX_SHOWN_LINES = 10
 _MAX_SHOWN_CHARS = 2000

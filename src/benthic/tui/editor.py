@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prompt_toolkit.application import in_terminal
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 
 async def edit_file(path: Path, env: Mapping[str, str]) -> None:

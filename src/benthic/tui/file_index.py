@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
 from benthic.workspace.files import Deadline, Files
 
 MAX_FILES = 300_000

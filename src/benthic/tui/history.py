@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from prompt_toolkit.history import History
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.settings.json_store import JsonStore
 from benthic.settings.paths import ProjectContext, UserPaths
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.agent.events import UserMessage
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
 from benthic.session.command import TYPED_COMMAND
-from benthic.session.events import UserMessage
 from benthic.session.prompt import MAX_MESSAGE_CHARS, Prompt
 from benthic.tui.commands import CATALOG
 from benthic.tui.dialogs import Menu, Option

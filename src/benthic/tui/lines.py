@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prompt_toolkit.utils import get_cwidth
 
-from benthic.text import visible
+from benthic.base.text import visible
 
 Span = tuple[str, str]  # a style and some text
 Line = list[Span]

@@ -13,7 +13,7 @@ from prompt_toolkit.layout import Dimension, FormattedTextControl, Window
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from benthic.text import visible
+from benthic.base.text import visible
 from benthic.tui.keyboard import Keyboard
 from benthic.tui.lines import Line
 from benthic.tui.resizing import RewrapAwareRenderer, rewraps

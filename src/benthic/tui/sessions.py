@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.agent import events
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
-from benthic.session import events
 from benthic.session.cost import price
 from benthic.session.engine import loading_engine
 from benthic.session.launch import Launch, LaunchOptions

@@ -4,7 +4,7 @@ import asyncio
 import re
 from dataclasses import dataclass
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.session.command import Choice
 from benthic.tui.commands import CATALOG
 from benthic.tui.file_index import FileIndex

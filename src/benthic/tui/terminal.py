@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from benthic.errors import BenthicError
+from benthic.agent.events import TurnEnded
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
 from benthic.session.command import Choice, Interrupted
-from benthic.session.events import TurnEnded
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff, outcome_line

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from benthic.session import events
-from benthic.text import counted, duration, one_line
+from benthic.agent import events
+from benthic.base.text import counted, duration, one_line
 from benthic.tools.display import Display, outcome_line
 from benthic.tui import blocks
 from benthic.tui.activity import Activity, RunningCall

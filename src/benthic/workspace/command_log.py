@@ -7,7 +7,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from benthic.text import counted, visible
+from benthic.base.text import counted, visible
 from benthic.workspace.shell import Output
 
 MAX_LOG_BYTES = 100_000_000

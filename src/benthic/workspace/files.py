@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 CHUNK_BYTES = 256 * 1024
 MAX_WHOLE_BYTES = 50_000_000  # the largest file that is ever held in memory

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benthic.workspace import processes
+from benthic.base import processes
+from benthic.base.watchdog import Watchdog
 from benthic.workspace.command_log import CommandLog
 from benthic.workspace.shell import Status
-from benthic.workspace.watchdog import Watchdog
 
 # The command arrives in a nameless file, as arguments have a size limit, and the last folder goes back
 # in it. That is reported twice, because the command may either call `exit` or replace our trap.

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.safe_write import update_file
 from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, require_file, require_folder
 from benthic.workspace.project_files import project_files
 from benthic.workspace.ripgrep import without_needles
-from benthic.workspace.safe_write import update_file
 
 
 class LocalFiles:

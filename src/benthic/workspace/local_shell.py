@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.watchdog import Watchdog
 from benthic.workspace.local_command import LocalCommand
 from benthic.workspace.shell import CommandResult, Job, Output, Status
-from benthic.workspace.watchdog import Watchdog
 
 MAX_RUNNING_JOBS = 32
 _TICK_SECONDS = 0.1  # between live batches and looks at `cancelled`; an exit wakes us at once

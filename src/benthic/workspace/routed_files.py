@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.workspace.files import Deadline, Entry, Files
 
 

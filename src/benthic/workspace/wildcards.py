@@ -3,7 +3,7 @@
 import re
 import sys
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 MAX_ALTERNATIVES = 256
 _NEVER = "(?!)"

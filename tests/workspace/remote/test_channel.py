@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.remote.bundle import helper_modules
+from benthic.remote.connection import Connection
 from benthic.workspace.local_files import LocalFiles
-from benthic.workspace.remote.bundle import helper_modules
-from benthic.workspace.remote.connection import Connection
 from support.file_conversation import make_files
 from support.machine import Machine, Tools, connected
 from support.waiting import eventually, is_running, pid_in
@@ -60,8 +60,8 @@ def test_an_unfit_sandbox_is_a_plain_error(machine):
 
 def test_a_tool_call_takes_few_round_trips_and_a_search_downloads_only_matches(tools, machine, monkeypatch):
     for name in ("files._FRESH_STAT_SECONDS", "files._FRESH_PATH_SECONDS", "shell._FRESH_SECONDS"):
-        monkeypatch.setattr(f"benthic.workspace.remote.{name}", 60)  # however busy this machine is
-    monkeypatch.setattr("benthic.workspace.remote.channel._TICK_SECONDS", 60)
+        monkeypatch.setattr(f"benthic.remote.{name}", 60)  # however busy this machine is
+    monkeypatch.setattr("benthic.remote.channel._TICK_SECONDS", 60)
     rng = random.Random(1)
     make_files(machine.cwd, {f"d/{n}": rng.randbytes(5000).hex() + "\n-1" * (n < 50) for n in range(300)})
     for most, name, arguments in [

@@ -6,10 +6,10 @@ import zlib
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.settings.sandboxes import setup_values
-from benthic.workspace.remote.inside.hiding import Hider
-from benthic.workspace.remote.setup_script import load_setup_script
+from benthic.base.errors import BenthicError
+from benthic.remote.inside.hiding import Hider
+from benthic.remote.options import setup_values
+from benthic.remote.setup_script import load_setup_script
 from support.dcode import write
 from support.machine import Tools, connected, settings_for
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from benthic.errors import BenthicError
-from benthic.settings.sandboxes import SandboxOptions
-from benthic.workspace.remote.lifecycle import open_sandbox
+from benthic.base.errors import BenthicError
+from benthic.remote.lifecycle import open_sandbox
+from benthic.remote.options import SandboxOptions
 from support.dcode import write
 from support.machine import Tools, settings_for
 from support.modal_server import Modal
@@ -24,7 +24,7 @@ def vendor(request, machine, monkeypatch):
         for name in running.env().keys() & {"DAYTONA_V2_API_URL", "MODAL_SERVER_URL"}:
             monkeypatch.setenv(name, running.env()[name])
         if running.kind == "modal":
-            monkeypatch.setattr("benthic.workspace.remote.vendors.modal.Adapter.folder", str(machine.cwd))
+            monkeypatch.setattr("benthic.remote.vendors.modal.Adapter.folder", str(machine.cwd))
         yield running
 
 
@@ -75,7 +75,7 @@ def test_a_missing_key_is_named_before_anything_starts(vendor, project):
 @pytest.mark.parametrize("vendor", [Runloop, Daytona, AgentCore, Modal], indirect=True)
 def test_a_missing_extra_gets_its_install_command(vendor, project, monkeypatch):
     monkeypatch.setitem(sys.modules, vendor.sdk, None)
-    monkeypatch.delitem(sys.modules, f"benthic.workspace.remote.vendors.{vendor.kind}", raising=False)
+    monkeypatch.delitem(sys.modules, f"benthic.remote.vendors.{vendor.kind}", raising=False)
     with pytest.raises(BenthicError, match=rf"pip install '\.\[{vendor.kind}\]'"):
         opening(vendor, project).__enter__()
 
@@ -124,7 +124,7 @@ cd "$BOX/work" && exec env -i HOME="$BOX/home" TMPDIR="$BOX/tmp dir" PATH="$BOX/
 
 
 def test_docker_is_driven_through_its_command(project, machine, monkeypatch):
-    monkeypatch.setattr("benthic.workspace.remote.vendors.docker.Adapter.folder", str(machine.cwd / "new"))
+    monkeypatch.setattr("benthic.remote.vendors.docker.Adapter.folder", str(machine.cwd / "new"))
     with pytest.raises(BenthicError, match="needs the docker command"):
         open_sandbox(SandboxOptions("docker"), settings_for(project, PATH=str(project)), print).__enter__()
     write(project / "docker", FAKE_DOCKER).chmod(0o755)

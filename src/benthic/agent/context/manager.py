@@ -17,10 +17,10 @@ from benthic.agent.context.summary import abridged, as_text, summarise
 from benthic.agent.context.view import View
 from benthic.agent.context.window import Window
 from benthic.agent.control import Report, RunControl, current_thread
-from benthic.agent.either import Io
 from benthic.agent.history import for_request, images_to_drop, last_exchange
 from benthic.agent.marks import is_from_user, mark, marks_of, note
 from benthic.agent.recovery import Recovery
+from benthic.agent.sync_async import Io
 from benthic.models.build import accepts_images, identity, model_name, with_cache_hints
 from benthic.models.catalog import abilities_of, version_of
 from benthic.models.chosen import choice_of

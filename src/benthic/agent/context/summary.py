@@ -10,10 +10,10 @@ from langgraph.constants import TAG_NOSTREAM
 
 from benthic.agent.context.tokens import clip, count_text, fair_share
 from benthic.agent.control import Report, RunControl, Stopped
-from benthic.agent.either import Io
 from benthic.agent.prompt import read_prompt
 from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, usage_of
+from benthic.agent.sync_async import Io
 from benthic.models.faults import OVERFLOWS, examine
 from benthic.models.stops import ending_of
 

@@ -3,7 +3,7 @@
 from langchain_core.language_models import BaseChatModel
 
 from benthic.agent.control import Report
-from benthic.agent.either import Io
+from benthic.agent.sync_async import Io
 from benthic.models.chosen import choice_of
 from benthic.models.listing import served_window
 

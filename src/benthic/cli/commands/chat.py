@@ -8,16 +8,16 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from benthic.base.errors import UsageError
 from benthic.cli.mcp_arguments import mcp_options
 from benthic.cli.piped import PipedInput, stdin_is_piped
 from benthic.cli.sandbox import opened_sandbox
-from benthic.errors import UsageError
 from benthic.models.choice import Tuning
 from benthic.policy.modes import Mode
+from benthic.remote.options import SandboxOptions
 from benthic.session.launch import LaunchOptions
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
-from benthic.settings.sandboxes import SandboxOptions
 
 _HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout")
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from benthic.base.console import say
+from benthic.base.errors import BenthicError, UsageError
+from benthic.base.text import counted
 from benthic.cli import checkups
 from benthic.cli.checkups import Finding
 from benthic.cli.mcp_arguments import mcp_options
-from benthic.console import say
-from benthic.errors import BenthicError, UsageError
 from benthic.settings.load import load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
-from benthic.text import counted
 
 
 def run(args: argparse.Namespace) -> int:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benthic.console import print_table, say
+from benthic.base.console import print_table, say
 from benthic.knowledge.agents import agent_folders
 from benthic.knowledge.memories import Memories
 from benthic.settings.paths import UserPaths

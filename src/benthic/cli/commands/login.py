@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from benthic.errors import UsageError
+from benthic.base.errors import UsageError
 from benthic.policy.modes import Mode
 from benthic.session.launch import LaunchOptions
 

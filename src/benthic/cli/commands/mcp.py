@@ -9,15 +9,15 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.cli.mcp_arguments import mcp_options
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.mcp.config import McpConfig, choose_mcp
+from benthic.mcp.entries import McpServer
+from benthic.mcp.pool import McpPool
+from benthic.mcp.status import status_lines
 from benthic.settings.load import load_settings
-from benthic.settings.mcp import McpConfig, choose_mcp
-from benthic.settings.mcp_servers import McpServer
 from benthic.settings.paths import ProjectContext, UserPaths
-from benthic.tools.mcp.pool import McpPool
-from benthic.tools.mcp.status import status_lines
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     if args.action not in ("login", "logout"):
         return _list(config, settings.paths, args.json)
     server = _find(args.server, config)
-    from benthic.tools.mcp import oauth
+    from benthic.mcp import oauth
 
     if args.action == "login":
         asyncio.run(oauth.log_in(server, settings.paths, say))

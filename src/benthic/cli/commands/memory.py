@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benthic.console import print_table, say
+from benthic.base.console import print_table, say
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.overview import find_memory_file, history, memory_files
 from benthic.knowledge.versions import Versions

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from benthic.console import say
-from benthic.errors import UsageError
+from benthic.base.console import say
+from benthic.base.errors import UsageError
 from benthic.knowledge.agents import reset_agent
 from benthic.settings.paths import UserPaths
 

@@ -5,13 +5,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from benthic.console import confirm, print_table, say, warn
+from benthic.base.console import confirm, print_table, say, warn
+from benthic.base.text import one_line
 from benthic.knowledge.definitions import Definition, Scope
 from benthic.knowledge.skill_folders import create_skill, delete_skill, skill_to_delete
 from benthic.knowledge.skills import discover_skills, find_skill
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
-from benthic.text import one_line
 
 _LISTED_RESOURCES = 30
 

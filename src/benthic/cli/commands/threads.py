@@ -6,18 +6,18 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from benthic.console import print_table, say
+from benthic.base.console import print_table, say
+from benthic.base.text import one_line
 from benthic.session.threads import Match, ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths
-from benthic.text import one_line
 
 
 def run(args: argparse.Namespace) -> int:
     paths = UserPaths(Path.home().resolve())
     store = ThreadStore(paths)
     if args.action == "delete":
-        from benthic.workspace.snapshots.pruning import forget_thread
-        from benthic.workspace.snapshots.settings import snapshots_folder
+        from benthic.undo.pruning import forget_thread
+        from benthic.undo.settings import snapshots_folder
 
         thread = store.find(args.id)
         store.delete(thread)

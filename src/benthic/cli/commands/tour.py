@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benthic.base.console import say
 from benthic.cli.headless import Job, run_headless
 from benthic.cli.printers import ProgressPrinter
-from benthic.console import say
 from benthic.policy.modes import Mode
 from benthic.session.launch import LaunchOptions
 

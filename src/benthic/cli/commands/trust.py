@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benthic.console import confirm, say, warn
+from benthic.base.console import confirm, say, warn
 from benthic.session.grants import describe_grants, waiting_grants
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benthic.console import confirm, say, warn
-from benthic.session.undo import Undo
+from benthic.base.console import confirm, say, warn
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
+from benthic.undo.session import Undo
 
 
 def run(args: argparse.Namespace) -> int:

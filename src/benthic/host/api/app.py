@@ -18,7 +18,7 @@ from benthic.host.api.routing import DASHBOARD
 from benthic.host.running.fleet import Fleet
 from benthic.host.running.grounds import Grounds
 from benthic.server.api.routing import refusal, reply
-from benthic.server.problems import Forbidden, Problem
+from benthic.web.errors import Forbidden, Problem
 
 
 def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str] | None) -> Starlette:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, RootModel
 
 from benthic.host import protocol
-from benthic.server.problems import TooLarge
+from benthic.web.errors import TooLarge
 
 MAX_SECRET_BYTES, MAX_SECRETS_BYTES = 64 * 1024, 256 * 1024
 

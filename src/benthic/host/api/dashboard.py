@@ -18,10 +18,10 @@ from benthic.host.api.routing import (
 )
 from benthic.host.pages import page_file
 from benthic.host.store import accounts, repos
+from benthic.hub.store import NoSuchCommit
 from benthic.managed.context import INSTRUCTIONS, SKILLS
-from benthic.managed.hub import NoSuchCommit
-from benthic.server.problems import NotFound, Unauthenticated
 from benthic.server.storage.database import Row
+from benthic.web.errors import NotFound, Unauthenticated
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _DEPLOYMENT = protocol.dashboard_path("{workspace}", "{deployment_id}")

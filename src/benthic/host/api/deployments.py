@@ -8,8 +8,8 @@ from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments, logs
-from benthic.server.problems import Conflict, Invalid
 from benthic.server.storage.database import Row
+from benthic.web.errors import Conflict, Invalid
 
 routes = Routes()
 _ONE = "/v2/deployments/{deployment_id}"

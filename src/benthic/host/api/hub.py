@@ -9,11 +9,11 @@ from starlette.responses import Response
 from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.store import repos
-from benthic.managed import hub
+from benthic.hub import store
 from benthic.server.api.routing import reply
-from benthic.server.problems import Conflict, Forbidden, NotFound, TooLarge
 from benthic.server.storage.database import Row
 from benthic.server.storage.tables import now
+from benthic.web.errors import Conflict, Forbidden, NotFound, TooLarge
 
 MAX_FILES, MAX_CHARACTERS = 50_000, 64_000_000
 routes = Routes()
@@ -97,7 +97,7 @@ def read_files(call: Call, owner: str, handle: str, asked: bodies.Reading) -> Re
         raise missing
     try:
         tree = call.grounds.hub.read(repo["id"], wanted)
-    except hub.NoSuchCommit:
+    except store.NoSuchCommit:
         raise missing from None
     if tree.commit is None:
         raise missing
@@ -121,7 +121,7 @@ def commit_files(call: Call, owner: str, handle: str, asked: bodies.Commit) -> R
         _check_size({**tree.files, **changes})
         try:
             commit = stored.commit(repo["id"], changes, tree.commit)
-        except hub.Conflict:
+        except store.Conflict:
             continue
         call.grounds.store.transact(repos.update, repo)
         return {"commit": {"id": _id(commit), "commit_hash": commit, "created_at": now()}}

@@ -16,7 +16,7 @@ from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
 from benthic.server.api.routing import reply
-from benthic.server.problems import Problem, Unauthenticated
+from benthic.web.errors import Problem, Unauthenticated
 
 WAIT_SECONDS = 60  # for an agent that is starting
 Headers = list[tuple[bytes, bytes]]

@@ -17,7 +17,7 @@ from benthic.host.running.grounds import Grounds
 from benthic.host.store import accounts
 from benthic.server.api.routing import reply
 from benthic.server.bodies import describe
-from benthic.server.problems import Forbidden, Invalid, NotFound, TooLarge, Unauthenticated
+from benthic.web.errors import Forbidden, Invalid, NotFound, TooLarge, Unauthenticated
 
 COOKIE = "mda_session"
 DASHBOARD = "/o/"

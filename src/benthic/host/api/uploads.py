@@ -12,8 +12,8 @@ from starlette.responses import Response
 from benthic.host import archives
 from benthic.host.api.routing import Call, Routes, limited
 from benthic.host.protocol import MAX_ARCHIVE_BYTES
-from benthic.server.problems import Forbidden
 from benthic.server.storage.database import Row
+from benthic.web.errors import Forbidden
 
 VALID_SECONDS = 3600
 routes = Routes()

@@ -4,8 +4,8 @@ from benthic.host import protocol
 from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.store import accounts
-from benthic.server.problems import Invalid
 from benthic.server.storage.database import Row
+from benthic.web.errors import Invalid
 
 routes = Routes()
 _SECRETS = "/workspaces/current/secrets"

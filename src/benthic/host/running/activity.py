@@ -7,11 +7,11 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from benthic.base.text import one_line
+from benthic.db.postgres import postgres_engine
 from benthic.host.store import logs
 from benthic.server.storage import tables
 from benthic.server.storage.database import Row, rows
-from benthic.settings.databases import postgres_engine
-from benthic.text import one_line
 
 RECENT_RUNS = 30
 RUN_LINES = logs.Query(query="run status=", limit=RECENT_RUNS)

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.watchdog import Watchdog
 from benthic.host import protocol
 from benthic.host.running.journal import Journal
 from benthic.host.running.process import Process, machine_variables, outcome
 from benthic.managed.environment import Pin
 from benthic.managed.node.modules import node_install_command
 from benthic.server.storage.database import Row
-from benthic.workspace.watchdog import Watchdog
 
 BUILD_SECONDS = 1800
 BUILDS_KEPT = 10

@@ -7,7 +7,7 @@ import argparse
 import socket
 import sys
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.options import Options, add_arguments
 
 READY = "Benthic revision ready"

@@ -6,7 +6,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from psycopg import sql
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.storage.database import connect
 
 

@@ -7,7 +7,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.redaction import Redactor
 from benthic.host import protocol
 from benthic.host.running import activity, builds, databases
 from benthic.host.running.builds import Build
@@ -16,12 +17,11 @@ from benthic.host.running.instance import DRAIN_SECONDS, Instance
 from benthic.host.running.journal import Journal
 from benthic.host.running.process import machine_variables
 from benthic.host.store import accounts, deployments, logs, repos
+from benthic.hub.store import revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
-from benthic.managed.hub import revise
-from benthic.server.logs import log
-from benthic.server.problems import Conflict, Invalid
 from benthic.server.storage.database import Row
-from benthic.settings.redaction import Redactor
+from benthic.web.errors import Conflict, Invalid
+from benthic.web.logs import log
 
 
 class Deployment:

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 
 import sqlalchemy as sa
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.grounds import Grounds
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments
-from benthic.server.logs import log
-from benthic.server.problems import Conflict, NotFound
 from benthic.server.storage.database import Row
+from benthic.web.errors import Conflict, NotFound
+from benthic.web.logs import log
 
 STOP_SECONDS = 10
 

@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benthic.base.watchdog import Watchdog
 from benthic.host.folder import DataFolder
 from benthic.host.store.database import Store
 from benthic.host.store.vault import Vault
-from benthic.managed.hub import DatabaseHub
-from benthic.workspace.watchdog import Watchdog
+from benthic.hub.store import DatabaseHub
 
 BUILDS_AT_ONCE = 4
 

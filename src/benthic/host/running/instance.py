@@ -10,13 +10,13 @@ from pathlib import Path
 
 import httpx2
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.watchdog import Watchdog
 from benthic.host.running.builds import Build
 from benthic.host.running.child import READY
 from benthic.host.running.journal import Journal
 from benthic.host.running.process import Process, outcome
 from benthic.server.storage.database import Row
-from benthic.workspace.watchdog import Watchdog
 
 START_SECONDS = 300
 DRAIN_SECONDS = 3600

@@ -9,13 +9,13 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
+from benthic.base.redaction import Redactor
+from benthic.base.text import visible
 from benthic.host.store import logs
 from benthic.host.store.database import Store
-from benthic.server.logs import log
 from benthic.server.storage.database import Row
 from benthic.server.storage.tables import now
-from benthic.settings.redaction import Redactor
-from benthic.text import visible
+from benthic.web.logs import log
 
 MAX_MESSAGE = 16_000
 # Longer than a message and a secret together, so that a cut never shows the start of a secret.

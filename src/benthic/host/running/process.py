@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.processes import end_sessions
+from benthic.base.proxies import network_variables
+from benthic.base.watchdog import Watchdog
 from benthic.host.running.journal import Journal, lines
-from benthic.proxies import network_variables
-from benthic.workspace.processes import end_sessions
-from benthic.workspace.watchdog import Watchdog
 
 _POLL_SECONDS = 0.1
 

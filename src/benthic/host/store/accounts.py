@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.store.tables import keys, sessions, workspaces
 from benthic.server.storage.database import Row, first, rows
 from benthic.server.storage.tables import now

@@ -6,10 +6,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import sqlalchemy as sa
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import migrate, postgres_engine
 from benthic.host.folder import DataFolder
 from benthic.server.storage.database import connect
-from benthic.settings.databases import migrate, postgres_engine
 
 P = ParamSpec("P")
 T = TypeVar("T")

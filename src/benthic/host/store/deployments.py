@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from benthic.host import protocol
 from benthic.host.store.tables import deployments, revisions
-from benthic.server.problems import Conflict, NotFound, QueueFull
 from benthic.server.storage.database import Row, count, first, rows
 from benthic.server.storage.tables import now
+from benthic.web.errors import Conflict, NotFound, QueueFull
 
 MAX_PER_WORKSPACE = 1000
 MAX_UNDER_WAY = 10

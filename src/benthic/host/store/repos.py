@@ -6,9 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from benthic.host.store.tables import repos
-from benthic.server.problems import Conflict, NotFound
 from benthic.server.storage.database import Row, count, first, rows
 from benthic.server.storage.tables import now
+from benthic.web.errors import Conflict, NotFound
 
 
 def create(db: sa.Connection, /, workspace: str, handle: str, **values: Any) -> Row:

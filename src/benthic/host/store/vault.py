@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 from cryptography.fernet import Fernet, InvalidToken
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.folder import DataFolder, write_private
 from benthic.host.store.tables import seal
 

@@ -15,17 +15,17 @@ from typing import Any
 from langchain_core.tools import BaseTool, tool
 
 from benthic.agent.toolbox import Toolbox
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.declarations import Declarations
 from benthic.managed.environment import Environment
-from benthic.settings.mcp import McpConfig
-from benthic.settings.mcp_servers import McpServer
+from benthic.mcp.config import McpConfig
+from benthic.mcp.entries import McpServer
+from benthic.mcp.names import MAX_LENGTH
+from benthic.mcp.pool import McpPool
+from benthic.mcp.schema import NotPortable, portable_schema
+from benthic.mcp.server import Server
+from benthic.mcp.tools import Catalog, Entry, McpTool
 from benthic.tools.base import Tool
-from benthic.tools.mcp.names import MAX_LENGTH
-from benthic.tools.mcp.pool import McpPool
-from benthic.tools.mcp.schema import NotPortable, portable_schema
-from benthic.tools.mcp.server import Server
-from benthic.tools.mcp.tools import Catalog, Entry, McpTool
 from managed_deepagents.connectors import McpServersDefinition
 
 _CONNECT_SECONDS = 30

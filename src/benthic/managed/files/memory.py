@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.hub.store import Changes, Hub, revise
 from benthic.knowledge.keys import key_in
 from benthic.managed.context import ORG_MEMORY, as_text
 from benthic.managed.environment import Environment
-from benthic.managed.hub import Changes, Hub, revise
 from benthic.managed.identity.caller import Caller
 
 USER, ORG = "/memories/user/", "/memories/org/"

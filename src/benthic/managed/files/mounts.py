@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.files.memory import USER, Memory
 from benthic.managed.files.thread import OVERFLOW, ThreadFiles
 from benthic.workspace.files import Deadline, Entry, require_file, require_folder

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.files.memory import USER
 from benthic.managed.files.mounts import is_mounted

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NotRequired
 from langchain.agents.middleware.types import AgentState
 from langgraph.channels.delta import DeltaChannel
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.context import as_text
 
 Stored = dict[str, Any]  # content, encoding, modified_at, revision

@@ -13,7 +13,7 @@ import httpx2
 import jwt
 
 from benthic import network
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller, frozen
 

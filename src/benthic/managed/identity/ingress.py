@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.requests import HTTPConnection
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import BACKEND, OPERATOR, SCHEDULER, SERVICE, Caller
 from benthic.managed.identity.tokens import Refusal, Tokens

@@ -14,7 +14,7 @@ import jwt
 from langgraph_sdk import Auth
 
 from benthic import network
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
 from managed_deepagents.identity import guest_seconds
 

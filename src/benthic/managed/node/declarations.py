@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.declarations import Declarations
 from benthic.managed.models import declared_model
 from benthic.managed.node import tools

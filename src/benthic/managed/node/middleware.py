@@ -19,8 +19,8 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 from typing_extensions import TypedDict
 
-from benthic.agent.either import CallModel, CallTool, ToolOutcome
-from benthic.errors import BenthicError
+from benthic.agent.sync_async import CallModel, CallTool, ToolOutcome
+from benthic.base.errors import BenthicError
 from benthic.managed.node.exchange import Exchange
 from benthic.managed.node.model import NodeModel
 from benthic.managed.node.names import snake

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 PACKAGE = "managed-deepagents"
 ENTRIES = ("agent.ts", "agent.tsx")

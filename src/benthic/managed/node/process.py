@@ -17,7 +17,7 @@ from typing import IO, Any
 from langgraph.errors import GraphBubbleUp
 from pydantic_core import to_jsonable_python
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.node.modules import PACKAGE, find_node
 
 Serve = Callable[[str, Any], Awaitable[Any]]

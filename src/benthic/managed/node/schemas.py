@@ -10,8 +10,8 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.messages import HumanMessage
 from typing_extensions import TypedDict
 
-from benthic.agent.either import CallModel
-from benthic.errors import BenthicError
+from benthic.agent.sync_async import CallModel
+from benthic.base.errors import BenthicError
 from benthic.managed.node.process import Node
 
 _ATTEMPTS = 3

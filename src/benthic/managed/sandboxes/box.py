@@ -3,10 +3,10 @@
 import time
 from collections.abc import Mapping
 
+from benthic.remote.connection import Connection
+from benthic.remote.sandbox import VendorSandbox
+from benthic.remote.transport import SandboxFailed
 from benthic.tools.shell_tools import shell_tools
-from benthic.workspace.remote.connection import Connection
-from benthic.workspace.remote.sandbox import VendorSandbox
-from benthic.workspace.remote.transport import SandboxFailed
 
 SKILLS_COPY = "~/.skills"
 _CHECK_SECONDS = 30

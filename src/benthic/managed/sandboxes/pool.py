@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sql
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.context import Context
 from benthic.managed.database import sandboxes
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes import vendors
 from benthic.managed.sandboxes.box import Box
 from benthic.managed.sandboxes.temporary import TemporarySandbox
-from benthic.settings.sandboxes import DEFAULT_LIFETIME_MINUTES
-from benthic.workspace.remote.sandbox import VendorSandbox
-from benthic.workspace.remote.setup_script import load_setup_script
-from benthic.workspace.remote.transport import SandboxFailed, vendor_errors
+from benthic.remote.options import DEFAULT_LIFETIME_MINUTES
+from benthic.remote.sandbox import VendorSandbox
+from benthic.remote.setup_script import load_setup_script
+from benthic.remote.transport import SandboxFailed, vendor_errors
 from managed_deepagents import SandboxDefinition
 
 MAX_SANDBOXES = 1000

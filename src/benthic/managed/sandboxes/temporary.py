@@ -20,11 +20,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from benthic.confine.bubblewrap import bubblewrap_argv, host_sockets
+from benthic.confine.policy import Policy, enclosing
+from benthic.confine.seatbelt import seatbelt_argv
 from benthic.managed.environment import Environment, source_folder
-from benthic.workspace.confinement.bubblewrap import bubblewrap_argv, host_sockets
-from benthic.workspace.confinement.policy import Policy, enclosing
-from benthic.workspace.confinement.seatbelt import seatbelt_argv
-from benthic.workspace.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin")
 _PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/Users", "/mnt", "/media")

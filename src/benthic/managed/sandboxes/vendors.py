@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes.temporary import TemporarySandbox
+from benthic.remote.sandbox import VendorSandbox
+from benthic.remote.vendors import langsmith
 from benthic.settings.load import Settings
-from benthic.workspace.remote.sandbox import VendorSandbox
-from benthic.workspace.remote.vendors import langsmith
 
 TEMPORARY = "temporary"
 DEFAULT_IDLE_SECONDS = 1800
@@ -28,7 +28,7 @@ def adapter(vendor: str, options: Mapping[str, Any], environment: Environment) -
     if "api_key" in options and vendor in _KEYS:
         settings = replace(settings, variables={**settings.variables, _KEYS[vendor]: options["api_key"]})
     try:
-        kind = importlib.import_module(f"benthic.workspace.remote.vendors.{vendor}").Adapter
+        kind = importlib.import_module(f"benthic.remote.vendors.{vendor}").Adapter
         sandbox: VendorSandbox = _LangSmith(settings, options) if vendor == "langsmith" else kind(settings)
     except ImportError as error:
         raise BenthicError(

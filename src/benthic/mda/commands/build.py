@@ -1,10 +1,10 @@
 import argparse
 
-from benthic.console import say, warn
+from benthic.base.console import say, warn
+from benthic.base.text import counted
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.project import find_root
-from benthic.text import counted
 
 
 def run(args: argparse.Namespace) -> int:

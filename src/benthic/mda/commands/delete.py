@@ -4,8 +4,8 @@ import argparse
 import sys
 from contextlib import suppress
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.mda.deploying.plane import is_own_host, open_deployment
 
 

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.host.protocol import repo_of
+from benthic.hub.client import HttpHub
 from benthic.managed.context import INSTRUCTIONS, ORG_MEMORY, SKILLS, read_context
 from benthic.managed.environment import Pin
-from benthic.managed.hub_client import HttpHub
 from benthic.mda.compiler.build import Build, compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.project import find_root
@@ -28,7 +29,6 @@ from benthic.mda.deploying.plane import Json, Plane, agent_url, is_own_host, lab
 from benthic.mda.deploying.rollout import await_revision
 from benthic.mda.deploying.target import choose_target, deployment_name
 from benthic.mda.deploying.variables import Variables
-from benthic.text import counted
 
 Step = Callable[[str, str], None]
 

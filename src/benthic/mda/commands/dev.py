@@ -8,8 +8,8 @@ import threading
 import time
 import webbrowser
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.folders import claim_build
 from benthic.mda.compiler.project import find_root
 from benthic.mda.dev.supervisor import Supervisor

@@ -6,8 +6,8 @@ import signal
 import time
 from contextlib import closing
 
-from benthic.console import print_table, say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import print_table, say, warn
+from benthic.base.errors import BenthicError
 from benthic.host.folder import DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.times import local_time
@@ -21,10 +21,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _serve(args: argparse.Namespace, folder: DataFolder) -> None:
+    from benthic.base.proxies import is_loopback
     from benthic.host.running.grounds import Grounds
     from benthic.host.serve import serve
     from benthic.host.store import accounts
-    from benthic.proxies import is_loopback
 
     def announce(grounds: Grounds) -> None:
         say(f"Hosting on {grounds.url}, with data in {folder.path}")

@@ -3,8 +3,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from benthic.console import say
-from benthic.errors import BenthicError
+from benthic.base.console import say
+from benthic.base.errors import BenthicError
 from benthic.mda.scaffold import create_project
 
 _MANIFESTS = {"python": "pyproject.toml", "typescript": "package.json"}

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benthic.console import print_table, say
+from benthic.base.console import print_table, say
 from benthic.host.protocol import DEPLOYED, FAILED
 from benthic.mda.deploying.plane import Json, Plane, agent_url, label, open_deployment
 from benthic.mda.deploying.target import choose_target

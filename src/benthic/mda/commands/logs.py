@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from benthic.console import say, warn
-from benthic.managed.rest import Unreachable
+from benthic.base.console import say, warn
 from benthic.mda.deploying.plane import Json, is_own_host, open_deployment
 from benthic.mda.times import local_time, moment
+from benthic.web.client import Unreachable
 
 _BATCH = 1000
 

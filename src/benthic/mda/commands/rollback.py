@@ -2,8 +2,8 @@
 
 import argparse
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.host.protocol import DEPLOYED
 from benthic.mda.deploying.plane import Json, is_own_host, label, open_deployment
 from benthic.mda.deploying.rollout import await_revision

@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 from croniter import CroniterError, croniter
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.node import modules
 from benthic.managed.schedules import cron_entry
 from benthic.mda.compiler import python

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import Build
 from benthic.mda.compiler.project import BUILD_MARKER, work_folder, write_files
 

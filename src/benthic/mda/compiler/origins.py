@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.node.modules import read_json
 
 _FIELD = "langgraph.json: http.cors"

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
 
 MAX_BYTES = 200 * 1024 * 1024
 MAX_PATHS = 50_000

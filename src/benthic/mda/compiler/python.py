@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.facts import DEFAULT_NAME, Facts
 from benthic.mda.compiler.project import Selection
 from benthic.mda.compiler.source import Module, NotLiteral, read_modules

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.project import Selection
 
 _MAX_LITERAL_PARTS = 100_000

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benthic.console import say
-from benthic.errors import BenthicError
+from benthic.base.console import say
+from benthic.base.errors import BenthicError
 from benthic.managed.node import modules
 from benthic.managed.node.declarations import Reader, declaration_files
 from benthic.managed.node.modules import PACKAGE

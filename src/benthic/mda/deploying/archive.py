@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.protocol import MAX_ARCHIVE_BYTES
 from benthic.managed.environment import PIN_FILE, Pin
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.hub.store import Conflict, Hub
 from benthic.managed.context import mirror
-from benthic.managed.hub import Conflict, Hub
 
 _ATTEMPTS = 20
 _SEED = "memories/agent/AGENTS.md"

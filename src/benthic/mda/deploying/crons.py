@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.managed.identity.caller import SCHEDULER
-from benthic.managed.rest import Rest
 from benthic.mda.deploying.plane import Json, Plane, agent_url
+from benthic.web.client import Rest
 
 _PAGE = 100
 

@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 import httpx2
 
 from benthic import network
-from benthic.console import warn
-from benthic.errors import BenthicError
+from benthic.base.console import warn
+from benthic.base.errors import BenthicError
+from benthic.base.proxies import network_variables
 from benthic.host.folder import DEFAULT_PORT, DataFolder, write_private
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
 from benthic.mda.deploying.target import Target
-from benthic.proxies import network_variables
 
 _START_SECONDS = 120
 

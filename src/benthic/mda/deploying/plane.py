@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.host.protocol import MAX_ARCHIVE_BYTES, dashboard_path
-from benthic.managed.rest import Refused, Rest
 from benthic.mda.deploying.target import Target, choose_target, deployment_name
 from benthic.mda.deploying.variables import Variables
+from benthic.web.client import Refused, Rest
 
 Json = dict[str, Any]
 _PAGE = 100

@@ -3,11 +3,11 @@
 import time
 from contextlib import suppress
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.host import protocol
-from benthic.managed.rest import Refused, Unreachable
 from benthic.mda.deploying.plane import Json, Plane, is_own_host, label
+from benthic.web.client import Refused, Unreachable
 
 WAIT_SECONDS = 3600
 _OUTAGE_SECONDS = 60

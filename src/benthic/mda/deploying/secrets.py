@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from benthic.console import warn
-from benthic.errors import BenthicError
+from benthic.base.console import warn
+from benthic.base.errors import BenthicError
 from benthic.host import protocol
 from benthic.mda.compiler.build import Build
 from benthic.mda.deploying.target import Target

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benthic.console import warn
-from benthic.errors import BenthicError, UsageError
+from benthic.base.console import warn
+from benthic.base.errors import BenthicError, UsageError
+from benthic.base.proxies import is_loopback
 from benthic.host import protocol
 from benthic.mda.deploying.variables import Variables
-from benthic.proxies import is_loopback
 
 CLOUD = "https://api.host.langchain.com"
 KEY_VARIABLES = ("LANGGRAPH_HOST_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")

@@ -13,13 +13,13 @@ from starlette.responses import JSONResponse
 from starlette.routing import Mount
 from starlette.types import Receive, Scope, Send
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.dev.layout import Layout
 from benthic.mda.dev.process import READY, Job
 from benthic.mda.dev.routes import page_routes
 from benthic.server.api.guard import Guard
-from benthic.server.logs import logger
 from benthic.server.options import Options
+from benthic.web.logs import logger
 
 _GRACE_SECONDS = 1  # a run that needs longer goes on in the next process
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import Build
 from benthic.mda.distribution import NAME
 

@@ -7,8 +7,8 @@ import subprocess
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from benthic.workspace.processes import end_sessions
-from benthic.workspace.watchdog import Watchdog
+from benthic.base.processes import end_sessions
+from benthic.base.watchdog import Watchdog
 
 _STOP_SECONDS = 8
 READY = "ready"

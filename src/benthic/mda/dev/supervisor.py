@@ -11,15 +11,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from benthic.console import say, warn
-from benthic.errors import BenthicError
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
+from benthic.base.watchdog import Watchdog
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import staged
 from benthic.mda.dev.environment import UvMissing, python_for
 from benthic.mda.dev.layout import Layout
 from benthic.mda.dev.process import READY, Job, ServerProcess
 from benthic.mda.dev.watcher import TICK_MILLISECONDS, Watcher
-from benthic.workspace.watchdog import Watchdog
 
 
 class Supervisor:

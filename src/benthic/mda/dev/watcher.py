@@ -6,7 +6,7 @@ from pathlib import Path
 
 import watchfiles
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.mda.compiler.project import select_files
 
 TICK_MILLISECONDS = 200

@@ -21,9 +21,9 @@ from benthic.server.api import assistants, crons, meta, runs, state, store, stre
 from benthic.server.api.guard import Guard
 from benthic.server.api.routing import Endpoint, refusal, reply
 from benthic.server.application import Http
-from benthic.server.problems import Problem
 from benthic.server.services import Services
 from benthic.server.wire import Json
+from benthic.web.errors import Problem
 
 
 def endpoints(http: Http) -> list[Endpoint]:

@@ -12,11 +12,11 @@ from starlette.responses import Response
 from benthic.server import bodies, configs
 from benthic.server.api.routing import Call, Routes, no_content, paged
 from benthic.server.graphs import Graph
-from benthic.server.problems import Forbidden, NotFound
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.database import Row
 from benthic.server.storage.filters import Scope
 from benthic.server.wire import Json
+from benthic.web.errors import Forbidden, NotFound
 
 routes = Routes()
 

@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from benthic.server import bodies, users
 from benthic.server.api.routing import Call, Routes, no_content, paged
-from benthic.server.problems import Conflict
 from benthic.server.running.schedules import PAYLOAD, TIMING, cron_columns, run_request
 from benthic.server.storage import crons, threads
 from benthic.server.storage.database import Row
 from benthic.server.storage.filters import Scope
+from benthic.web.errors import Conflict
 
 routes = Routes()
 

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from benthic.server import limits
 from benthic.server.api.routing import refusal
 from benthic.server.application import Cors
-from benthic.server.logs import log
-from benthic.server.problems import Forbidden, Problem, TooLarge
+from benthic.web.errors import Forbidden, Problem, TooLarge
+from benthic.web.logs import log
 
 
 class Guard:

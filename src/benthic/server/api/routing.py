@@ -17,12 +17,12 @@ from starlette.routing import Route
 from benthic.server import limits, metrics, wire
 from benthic.server.access import Caller, authenticate
 from benthic.server.bodies import Page, describe
-from benthic.server.logs import log
-from benthic.server.problems import Invalid, NotJson, Problem
 from benthic.server.running.admission import Admission
 from benthic.server.services import Services
 from benthic.server.storage.database import Database, Row
 from benthic.server.storage.filters import Scope
+from benthic.web.errors import Invalid, NotJson, Problem
+from benthic.web.logs import log
 
 Handler = Callable[..., Awaitable[Any]]
 _UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")

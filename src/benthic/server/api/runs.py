@@ -6,10 +6,10 @@ from starlette.responses import Response
 from benthic.server import bodies
 from benthic.server.api.routing import Call, Routes, no_content, paged, reply
 from benthic.server.api.state import check_address
-from benthic.server.problems import NotFound
 from benthic.server.storage import runs, threads
 from benthic.server.storage.database import Row
 from benthic.server.storage.tables import UNFINISHED
+from benthic.web.errors import NotFound
 
 routes = Routes()
 

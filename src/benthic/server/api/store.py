@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from benthic.server import bodies
 from benthic.server.api.routing import Call, Routes, no_content
-from benthic.server.problems import Forbidden, Invalid
 from benthic.server.wire import Json
+from benthic.web.errors import Forbidden, Invalid
 
 routes = Routes()
 T = TypeVar("T")

@@ -13,13 +13,13 @@ from benthic.server import bodies, wire
 from benthic.server.api.routing import Call, Routes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
-from benthic.server.problems import Unavailable
 from benthic.server.running.frames import mode_of
 from benthic.server.services import Services
 from benthic.server.storage import events, filters, runs, threads
 from benthic.server.storage.database import Row
 from benthic.server.storage.events import Event
 from benthic.server.storage.tables import UNFINISHED
+from benthic.web.errors import Unavailable
 
 routes = Routes()
 

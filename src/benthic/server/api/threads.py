@@ -11,10 +11,10 @@ from starlette.responses import Response
 from benthic.server import bodies
 from benthic.server.api.routing import Call, Routes, no_content, paged
 from benthic.server.api.state import editing
-from benthic.server.problems import NotFound, Problem
 from benthic.server.running.attempt import command
 from benthic.server.storage import threads
 from benthic.server.storage.database import Row
+from benthic.web.errors import NotFound, Problem
 
 routes = Routes()
 

@@ -17,13 +17,13 @@ from langgraph.store.base import Op, Result
 from langgraph.store.postgres import PostgresStore
 from psycopg.rows import dict_row
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import OUTAGE_SECONDS, postgres_engine, postgres_url
 from benthic.server.backends.backend import Backend
 from benthic.server.backends.heartbeats import NetworkReplicas, session_name
-from benthic.server.logs import log
-from benthic.server.problems import Invalid, Unavailable
 from benthic.server.storage.database import JSON_OPTIONS, UNWRAPPED, Database, P, T, Work, upgrade
-from benthic.settings.databases import OUTAGE_SECONDS, postgres_engine, postgres_url
+from benthic.web.errors import Invalid, Unavailable
+from benthic.web.logs import log
 
 CONNECTIONS = 8
 RETRY_SECONDS = 0.25

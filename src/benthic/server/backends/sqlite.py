@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from langgraph.store.base import Op, Result
 from langgraph.store.sqlite import SqliteStore
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.backends.backend import ANYTHING, Backend, Census, Replicas
 from benthic.server.storage.database import JSON_OPTIONS, Database, P, T, Work, connect, upgrade
 from benthic.server.storage.filters import SQLITE_FUNCTIONS

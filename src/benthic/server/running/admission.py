@@ -9,12 +9,12 @@ from benthic.server import configs, users
 from benthic.server.access import Caller
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs
-from benthic.server.problems import Invalid
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.database import Database, Row
 from benthic.server.storage.filters import EVERYTHING
 from benthic.server.storage.runs import NewRun
 from benthic.server.storage.tables import now
+from benthic.web.errors import Invalid
 
 
 class Admission:

@@ -12,10 +12,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server import configs, limits, metrics, users, wire
 from benthic.server.graphs import Graph, Graphs
-from benthic.server.logs import log
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.running.frames import Frames
@@ -24,6 +23,7 @@ from benthic.server.storage.database import Database, Row
 from benthic.server.storage.leases import RunLease, under
 from benthic.server.storage.tables import now
 from benthic.server.wire import Json
+from benthic.web.logs import log
 
 # Reasons to stop, weakest first. A parked run goes back to the queue.
 STOPS = (None, "park", "interrupt", "rollback")

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from dbos import DBOS, SetWorkflowID
 from dbos import error as dbos_errors
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server.storage.database import Row
 
 T = TypeVar("T")

@@ -9,11 +9,11 @@ from itertools import islice
 
 from benthic.server import metrics
 from benthic.server.backends.backend import EVENTS, THREAD, Replicas
-from benthic.server.problems import Unavailable
 from benthic.server.storage import events
 from benthic.server.storage.database import Database
 from benthic.server.storage.events import Event
 from benthic.server.storage.leases import LeaseLost, RunLease
+from benthic.web.errors import Unavailable
 
 SAVE_EVERY_SECONDS = 0.04
 QUIET_SECONDS = 5.0

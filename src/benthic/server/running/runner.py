@@ -11,7 +11,6 @@ from benthic.server import limits, metrics
 from benthic.server.backends.backend import CANCELS, QUEUE, Replicas
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
-from benthic.server.logs import log
 from benthic.server.running.attempt import Attempt
 from benthic.server.running.engine import Engine
 from benthic.server.running.feeds import Feeds
@@ -20,6 +19,7 @@ from benthic.server.storage.database import Database, Row
 from benthic.server.storage.filters import Scope
 from benthic.server.storage.leases import LeaseLost
 from benthic.server.storage.tables import now
+from benthic.web.logs import log
 
 RETRY_SECONDS = 2.0
 REVIEW_SECONDS = 1.0

@@ -8,16 +8,16 @@ from datetime import UTC, datetime
 
 from langgraph_sdk import Auth
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.server import metrics, users
 from benthic.server.access import Caller
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
-from benthic.server.logs import log
-from benthic.server.problems import Problem, Unavailable
 from benthic.server.running.admission import Admission
 from benthic.server.running.runner import Runner
 from benthic.server.storage import crons
 from benthic.server.storage.database import Database, Row
+from benthic.web.errors import Problem, Unavailable
+from benthic.web.logs import log
 
 TIMING = {"schedule", "timezone", "end_time", "enabled", "on_run_completed"}
 PAYLOAD = set(RunSettings.model_fields) - {"metadata"}

@@ -4,10 +4,10 @@ import logging
 
 from benthic.server import metrics
 from benthic.server.backends.backend import Replicas
-from benthic.server.logs import log
 from benthic.server.running.engine import Engine, workflow_id
 from benthic.server.storage import claims, threads
 from benthic.server.storage.database import Database
+from benthic.web.logs import log
 
 
 async def take_over(database: Database, replicas: Replicas, engine: Engine) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 
 from benthic.server.bodies import AssistantFilter, AssistantSearch, VersionSearch
-from benthic.server.problems import Conflict, NotFound
 from benthic.server.storage import database
 from benthic.server.storage.database import Row, first, locking, page, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Condition, Scope, containing
 from benthic.server.storage.tables import assistant_versions as history
 from benthic.server.storage.tables import assistants, now
+from benthic.web.errors import Conflict, NotFound
 
 SETTINGS = ("graph_id", "name", "description", "metadata", "config", "context")
 _PUBLIC = sa.select(*(column for column in assistants.c if column.name not in ("is_default", "is_sole")))

@@ -7,11 +7,11 @@ import sqlalchemy as sa
 
 from benthic.server import limits
 from benthic.server.bodies import CronFilter, CronSearch, next_tick
-from benthic.server.problems import NotFound, QueueFull
 from benthic.server.storage import database, runs
 from benthic.server.storage.database import Row, first, locking, page, rows
 from benthic.server.storage.filters import EVERYTHING, Condition, Scope, containing
 from benthic.server.storage.tables import cron_ticks, crons, now
+from benthic.web.errors import NotFound, QueueFull
 
 TICKS_KEPT = timedelta(days=1)
 

@@ -9,10 +9,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 from pydantic_core import from_json
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.db.postgres import migrate
 from benthic.server import wire
 from benthic.server.bodies import Page
-from benthic.settings.databases import migrate
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from benthic.server import wire
-from benthic.server.problems import Forbidden
+from benthic.web.errors import Forbidden
 
 Condition = sa.ColumnElement[bool]
 

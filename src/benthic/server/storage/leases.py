@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from benthic.server.problems import Conflict
 from benthic.server.storage.database import locking
 from benthic.server.storage.tables import runs, threads
+from benthic.web.errors import Conflict
 
 # The row stays locked until the commit, so a takeover comes wholly before the write or wholly after.
 _RUN_IS_OURS = locking(

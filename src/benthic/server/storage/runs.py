@@ -8,13 +8,13 @@ import sqlalchemy as sa
 
 from benthic.server import limits, wire
 from benthic.server.bodies import CancelMany, RunList
-from benthic.server.problems import Conflict, NotFound, QueueFull
 from benthic.server.storage import checkpoints, events, threads
 from benthic.server.storage.database import Row, first, locking, page, rows, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.leases import RunLease
 from benthic.server.storage.tables import UNFINISHED, now, runs
 from benthic.server.storage.tables import threads as thread_rows
+from benthic.web.errors import Conflict, NotFound, QueueFull
 
 SHOWN = (
     "run_id",

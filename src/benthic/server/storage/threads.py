@@ -7,12 +7,12 @@ import sqlalchemy as sa
 
 from benthic.server import limits
 from benthic.server.bodies import ThreadFilter, ThreadSearch
-from benthic.server.problems import Conflict, NotFound
 from benthic.server.storage import checkpoints, database
 from benthic.server.storage.database import Row, first, locking, page, unwrapped
 from benthic.server.storage.filters import Condition, Scope, containing
 from benthic.server.storage.leases import EditLease
 from benthic.server.storage.tables import UNFINISHED, crons, now, runs, threads
+from benthic.web.errors import Conflict, NotFound
 
 _BUSY = sa.exists().where(runs.c.thread_id == threads.c.thread_id, runs.c.status.in_(UNFINISHED))
 _STATUS = sa.case((_BUSY, "busy"), else_=threads.c.resting_status).label("status")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from benthic.errors import BenthicError
-from benthic.session import events
+from benthic.agent import events
+from benthic.base.errors import BenthicError
+from benthic.base.text import fenced, one_line, visible
 from benthic.session.command import Command, FrontEnd
-from benthic.text import fenced, one_line, visible
 
 
 async def export(front: FrontEnd, argument: str) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import duration, one_line
 from benthic.session.command import Choice, Command, FrontEnd
-from benthic.text import duration, one_line
 from benthic.workspace.shell import Job
 
 

@@ -4,14 +4,14 @@ import asyncio
 import importlib
 import threading
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.session.command import Choice, Command, FrontEnd
 
 _USAGE = "[reconnect NAME | login NAME]"
 
 
 async def mcp(front: FrontEnd, argument: str) -> None:
-    from benthic.tools.mcp.status import status_lines
+    from benthic.mcp.status import status_lines
 
     pool = front.session.mcp
     action, _, name = argument.partition(" ")
@@ -20,7 +20,7 @@ async def mcp(front: FrontEnd, argument: str) -> None:
             raise BenthicError(f"Use /mcp {_USAGE}.")
         server = pool.server(name.strip())
         if action == "login":
-            oauth = await asyncio.to_thread(importlib.import_module, "benthic.tools.mcp.oauth")
+            oauth = await asyncio.to_thread(importlib.import_module, "benthic.mcp.oauth")
             login = oauth.log_in(server.config, front.session.settings.paths, front.say)
             await front.working("Waiting for the browser", login)
         abandoned = threading.Event()

@@ -3,11 +3,11 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.agent.events import Usage
+from benthic.base.errors import BenthicError
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.session.command import Choice, Command, FrontEnd
 from benthic.session.cost import price
-from benthic.session.events import Usage
 from benthic.session.threads import ThreadStore
 from benthic.settings.providers import HOSTED, LOCAL, LOCAL_MODEL_VARIABLE, MAKERS
 

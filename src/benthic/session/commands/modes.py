@@ -1,6 +1,6 @@
 """/mode."""
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd
 

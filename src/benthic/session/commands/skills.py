@@ -2,11 +2,11 @@
 
 from functools import partial
 
+from benthic.base.text import counted, one_line
 from benthic.knowledge.skills import skill_prompt
 from benthic.session.command import Command, FrontEnd
 from benthic.session.prompt import Prompt
 from benthic.session.reopening import reopen
-from benthic.text import counted, one_line
 
 
 async def start_skill(name: str, front: FrontEnd, argument: str) -> None:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.session.command import Choice, Command, FrontEnd
-from benthic.text import one_line
 
 if TYPE_CHECKING:
-    from benthic.workspace.snapshots.history import Plan
+    from benthic.undo.history import Plan
 
 _PARTS = [
     Choice("both", "Files and conversation"),
@@ -40,7 +40,7 @@ async def diff(front: FrontEnd, argument: str) -> None:
 
 
 async def rewind(front: FrontEnd, argument: str) -> None:
-    from benthic.workspace.snapshots.history import NothingToDo
+    from benthic.undo.history import NothingToDo
 
     _require_no_argument(argument)
     session = front.session

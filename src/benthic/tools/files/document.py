@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.encoding import LEGACY, SHOWN_AS, Encoding, encoding_of, shown
 from benthic.tools.files.line_diff import changes, split_lines
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from benthic.base.text import counted
 from benthic.policy.actions import Read
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.files.listing import IGNORED_HINT, SEARCH_SECONDS

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from benthic.text import counted
+from benthic.base.text import counted
 from benthic.tools.display import Diff
 
 CONTEXT_LINES = 3

@@ -4,9 +4,9 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.policy.actions import Read
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.files.naming import fitting, printable, short_path, size_text

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.indentation import reindent
 from benthic.tools.files.paging import numbered
 

@@ -1,6 +1,6 @@
 """How paths and sizes are put to the model."""
 
-from benthic.text import counted, visible
+from benthic.base.text import counted, visible
 from benthic.workspace.files import Files
 
 MAX_OUTPUT_BYTES = 50_000

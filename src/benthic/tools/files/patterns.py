@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 
 if TYPE_CHECKING:
     import regex

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from benthic.base.text import counted
 from benthic.policy.actions import Read
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.files import staleness

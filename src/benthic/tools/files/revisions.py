@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
 from benthic.tools.files.document import Document
 from benthic.tools.files.matching import find_edit
 from benthic.workspace.files import Files, read_whole, require_file, require_small

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from benthic.errors import BenthicError
-from benthic.policy.secrets import is_secret
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
 from benthic.tools.files.encoding import encoding_of, shown, text_chunks
 from benthic.tools.files.patterns import Pattern
 from benthic.workspace.files import Deadline, Files, Stopped, require_file

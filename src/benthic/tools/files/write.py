@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from typing import TypeVar
 
-from benthic.errors import BenthicError
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
+from benthic.base.text import counted
 from benthic.policy.actions import Write
-from benthic.policy.secrets import is_secret
-from benthic.text import counted
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import Diff
 from benthic.tools.files import staleness

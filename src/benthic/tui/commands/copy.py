@@ -6,10 +6,10 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 
-from benthic.errors import BenthicError
-from benthic.session import events
+from benthic.agent import events
+from benthic.base.errors import BenthicError
+from benthic.base.text import visible
 from benthic.session.command import Command
-from benthic.text import visible
 from benthic.tui.terminal import Terminal
 
 # Each program, with the variable that shows that its clipboard is there.

@@ -3,9 +3,9 @@
 import time
 from pathlib import Path
 
+from benthic.base.text import one_line
 from benthic.session.command import Choice, Command
 from benthic.session.threads import Match, ThreadStore
-from benthic.text import one_line
 from benthic.tui.terminal import Terminal
 
 _LISTED = 100

@@ -1,0 +1,120 @@
+"""Confinement on Linux."""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from benthic.base.errors import BenthicError
+from benthic.confine.policy import Policy, enclosing
+
+_INSTALL = {
+    "bwrap": "Install bubblewrap: `sudo apt install bubblewrap`, or the same with dnf or pacman.",
+    "nsenter": "Install util-linux.",
+}
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_BOUND_SOCKET = re.compile(rb"^\S+:(?: +\S+){6} (/.*)$", re.MULTILINE)
+
+
+def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
+    """The command's own words go after these. Later mounts cover earlier ones, so order matters."""
+    argv = [program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+    argv += ["--ro-bind", "/", "/"]
+    # A mount point can't be renamed, even once it is covered. Files can still move in and out.
+    for folder in reversed(policy.pinned()):
+        argv += ["--tmpfs", folder]
+    argv += ["--dev", "/dev", "--proc", "/proc"]
+
+    layers = {path: ["--tmpfs"] for path in _anchors(policy)}
+    layers |= {path: ["--bind", own] if own else ["--tmpfs"] for path, own in policy.replaced.items()}
+    layers |= {path: ["--ro-bind", path] for path in policy.readable}
+    layers |= {path: ["--bind", path] for path in policy.writable}
+    for path in sorted(layers):
+        argv += [*layers[path], path]
+
+    for path in sorted(policy.read_only):
+        argv += ["--ro-bind", path, path]
+    for path, stand_in in policy.hidden_files.items():
+        argv += ["--ro-bind", stand_in, path]
+    for path in policy.hidden_folders:
+        argv += ["--tmpfs", path, "--remount-ro", path]
+    return [*argv, "--chdir", policy.cwd, "--"]
+
+
+def _anchors(policy: Policy) -> set[str]:
+    """Fresh folders for mount points inside a private folder, where a command could have left a link."""
+    anchors = set()
+    mounts = (*policy.readable, *policy.writable)
+    for path in mounts:
+        folder = enclosing(os.path.dirname(path), [*policy.replaced, *mounts])
+        if folder and policy.replaced.get(folder):
+            anchors.add(f"{folder}/{Path(path).relative_to(folder).parts[0]}")
+    return anchors
+
+
+class Bubblewrap:
+    """Each command gets its own mounts and process IDs. They share one network, which has only loopback."""
+
+    def __init__(self, programs: dict[str, str | None], network: bool) -> None:
+        self._bwrap = _required(programs, "bwrap")
+        self._namespaces: list[int] = []
+        self._enter: list[str] = []
+        if not network:
+            nsenter = _required(programs, "nsenter")
+            self._namespaces = self._make_network()
+            user, net = (f"/proc/{os.getpid()}/fd/{fd}" for fd in self._namespaces)
+            self._enter = [nsenter, "--preserve-credentials", f"--user={user}", f"--net={net}", "--"]
+
+    def argv(self, policy: Policy) -> Sequence[str]:
+        return [*self._enter, *bubblewrap_argv(policy, self._bwrap)]
+
+    def explain(self, output: str) -> str:
+        if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+            profile = f"profile bwrap {self._bwrap} flags=(unconfined) {{ userns, }}"
+            fix = (
+                "AppArmor restricts user namespaces here. Allow them for bubblewrap alone: "
+                f"`echo 'abi <abi/4.0>, {profile}' | sudo tee /etc/apparmor.d/bwrap "
+                "&& sudo apparmor_parser -r /etc/apparmor.d/bwrap`"
+            )
+        else:
+            fix = (
+                "bubblewrap needs user namespaces and a new /proc. Check that `sysctl "
+                "user.max_user_namespaces` is above 0; a container must be started with both allowed."
+            )
+        return f"{output.rstrip('.')}. {fix}"
+
+    def close(self) -> None:
+        self._enter = ["/bin/false"]  # the descriptors' numbers will be used again
+        while self._namespaces:
+            os.close(self._namespaces.pop())
+
+    def _make_network(self) -> list[int]:
+        """A namespace lasts as long as a descriptor for it, so no process has to stay behind."""
+        argv = [self._bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
+        with subprocess.Popen(
+            [*argv, "/bin/sh", "-c", "echo $$; read -r _"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd="/",
+            env={},
+            start_new_session=True,
+        ) as maker:
+            assert maker.stdout is not None
+            pid = maker.stdout.readline().strip()
+            if not pid.isdigit():
+                raise BenthicError(self.explain(maker.communicate()[1].decode(errors="replace").strip()))
+            return [os.open(f"/proc/{int(pid)}/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]
+
+
+def host_sockets() -> set[str]:
+    """A read-only mount doesn't stop a connection to a socket on it, so each has to be hidden."""
+    table = Path("/proc/net/unix")
+    return set(map(os.fsdecode, _BOUND_SOCKET.findall(table.read_bytes()))) if table.exists() else set()
+
+
+def _required(programs: dict[str, str | None], name: str) -> str:
+    if program := programs[name]:
+        return program
+    raise BenthicError(f"{name} is not on PATH. {_INSTALL[name]}")

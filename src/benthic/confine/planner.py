@@ -1,0 +1,168 @@
+"""Works out a command's policy from the settings and from what is on disk now."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from benthic.base.errors import BenthicError
+from benthic.confine.bubblewrap import host_sockets
+from benthic.confine.policy import Policy, enclosing
+from benthic.confine.repositories import control_paths, git_folders
+from benthic.confine.settings import ConfinementSettings
+from benthic.confine.survey import Findings, holds_secrets
+from benthic.settings.hooks import hook_scripts
+from benthic.settings.load import Settings
+
+MAX_PROTECTED_PATHS = 1000
+
+PROJECT_CONFIG = (".deepagents", ".mcp.json", ".claude")
+_CONFIG_FILES = (".deepagents/.mcp.json", ".deepagents/hooks.json", ".deepagents/config.toml")
+# Each is searched for secrets, one level deep.
+_CREDENTIAL_HOLDERS = ("", ".config", ".deepagents", ".docker", ".cargo", ".codex", ".claude", "Library")
+_PRIVATE_AT_HOME = (
+    *(".bash_history", ".zsh_history", ".claude.json", ".gem/credentials", ".m2/settings.xml"),
+    *(".local/share/keyrings", ".local/share/kwalletd", ".config/git/credentials", ".config/rclone"),
+    *(".config/op", ".config/sops", ".config/github-copilot", ".terraform.d/credentials.tfrc.json"),
+    *(".mozilla", ".config/google-chrome", ".config/chromium", "Library/Cookies"),
+    *("Library/Application Support/Google/Chrome", "Library/Application Support/Firefox"),
+)
+_PRIVATE_ON_HOST = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssl/private")
+# Tools keep these in ~/.cache, but can't make them again without the network.
+_INSTALLED_IN_CACHE = (
+    *("pypoetry/virtualenvs", "pre-commit", "ms-playwright", "puppeteer", "Cypress"),
+    *("node/corepack", "huggingface/hub"),
+)
+
+
+class Planner:
+    def __init__(
+        self,
+        settings: Settings,
+        options: ConfinementSettings,
+        scratch: str,
+        is_secret: Callable[[str], bool],
+        also_config: Sequence[Path] = (),
+    ) -> None:
+        """`scratch` is a new private folder."""
+        self._settings = settings
+        self._is_secret = is_secret
+        self._also_config = list(map(os.path.abspath, also_config))
+        self._linked_secrets: set[str] = set()
+        self.temp, self.cache, self.stand_ins = (
+            f"{scratch}/{name}" for name in ("tmp", "cache", "stand-ins")
+        )
+        for folder in (self.temp, self.cache, self.stand_ins):
+            os.mkdir(folder)
+        self._empty = f"{self.stand_ins}/empty"
+        Path(self._empty).touch(0o444)
+        self.base = self._lasting_policy(options)
+
+    def plan(self, cwd: str, found: Findings) -> Policy:
+        policy = replace(self.base, cwd=cwd, writable=tuple(filter(os.path.exists, self.base.writable)))
+        # What a link called .env led to stays secret when a command renames the link.
+        self._linked_secrets.update(_existing(filter(os.path.islink, found.secrets)))
+        secrets = _existing([*found.secrets, *self._linked_secrets, *self._host_secrets()])
+        folders = [path for path in secrets if os.path.isdir(path)]
+        policy = replace(policy, hidden_folders=_outermost(filter(policy.shows, folders)))
+        files = [path for path in secrets if os.path.isfile(path)]
+        files += [path for path in _existing(host_sockets()) if Path(path).is_socket()]
+        controls = _existing(self._controls(found))
+        policy = replace(
+            policy,
+            hidden_files=dict.fromkeys(filter(policy.shows, files), self._empty),
+            read_only=_outermost(
+                path for path in controls if enclosing(path, policy.writable) and path != policy.project
+            ),
+        )
+        count = len(policy.read_only) + len(policy.hidden_folders) + len(policy.hidden_files)
+        if count > MAX_PROTECTED_PATHS:
+            raise BenthicError(
+                f"There are {count:,} secret files and repositories to protect, and the sandbox's limit is "
+                f"{MAX_PROTECTED_PATHS:,}. Move some out of the project."
+            )
+        return policy
+
+    def _lasting_policy(self, options: ConfinementSettings) -> Policy:
+        """Resolved once, so that no link made by a command can widen it."""
+        project, home = str(self._settings.project.root), self._settings.paths.home
+        replaced: dict[str, str | None] = {"/run": None, "/var/run": None}
+        replaced |= {"/tmp": self.temp, "/var/tmp": self.temp}
+        readable = [str(home), "/run/current-system", *search_path(self._settings)]
+        readable += ["/etc/resolv.conf"] * options.network
+        readable += [git for git in git_folders(f"{project}/.git") if os.path.isfile(f"{git}/HEAD")]
+        if sys.platform == "linux":
+            with suppress(OSError):
+                (home / ".cache").mkdir(mode=0o700, exist_ok=True)
+            replaced[f"{home}/.cache"] = self.cache
+            readable += [f"{home}/.cache/{name}" for name in _INSTALLED_IN_CACHE]
+        replaced = {os.path.realpath(path): own for path, own in replaced.items() if os.path.isdir(path)}
+        writable = _outermost([project, self.temp, self.cache, *options.writable])
+        readable = [
+            path
+            for path in _existing(readable)
+            if enclosing(os.path.dirname(path), replaced) and not enclosing(path, writable)
+        ]
+        return Policy(project, project, writable, options.network, replaced, tuple(readable))
+
+    def _controls(self, found: Findings) -> list[str]:
+        """What is run or obeyed outside the sandbox, unasked."""
+        project, paths = self.base.project, self._settings.paths
+        return [
+            *self._programs(found),
+            *self.config_paths(),
+            *(f"{project}/{name}" for name in _CONFIG_FILES),  # any of these may be a link to elsewhere
+            *map(str, [paths.root, paths.config, paths.root / "hooks.json", paths.root / ".mcp.json"]),
+            self.stand_ins,
+        ]
+
+    def _programs(self, found: Findings) -> list[str]:
+        settings = self._settings
+        repositories = [*found.repositories, *(f"{folder}/.git" for folder in self.base.writable)]
+        return [
+            *(path for dot_git in repositories for path in control_paths(dot_git)),
+            *map(str, hook_scripts(list(settings.hooks), settings.project.root)),
+            *search_path(settings),
+            sys.prefix,
+        ]
+
+    def is_program(self, path: str, found: Findings) -> bool:
+        """Whether this file of the project is, or would be, among those that run outside unasked."""
+        place = enclosing(path, map(os.path.realpath, self._programs(found)))
+        return place is not None and len(place) > len(self.base.project)
+
+    def config_paths(self) -> list[str]:
+        project = self._settings.project
+        usual = [f"{folder}/{name}" for folder in {project.root, project.user_cwd} for name in PROJECT_CONFIG]
+        return [*usual, *self._also_config]
+
+    def _host_secrets(self) -> list[str]:
+        home = self._settings.paths.home
+        paths = [str(self._settings.paths.make_state()), *_PRIVATE_ON_HOST]
+        paths += [f"{home}/{name}" for name in _PRIVATE_AT_HOME]
+        for holder in _CREDENTIAL_HOLDERS:
+            with suppress(OSError):
+                for name in os.listdir(home / holder):
+                    path = f"{home}/{holder}/{name}"
+                    if holds_secrets(path, f"{holder}/{name}", self._is_secret):
+                        paths.append(path)
+        return paths
+
+
+def search_path(settings: Settings) -> list[str]:
+    return list(filter(os.path.isabs, settings.launch_env.get("PATH", os.defpath).split(os.pathsep)))
+
+
+def _existing(paths: Iterable[str]) -> list[str]:
+    """Mounting on a missing path would leave an empty file there."""
+    return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def _outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        if not enclosing(path, kept[-1:]):
+            kept.append(path)
+    return tuple(kept)

@@ -1,0 +1,114 @@
+"""What confinement must know of git, which runs only in the sandbox: a repository's config can run code."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from benthic.confine.policy import enclosing
+
+_MAX_BYTES = 1_000_000
+_HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]*?)"?\s*$', re.IGNORECASE | re.MULTILINE)
+# All that `git init` and `git clone` write, and a name to commit under.
+_PLAIN_LINE = re.compile(
+    r'\s*(\[(core|user|extensions|(remote|branch) "[\w./-]+")\]|(repositoryformatversion|filemode|bare|'
+    r"logallrefupdates|ignorecase|precomposeunicode|symlinks|objectformat|refstorage|url|fetch|tagopt|remote|"
+    r"merge|name|email)\s*=[^\\\r]*)?",
+    re.IGNORECASE,
+)
+_ASSUME_UNCHANGED = (
+    'export GIT_INDEX_FILE="$1" GIT_LITERAL_PATHSPECS=1; shift;'
+    ' git ls-files -z -- "$@" > "$GIT_INDEX_FILE.paths"'
+    ' && test -s "$GIT_INDEX_FILE.paths"'
+    ' && git -c core.splitIndex=false update-index -z --assume-unchanged --stdin < "$GIT_INDEX_FILE.paths"'
+)
+
+
+def git_folders(dot_git: str) -> tuple[str, str]:
+    """A repository's own folder and its common one. They differ in a linked worktree."""
+    pointer = _text(dot_git).removeprefix("gitdir:").strip()
+    own = os.path.realpath(os.path.join(os.path.dirname(dot_git), pointer or dot_git))
+    return own, os.path.realpath(os.path.join(own, _text(f"{own}/commondir").strip()))
+
+
+def control_paths(dot_git: str) -> list[str]:
+    """Everything that tells git what to run, such as the `.husky` folder that `core.hooksPath` may name."""
+    own, common = git_folders(dot_git)
+    hooks = [
+        os.path.join(os.path.dirname(dot_git), p) for p in _HOOKS_PATH.findall(_text(f"{common}/config"))
+    ]
+    return [dot_git, own, common, f"{common}/hooks", *hooks]
+
+
+def could_run_code(dot_git: str, trusted: Iterable[str]) -> bool:
+    """Whether a new `.git` is more than a plain repository, or a worktree of a trusted one."""
+    own, common = git_folders(dot_git)
+    if own != dot_git or common != dot_git:
+        return not (enclosing(own, trusted) and enclosing(common, trusted))
+    try:
+        hooks = os.listdir(f"{own}/hooks") if os.path.lexists(f"{own}/hooks") else []
+        config = _text(f"{own}/config")
+    except OSError:
+        return True
+    return (
+        any(not name.endswith(".sample") for name in hooks)
+        or any(os.path.islink(f"{own}/{name}") for name in ("config", "hooks", "commondir"))
+        or any(os.path.lexists(f"{own}/{name}") for name in ("config.worktree", "modules"))
+        or len(config.encode(errors="replace")) >= _MAX_BYTES
+        or not all(map(_PLAIN_LINE.fullmatch, config.split("\n")))
+    )
+
+
+class IndexCopies:
+    """Copies of git's index that mark hidden files as unchanged, so that `git status` passes them over."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._made: dict[str, tuple[object, str | None]] = {}
+
+    def stand_ins(
+        self, repositories: Sequence[str], hidden: Iterable[str], run: Callable[[list[str], str, str], bool]
+    ) -> dict[str, str]:
+        """`run(argv, cwd, writable)` must confine what it runs."""
+        trees = {os.path.dirname(dot_git): dot_git for dot_git in repositories}
+        hidden_in: dict[str, list[str]] = {}
+        for path in sorted(hidden):
+            if tree := enclosing(path, trees):
+                hidden_in.setdefault(tree, []).append(os.path.relpath(path, tree))
+        stand_ins = {}
+        for tree, paths in hidden_in.items():
+            index = f"{git_folders(trees[tree])[0]}/index"
+            if os.path.islink(index) or not os.path.isfile(index):
+                continue
+            status = os.stat(index)
+            key = (status.st_ino, status.st_ctime_ns, paths)
+            last_key, copy = self._made.get(index, (None, None))
+            if key != last_key:
+                if copy:
+                    shutil.rmtree(os.path.dirname(copy), ignore_errors=True)
+                copy = self._copy(index, tree, paths, run)
+                self._made[index] = key, copy
+            if copy:
+                stand_ins[index] = copy
+        return stand_ins
+
+    def _copy(
+        self, index: str, tree: str, paths: list[str], run: Callable[[list[str], str, str], bool]
+    ) -> str | None:
+        folder = tempfile.mkdtemp(dir=self._folder)
+        copy = shutil.copy2(index, f"{folder}/index")  # git compares the index's time with each file's
+        marked = run(["/bin/sh", "-c", _ASSUME_UNCHANGED, "sh", copy, *paths], tree, folder)
+        if marked and not os.path.islink(copy):
+            return copy
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+
+
+def _text(path: str) -> str:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as stream:
+                return os.fsdecode(stream.read(_MAX_BYTES)).replace("\0", "\\")
+    return ""

@@ -1,0 +1,116 @@
+"""One session's sandbox: its private folders, its network, and how each command is started in it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
+from benthic.confine.aftermath import Aftermath
+from benthic.confine.bubblewrap import Bubblewrap
+from benthic.confine.environment import confined_environment
+from benthic.confine.planner import Planner, search_path
+from benthic.confine.policy import Policy, enclosing
+from benthic.confine.repositories import IndexCopies
+from benthic.confine.seatbelt import Seatbelt
+from benthic.confine.settings import ConfinementSettings
+from benthic.confine.survey import Survey
+from benthic.settings.load import Settings
+from benthic.workspace.local_shell import Wrapper
+
+_HELPER_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """The gate's own tests, so that commands and file tools agree on what is secret."""
+
+    is_path: Callable[[str], bool]
+    is_variable: Callable[[str, str], bool]
+
+
+class Sandbox:
+    def __init__(
+        self, settings: Settings, options: ConfinementSettings, secrets: Secrets, also_config: Sequence[Path]
+    ) -> None:
+        """Raises, with the cause and the fix, unless a trial command runs with the real flags."""
+        with ExitStack() as resources:
+            scratch = tempfile.TemporaryDirectory(prefix="benthic-", ignore_cleanup_errors=True)
+            folder = os.path.realpath(resources.enter_context(scratch))
+            self._planner = Planner(settings, options, folder, secrets.is_path, also_config)
+            self.base = self._planner.base
+            self._env = confined_environment(settings, self._planner, secrets.is_variable)
+            self._survey = Survey(self.base.project, secrets.is_path)
+            self._indexes = IndexCopies(self._planner.stand_ins)
+            self._lock = threading.Lock()
+            self._backend = _backend(settings, self.base)
+            resources.callback(self._backend.close)
+            trial = self._run(["/bin/sh", "-c", ":"], self._planner.plan(self.base.cwd, self._survey.take()))
+            if trial.returncode:
+                output = trial.stderr.decode(errors="replace") or f"Exit code {trial.returncode}"
+                raise BenthicError(self._backend.explain(one_line(output, 500)))
+            self._resources = resources.pop_all()
+
+    def prepare(self, cwd: str) -> tuple[Wrapper, Aftermath]:
+        with self._lock:
+            found = self._survey.take()
+            policy = self._planner.plan(os.path.realpath(cwd), found)
+            if isinstance(self._backend, Bubblewrap):
+                policy = self._with_index_copies(policy, found.repositories)
+        aftermath = Aftermath(policy, found.repositories, self._planner.config_paths())
+        return Wrapper(self._backend.argv(policy), self._env), aftermath
+
+    def settle(self, aftermath: Aftermath) -> list[str]:
+        with self._lock:
+            return aftermath.settle(self._survey.take().repositories)
+
+    def protects(self, path: str) -> bool:
+        with self._lock:
+            return self._planner.is_program(path, self._survey.take())
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _with_index_copies(self, policy: Policy, repositories: list[str]) -> Policy:
+        def run(argv: list[str], cwd: str, folder: str) -> bool:
+            read_only = tuple(path for path in policy.read_only if path != self._planner.stand_ins)
+            widened = replace(policy, cwd=cwd, writable=(*policy.writable, folder), read_only=read_only)
+            return self._run(argv, widened).returncode == 0
+
+        copies = self._indexes.stand_ins(repositories, [*policy.hidden_files, *policy.hidden_folders], run)
+        shown = {index: copy for index, copy in copies.items() if policy.shows(index)}
+        return replace(policy, hidden_files={**policy.hidden_files, **shown})
+
+    def _run(self, argv: list[str], policy: Policy) -> subprocess.CompletedProcess[bytes]:
+        argv = [*self._backend.argv(policy), *argv]
+        try:
+            return subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                cwd=policy.cwd,
+                env=self._env,
+                timeout=_HELPER_SECONDS,
+                start_new_session=True,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise BenthicError(f"The sandbox was not ready in {_HELPER_SECONDS} s. Try again.") from None
+
+
+def _backend(settings: Settings, policy: Policy) -> Bubblewrap | Seatbelt:
+    if sys.platform == "darwin":
+        return Seatbelt()
+    # A project must not supply the program that confines it.
+    folders = [
+        path for path in search_path(settings) if not enclosing(os.path.realpath(path), policy.writable)
+    ]
+    programs = {name: shutil.which(name, path=os.pathsep.join(folders)) for name in ("bwrap", "nsenter")}
+    return Bubblewrap(programs, policy.network)

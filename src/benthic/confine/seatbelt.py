@@ -1,0 +1,80 @@
+"""Confinement on macOS. Seatbelt can't mount, so it refuses access to what bubblewrap would replace."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from benthic.confine.policy import Policy
+
+PROGRAM = "/usr/bin/sandbox-exec"
+
+# No service that starts programs, holds passwords or reaches the network for its caller is listed.
+_BASE = """\
+(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm user-preference-read)
+(allow signal process-info* (target same-sandbox))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.system.notification_center")
+  (global-name "com.apple.system.logger")
+  (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.PowerManagement.control"))
+(allow file-read*)
+(deny file-read-data (regex #"^/dev/ttys"))
+(allow file-write-data file-ioctl (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow file-write-data file-ioctl (literal "/dev/ptmx"))
+(allow file-read* file-write* file-ioctl
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
+(allow system-socket (socket-domain AF_UNIX))"""
+_LOOPBACK = """\
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"""
+_NETWORK = """\
+(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow system-socket (socket-domain AF_SYSTEM))
+(allow mach-lookup
+  (global-name "com.apple.trustd.agent")
+  (global-name "com.apple.networkd")
+  (global-name "com.apple.SystemConfiguration.configd")
+  (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+
+
+def seatbelt_argv(policy: Policy) -> list[str]:
+    """The command's own words go after these. Of the rules that match, the last one wins."""
+    private = [folder for folder in policy.replaced.values() if folder]
+    hidden = [*policy.hidden_folders, *policy.hidden_files]
+    rules = [
+        _BASE,
+        _NETWORK if policy.network else _LOOPBACK,
+        _rule("allow network-bind network-inbound network-outbound", "subpath", private),
+        _rule("deny file-read-data", "subpath", policy.replaced),
+        _rule("allow file-read-data", "subpath", [*policy.readable, *policy.writable]),
+        _rule("allow file-write*", "subpath", policy.writable),
+        _rule("deny file-write*", "subpath", [*policy.read_only, *hidden]),
+        _rule("deny file-write-unlink", "literal", [*policy.writable, *policy.pinned()]),
+        _rule("deny file-read-data file-link", "subpath", hidden),  # git can still see that nothing changed
+    ]
+    return [PROGRAM, "-p", "\n".join(filter(None, rules)), "--"]
+
+
+def quote(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
+
+
+def _rule(verdict: str, match: str, paths: Iterable[str]) -> str:
+    filters = " ".join(f"({match} {quote(path)})" for path in paths)
+    return f"({verdict} {filters})" if filters else ""  # with no filter, a rule would match everything
+
+
+class Seatbelt:
+    def argv(self, policy: Policy) -> Sequence[str]:
+        return seatbelt_argv(policy)
+
+    def explain(self, output: str) -> str:
+        return f"{output.rstrip('.')}. Seatbelt can't start inside another sandbox, so use a plain terminal."
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,117 @@
+"""A `Shell` whose commands run in the sandbox. Its jobs are those of the plain shell that it is built on."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from benthic.base.errors import BenthicError
+from benthic.confine.sandbox import Sandbox, Secrets
+from benthic.confine.settings import confinement_settings
+from benthic.settings.load import Settings
+from benthic.workspace.local_shell import LocalShell
+from benthic.workspace.shell import CommandResult, Job, Output
+
+
+class ConfinedShell:
+    def __init__(
+        self, plain: LocalShell, settings: Settings, secrets: Secrets, also_config: Sequence[Path] = ()
+    ) -> None:
+        """Costs nothing until `start`."""
+        self._plain = plain
+        self._settings = settings
+        self._secrets = secrets
+        self._also_config = also_config
+        self._sandbox: Sandbox | None = None
+        self.problem: str | None = None  # why `start` failed, and the fix
+
+    @property
+    def ready(self) -> bool:
+        return self._sandbox is not None
+
+    @property
+    def has_network(self) -> bool:
+        return self._started().base.network
+
+    def start(self) -> None:
+        """Raises for bad settings or an unfit project. A machine that can't confine only sets `problem`."""
+        if self.ready:
+            return
+        project = self._settings.project.root
+        for kept, name in (
+            (self._settings.paths.home, "your whole home folder"),
+            (Path("/tmp"), "all of /tmp"),
+        ):
+            if kept.resolve().is_relative_to(project):
+                raise BenthicError(
+                    f"Confined mode lets commands change the project, and {project} holds {name}. "
+                    "Start in a project's own folder, or choose another mode."
+                )
+        options = confinement_settings(self._settings)
+        try:
+            self._sandbox = Sandbox(self._settings, options, self._secrets, self._also_config)
+            self.problem = None
+        except BenthicError as error:
+            self.problem = str(error)
+        except OSError as error:
+            self.problem = f"{error.strerror}: {error.filename}."
+
+    def run(
+        self,
+        command: str,
+        *,
+        cwd: str,
+        log_dir: Path,
+        timeout: float,
+        cancelled: threading.Event,
+        on_output: Callable[[str], None],
+        background: bool = False,
+    ) -> CommandResult:
+        sandbox = self._started()
+        wrapper, aftermath = sandbox.prepare(cwd)
+        try:
+            result = self._plain.run(
+                command,
+                cwd=cwd,
+                log_dir=log_dir,
+                timeout=timeout,
+                cancelled=cancelled,
+                on_output=on_output,
+                background=background,
+                wrapper=wrapper,
+            )
+        finally:
+            remarks = "".join(f"[{remark}]\n" for remark in sandbox.settle(aftermath))
+        text = result.output.text
+        if remarks:
+            on_output(remarks)
+            text += "\n" * (text[-1:] not in "\n") + remarks
+        # By the host's name, a private folder is the same place for a later command that is not confined.
+        return replace(result, output=replace(result.output, text=text), cwd=sandbox.base.on_host(result.cwd))
+
+    def is_folder(self, path: str) -> bool:
+        return self._plain.is_folder(path) and self._started().base.shows(os.path.realpath(path))
+
+    def protects(self, path: str) -> bool:
+        """Whether this is a program that commands may not change, since it runs outside the sandbox."""
+        return self._sandbox is not None and self._sandbox.protects(path)
+
+    def jobs(self) -> list[Job]:
+        return self._plain.jobs()
+
+    def read_job(self, job_id: int, wait: float, cancelled: threading.Event) -> tuple[Job, Output]:
+        return self._plain.read_job(job_id, wait, cancelled)
+
+    def stop_job(self, job_id: int) -> None:
+        self._plain.stop_job(job_id)
+
+    def close(self) -> None:
+        self._plain.close()
+        if self._sandbox:
+            self._sandbox.close()
+
+    def _started(self) -> Sandbox:
+        if self._sandbox is None:
+            raise BenthicError("The sandbox has not started, so the command was not run.")
+        return self._sandbox

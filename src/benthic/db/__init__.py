@@ -1,0 +1,1 @@
+"""Databases for the serving half: engines, transactions and migrations."""

@@ -1,0 +1,1 @@
+"""The Context Hub: its store, and its client."""

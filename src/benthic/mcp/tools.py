@@ -1,0 +1,203 @@
+"""What the model calls: a server's tool directly, or a fixed pair that finds and calls any of them."""
+
+import json
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic import Field, field_validator
+
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
+from benthic.mcp.names import hook_name, tool_names
+from benthic.mcp.pool import McpPool
+from benthic.mcp.remote_tool import RemoteTool
+from benthic.mcp.results import to_result
+from benthic.mcp.schema import restore_arguments
+from benthic.mcp.server import Server
+from benthic.policy.actions import Action, CallExternal, Harmless
+from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.display import summary
+from benthic.tools.overflow import within_limit
+
+SEARCH, CALL = "search_mcp_tools", "call_mcp_tool"
+_FULL_MATCHES = 5
+_NAMED_MATCHES = 200
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    server: Server
+    tool: RemoteTool
+
+    def action(self, arguments: dict[str, Any]) -> CallExternal:
+        # After a restart the server may say something else of this tool.
+        now = [tool for tool in self.server.tools if tool.name == self.tool.name]
+        name_for_hooks = hook_name(self.server.name, self.tool.name)
+        return CallExternal(self.name, bool(now) and now[0].read_only, arguments, name_for_hooks)
+
+
+class Catalog:
+    """Every tool that the servers have now, under the name that the model and the gate know it by."""
+
+    def __init__(self, pool: McpPool, taken: Collection[str]) -> None:
+        self.pool = pool
+        self._taken = {*taken, SEARCH, CALL}
+
+    def named(self, server: Server, tools: Collection[RemoteTool]) -> list[Entry]:
+        names = tool_names(server.name, [tool.name for tool in tools], self.pool.servers, self._taken)
+        return [Entry(names[tool.name], server, tool) for tool in tools]
+
+    def entries(self) -> list[Entry]:
+        return [entry for server in self.pool.servers.values() for entry in self.named(server, server.tools)]
+
+    def find(self, name: str) -> Entry:
+        for entry in self.entries():
+            if entry.name == name:
+                return entry
+        raise BenthicError(f"No connected MCP server has a tool {name!r}. Find its name with {SEARCH}.")
+
+    def call(self, entry: Entry, given: dict[str, Any], context: CallContext) -> ToolResult:
+        sendable = json.loads(_compact(given).encode(errors="replace"))  # no half of a surrogate pair
+        arguments = restore_arguments(sendable, entry.tool.schema)
+        return to_result(self.pool.call(entry.server, entry.tool.name, arguments, context.cancelled), context)
+
+
+class OpenArguments(Arguments):
+    """The server checks them."""
+
+    values: dict[str, Any]
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        return cls(values=dict(given))
+
+
+class McpTool(Tool[OpenArguments]):
+    arguments = OpenArguments
+
+    def __init__(self, catalog: Catalog, entry: Entry, description: str, schema: dict[str, Any]) -> None:
+        self._catalog, self._entry = catalog, entry
+        self.name, self.description, self.json_schema = entry.name, description, schema
+        self.runs_alone = not entry.tool.read_only
+
+    def subject(self, args: OpenArguments) -> str:
+        return _shown(args.values)
+
+    def action(self, args: OpenArguments, context: CallContext) -> Action:
+        return self._entry.action(args.values)
+
+    def run(self, args: OpenArguments, context: CallContext) -> ToolResult:
+        return self._catalog.call(self._entry, args.values, context)
+
+
+class CallArguments(Arguments):
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return json.loads(value.strip() or "{}") if isinstance(value, str) else value
+
+
+class CallMcpTool(Tool[CallArguments]):
+    name = CALL
+    description = f"Call a tool that {SEARCH} found."
+    arguments = CallArguments
+    runs_alone = True
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        # As text, because not every provider lets a model fill an object that has no listed keys.
+        properties = {
+            "name": {"type": "string"},
+            "arguments": {"type": "string", "description": "A JSON object"},
+        }
+        self.json_schema = {"type": "object", "properties": properties, "required": ["name"]}
+
+    def subject(self, args: CallArguments) -> str:
+        return f"{args.name} {_shown(args.arguments)}".strip()
+
+    def action(self, args: CallArguments, context: CallContext) -> Action:
+        return self._catalog.find(args.name).action(args.arguments)
+
+    def run(self, args: CallArguments, context: CallContext) -> ToolResult:
+        return self._catalog.call(self._catalog.find(args.name), args.arguments, context)
+
+
+class SearchArguments(Arguments):
+    query: str = ""
+    server: str = ""
+
+
+class SearchMcpTools(Tool[SearchArguments]):
+    name = SEARCH
+    description = (
+        "Find MCP tools that you were not given directly, by name or keywords, and get their parameters. "
+        "`server` looks only there, and first waits for it to connect."
+    )
+    arguments = SearchArguments
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def subject(self, args: SearchArguments) -> str:
+        return f"{args.server} {args.query}".strip()
+
+    def action(self, args: SearchArguments, context: CallContext) -> Action:
+        return Harmless()
+
+    def run(self, args: SearchArguments, context: CallContext) -> ToolResult:
+        pool = self._catalog.pool
+        servers = [pool.server(args.server)] if args.server else list(pool.servers.values())
+        if args.server:
+            pool.connect(servers[0], context.cancelled)
+        pool.list_again(context.cancelled)
+        found = _ranked([entry for entry in self._catalog.entries() if entry.server in servers], args.query)
+        parts = [
+            f"{entry.name}: {entry.tool.description}\nParameters: {_compact(entry.tool.schema)}"
+            for entry in found[:_FULL_MATCHES]
+        ] or ["No tool matches. Try other words, or an empty query."]
+        if others := [entry.name for entry in found[_FULL_MATCHES:]]:
+            more = f", and {len(others) - _NAMED_MATCHES} more" if len(others) > _NAMED_MATCHES else ""
+            parts.append(f"Search by name for the parameters of: {', '.join(others[:_NAMED_MATCHES])}{more}")
+        parts += [
+            f"{server.name} was not searched. {server.error or 'It is still connecting.'}"
+            for server in servers
+            if not server.tools and server.status not in ("ok", "disabled")
+        ]
+        return ToolResult(within_limit("\n\n".join(parts), context), summary(counted(len(found), "tool")))
+
+
+def _ranked(entries: list[Entry], query: str) -> list[Entry]:
+    """Exact names alone, if any. Otherwise rare words count most, above all in a name."""
+    asked = set(re.split(r"[\s,]+", query))
+    if exact := [entry for entry in entries if entry.name in asked or entry.tool.name == query.strip()]:
+        return exact
+    if not (wanted := _words(query)):
+        return entries
+    hits = [(_words(entry.name) & wanted, _words(entry.tool.description) & wanted) for entry in entries]
+    weights = {
+        word: math.log(1 + len(entries) / (1 + sum(word in name or word in text for name, text in hits)))
+        for word in wanted
+    }
+    scores = [sum(3 * weights[w] for w in name) + sum(weights[w] for w in text) for name, text in hits]
+    order = sorted(range(len(entries)), key=lambda index: -scores[index])
+    return [entries[index] for index in order if scores[index]]
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower().removesuffix("s") for word in _WORD.findall(text)}
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _shown(arguments: dict[str, Any]) -> str:
+    return json.dumps(arguments, ensure_ascii=False) if arguments else ""

@@ -1,0 +1,156 @@
+"""Judges one program and its arguments against the rules."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import cast
+
+from benthic.policy.shell import git
+from benthic.policy.shell.allow_list import RULE_WORD, AllowList
+from benthic.policy.shell.expansion import Argument, Unknown
+from benthic.policy.shell.files import Budget, secret_in, secret_under
+from benthic.policy.shell.options import Use
+from benthic.policy.shell.readers import ANY_ARGUMENTS, READERS
+from benthic.policy.shell.suggestions import suggest
+from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.wrappers import LAUNCHERS, WRAPPERS, is_harmless, unwrap
+
+MAX_WRAPPERS = 8
+# The joints of a command line, which any rule brings along.
+_GLUE = {"true", "false", ":", "exit", "echo", "printf", "pwd", "sleep", "test", "[", "[[", "set"}
+_RESERVED = {
+    "!",
+    "{",
+    "}",
+    "if",
+    "then",
+    "elif",
+    "else",
+    "fi",
+    "for",
+    "while",
+    "until",
+    "do",
+    "done",
+    "coproc",
+}
+_UNKNOWN = (
+    "has an argument that is known only when it runs, and could be a flag or a secret file; spell it out"
+)
+
+Rules = set[tuple[str, ...]]
+
+
+class Unlisted(Refusal):
+    """A refusal that `rule` would lift."""
+
+    def __init__(self, reason: str, rule: str) -> None:
+        super().__init__(reason)
+        self.rule = rule
+
+
+@dataclass(frozen=True)
+class Programs:
+    allow_list: AllowList
+    home: str
+    budget: Budget
+
+    def check(self, assignments: list[str], arguments: list[Argument], cwd: str) -> None:
+        words = cast(list[str], list(takewhile(lambda argument: isinstance(argument, str), arguments)))
+        tail = arguments[len(words) :]  # from the first unknown on
+        rules: Rules = set(self.allow_list.prefixes)
+        skipped = assignments
+        for _ in range(MAX_WRAPPERS):
+            # A rule may spell out the wrappers and assignments too: `PYTHONPATH=src pytest`.
+            spelled = {rule[len(skipped) :] for rule in _matching(rules, [*skipped, *words])} - {()}
+            if risky := [assignment for assignment in assignments if not is_harmless(assignment)]:
+                if not spelled:
+                    raise Refusal(f"sets {risky[0].partition('=')[0]}, which may change what runs")
+                self.check_files(risky, cwd)
+            rules = spelled if risky else spelled | self.allow_list.prefixes
+            if not words:
+                raise Refusal("runs a program whose name is known only when it runs")
+            name = os.path.basename(words[0])
+            if words[:2] in (["command", "-v"], ["command", "-V"]):
+                words = ["type", *words[2:]]
+            if os.path.basename(words[0]) not in WRAPPERS or (
+                name != words[0] and not _matching(rules, words)
+            ):
+                return self._check_program(words, tail, rules, cwd)
+            assignments, command = unwrap(name, words[1:])
+            skipped, words = words[: len(words) - len(command)], command
+            if name == "xargs":
+                if any(re.match(r"-\w*I", flag) for flag in skipped):
+                    words, tail = words[:1], []  # input can replace any later word
+                tail = [*tail, Unknown()]
+        raise Refusal("has too many wrappers to check")
+
+    def check_files(self, arguments: Sequence[str], cwd: str) -> None:
+        for argument in arguments:
+            if secret := secret_in(argument, cwd, self.home, self.budget):
+                raise Refusal(f"could read {secret}, which may hold secrets")
+
+    def _check_program(self, words: list[str], tail: list[Argument], rules: Rules, cwd: str) -> None:
+        program, *arguments = words
+        name = os.path.basename(program)
+        if program in _RESERVED or program in ("cd", "read", "export"):
+            raise Refusal(f"uses {program} in a place where its effect can't be followed")
+        matching = _matching(rules, words)
+        if name == "git":
+            arguments, cwd = git.locate(arguments, cwd)
+            words = [program, *arguments]
+            matching = {(program, *git.locate(rule[1:], cwd)[0]) for rule in matching} | _matching(
+                rules, words
+            )
+        if name in LAUNCHERS:
+            matching = {rule for rule in matching if len(rule) > 1 and not rule[-1].startswith("-")}
+        reader = READERS.get(name)
+        use = reader(arguments, cwd) if reader else Use(arguments)
+        if tail and not _tolerates_unknown(program, arguments, tail):
+            raise Refusal(_UNKNOWN)
+        self.check_files(use.files, cwd)
+        for search in use.searches:
+            if secret := secret_under(search, cwd, self.budget):
+                raise Refusal(
+                    f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"
+                )
+
+        def covers(rule: tuple[str, ...]) -> bool:
+            """A rule allows more than reading only where its own words do."""
+            return not reader or set(use.extras) <= set(reader(rule[1:], cwd).extras if rule[1:] else ())
+
+        built_in = program in READERS and (
+            self.allow_list.recommended or (program in _GLUE and bool(self.allow_list.prefixes))
+        )
+        if (built_in and not use.extras) or any(map(covers, matching)):
+            return
+        reason = "is not on the shell allow-list"
+        if use.extras and (built_in or matching):
+            reason = f"is not a read-only form of {name}, because of `{use.extras[0]}`"
+        for rule in suggest(words):
+            if all(RULE_WORD.fullmatch(word) for word in rule) and covers(rule):
+                raise Unlisted(reason, " ".join(rule))
+        raise Refusal(reason)
+
+
+def _matching(rules: Rules, words: Sequence[str]) -> Rules:
+    return {rule for rule in rules if tuple(words[: len(rule)]) == rule}
+
+
+def _tolerates_unknown(program: str, known: list[str], tail: list[Argument]) -> bool:
+    if program in ANY_ARGUMENTS:
+        return True
+    if program == "printf":
+        return bool(known) and known != ["--"]
+    if program == "wc":
+        return known[-1:] == ["--"] and all(re.fullmatch("-[lwcm]+", flag) for flag in known[:-1])
+    if program in ("test", "[", "[["):
+        # Only where the operators leave no doubt that the value is an operand.
+        shape = [word if isinstance(word, str) else "x" if word.one_word else "" for word in [*known, *tail]]
+        shape = shape[shape[0] == "!" : None if program == "test" else -1]
+        unary = len(shape) == 2 and shape[0] in ("-n", "-z", "-e", "-f", "-d", "-s", "-x")
+        binary = len(shape) == 3 and shape[1] in ("=", "==", "!=")
+        return (unary or binary) and not any(word == Unknown(one_word=False) for word in tail)
+    return False

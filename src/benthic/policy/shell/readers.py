@@ -1,0 +1,171 @@
+"""The programs whose reading forms are known. `recommended` allows exactly these forms."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from benthic.policy.shell import searches
+from benthic.policy.shell.git import git
+from benthic.policy.shell.options import Use, among, fixed, scan
+
+Reader = Callable[[Sequence[str], str], Use]
+
+# No argument makes these write, launch anything or print what a file holds.
+ANY_ARGUMENTS = {
+    "ls", "dir", "pwd", "which", "type", "uname", "whoami", "id", "groups", "uptime", "nproc", "lscpu",
+    "lsmem", "tr", "echo", "true", "false", ":", "exit", "sleep", "seq", "basename", "dirname", "realpath",
+    "readlink", "stat", "df",
+}  # fmt: skip
+_PRINT_FILES = (
+    "cat", "head", "tail", "wc", "cut", "md5sum", "sha1sum", "sha256sum", "sha512sum", "cksum",
+    "nl", "tac", "rev", "od", "cmp", "comm", "paste", "fold", "column",
+)  # fmt: skip
+_FIND_ACTIONS = {
+    "-delete", "-exec", "-execdir", "-ok", "-okdir", "-fprint", "-fprint0", "-fprintf", "-fls",
+    "-files0-from",
+}  # fmt: skip
+
+
+def _delimited(mark: str) -> str:
+    """A sed regex up to `mark`, with no mark inside brackets: versions of sed disagree about that."""
+    bracket = rf"\[\^?(?:\[:[a-z]+:\]|[^\[\]\n{mark}])+(?<![\\^])\]"
+    return rf"(?:[^\\\n\[{mark}]|\\[^\n]|{bracket})*+{mark}"
+
+
+_ADDRESS = rf"(?:[0-9]+(?:~[0-9]+)?|\$|\+[0-9]+|/{_delimited('/')}I?)"
+_REPLACE = "|".join(
+    rf"s{m}{_delimited(m)}(?:[^\\\n{m}]|\\[^\n])*+{m}[gpiI0-9]*" for m in ("/", r"\|", "#", "@", ",")
+)
+_SED_COMMAND = rf"(?:[pPdDnNqQlgGhHx=]|{_REPLACE})(?= *(?:[\n;}}]|$))"
+_SED_SCRIPT = re.compile(rf"(?:[ \n;}}]|(?:{_ADDRESS}(?:, *{_ADDRESS})?)? *+!? *+(?:\{{|{_SED_COMMAND}))*+")
+_AWK_BEYOND_PRINTING = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|extension|@|(?<!\|)\|(?!\|)")
+_PS_EVERY_PROCESS = re.compile(r"-e[fFlwH]*|-eo [a-z%,=]+")
+
+
+def _unless(flags: str = "", valued: str = "") -> Reader:
+    return lambda arguments, cwd: Use(arguments, among(arguments, flags, valued))
+
+
+def _find(arguments: Sequence[str], cwd: str) -> Use:
+    actions = [argument for argument in arguments if argument in _FIND_ACTIONS]
+    return Use(arguments if actions else (), actions)
+
+
+def _strings(arguments: Sequence[str], cwd: str) -> Use:
+    return Use(arguments, [word for word in arguments if word.startswith("@")])  # a file of more arguments
+
+
+def _sed(arguments: Sequence[str], cwd: str) -> Use:
+    # -i takes its suffix attached or not at all, which getopt's usual forms can't express.
+    plain = ["--in-place" if re.fullmatch(r"-[nEr]*i(\.\w+)?", word) else word for word in arguments]
+    spec = "-nErsuz -e= --expression= --quiet --silent --regexp-extended --in-place"
+    options = scan(plain, spec, in_order=True)
+    scripts, files = options.values("-e --expression"), options.operands
+    if not scripts:
+        count = 2 if files[:1] == [""] else 1  # macOS: sed -i '' SCRIPT
+        scripts, files = [fixed(script) for script in files[:count]], files[count:]
+    extras = [*options.strangers, *(file for file in files if file.startswith("-") and file != "-")]
+    extras += ["--in-place"] if options.has("--in-place") else []
+    extras += [script for script in scripts if not _SED_SCRIPT.fullmatch(script)]
+    return Use(arguments if options.strangers else files, extras)
+
+
+def _awk(arguments: Sequence[str], cwd: str) -> Use:
+    options = scan(arguments, "-Fv=", in_order=True)
+    script, *files = options.operands or [""]
+    extras = options.strangers + [file for file in files if file.startswith(("-", "/inet"))]
+    if _AWK_BEYOND_PRINTING.search(fixed(script)) or ">" in script.partition("print")[2] or "\\\n" in script:
+        extras.append(script)
+    return Use(arguments if extras else files, extras)
+
+
+def _jq(arguments: Sequence[str], cwd: str) -> Use:
+    options = scan(
+        arguments, "-rcnesSjaMCR --raw-output --compact-output --slurp --sort-keys --tab --indent="
+    )
+    script, *files = options.operands or [""]
+    extras = options.strangers + re.findall(
+        r"(?<![.\w])(?:env|ENV|import|include|modulemeta)\b", fixed(script)
+    )
+    extras += re.findall(r"\.\.env\b|[0-9]\.env\b", script)
+    return Use(arguments if extras else files, extras)
+
+
+def _uniq(arguments: Sequence[str], cwd: str) -> Use:
+    options = scan(arguments, "-cdDiuz -fsw= --count --repeated --unique --ignore-case", in_order=True)
+    return Use(arguments, options.strangers + options.operands[1:])  # a second file is written
+
+
+def _date(arguments: Sequence[str], cwd: str) -> Use:
+    plain = [argument for argument in arguments if not re.fullmatch("-I[a-z]*", argument)]
+    options = scan(plain, "-uR -dr= --utc --date= --iso-8601 --rfc-3339=")
+    return Use(arguments, options.strangers + [word for word in options.operands if not word.startswith("+")])
+
+
+def _hostname(arguments: Sequence[str], cwd: str) -> Use:
+    options = scan(arguments, "-sfdiIaA --short --fqdn --long --domain")
+    return Use(arguments, options.strangers + options.operands)
+
+
+def _ps(arguments: Sequence[str], cwd: str) -> Use:
+    """BSD's `e` prints every process's environment, and ps falls back to BSD style when in doubt."""
+    words = [word for word in arguments if not re.fullmatch(r"--sort=[\w%,+-]+|--forest|--no-headers", word)]
+    extras = [word for word in words if "env" in word.lower()]
+    if not _PS_EVERY_PROCESS.fullmatch(" ".join(words)):
+        extras += [
+            word
+            for before, word in zip(["", *words], words, strict=False)
+            if "e" in word.lower() and before not in ("-o", "-C", "-u", "-U")
+        ]
+    return Use((), extras)
+
+
+def _printf(arguments: Sequence[str], cwd: str) -> Use:
+    """Both -v and %n assign to a variable."""
+    template = arguments[1] if len(arguments) > 1 and arguments[0] == "--" else "".join(arguments[:1])
+    return Use((), re.findall(r"^-v|%[^a-zA-Z%]*[hjlLtz]*n", fixed(template)))
+
+
+def _test(arguments: Sequence[str], cwd: str) -> Use:
+    """-v evaluates an array subscript, which can run commands."""
+    return Use((), [argument for argument in arguments if argument in ("-v", "-R")])
+
+
+def _double_bracket(arguments: Sequence[str], cwd: str) -> Use:
+    """So do the numeric comparisons of [[."""
+    return Use((), [word for word in arguments if re.fullmatch("-([vR]|eq|ne|[lg][te])", word)])
+
+
+def _set(arguments: Sequence[str], cwd: str) -> Use:
+    strict_mode = re.fullmatch(
+        r"([-+][eux]+ |[-+][eux]*o (pipefail|errexit|nounset) )+", " ".join([*arguments, ""])
+    )
+    plain = strict_mode and not any(" " in argument for argument in arguments)
+    return Use((), [] if plain else [" ".join(arguments) or "no arguments"])
+
+
+READERS: dict[str, Reader] = {
+    **dict.fromkeys(ANY_ARGUMENTS, lambda arguments, cwd: Use()),
+    **dict.fromkeys(_PRINT_FILES, _unless()),
+    **dict.fromkeys(("grep", "egrep", "fgrep"), searches.grep),
+    "rg": searches.rg,
+    "diff": searches.diff,
+    "git": git,
+    "sort": _unless("-o -T --output --temporary-directory --compress-program --files0-from", valued="ktS"),
+    "file": _unless("-C -z -Z --compile --uncompress", valued="mfFeP"),
+    "tree": _unless("-o -R"),
+    "du": _unless(),
+    "strings": _strings,
+    "find": _find,
+    "sed": _sed,
+    "awk": _awk,
+    "jq": _jq,
+    "uniq": _uniq,
+    "date": _date,
+    "hostname": _hostname,
+    "ps": _ps,
+    "printf": _printf,
+    "test": _test,
+    "[": _test,
+    "[[": _double_bracket,
+    "set": _set,
+}

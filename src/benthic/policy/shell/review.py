@@ -1,0 +1,287 @@
+"""Decides whether the user's rules allow a shell command.
+
+It follows the command as bash would run it, keeping every folder and set of variables that a part could
+start in, and judges the part in each.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from benthic.base.secrets import is_secret_variable
+from benthic.base.text import one_line
+from benthic.policy.shell import disk
+from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.expansion import Argument, Lookup, expand, value_of
+from benthic.policy.shell.files import Budget
+from benthic.policy.shell.parser import parse
+from benthic.policy.shell.programs import Programs, Unlisted
+from benthic.policy.shell.syntax import (
+    Branch,
+    Chain,
+    Command,
+    Compound,
+    ForEach,
+    Loop,
+    Redirect,
+    Refusal,
+    Statement,
+    Steps,
+    Subshell,
+    Substitution,
+    Variable,
+    Word,
+)
+from benthic.policy.shell.words import literal
+from benthic.policy.shell.wrappers import is_harmless
+
+MAX_STATES = 64
+# Bash and other programs give meaning to upper-case names; these are the script's own.
+_OWN_VARIABLE = re.compile(r"[a-z][a-z0-9_]*|[A-Z]")
+_SET_BY_BASH = re.compile(
+    r"_|BASH.*|OLDPWD|IFS|SHLVL|S?RANDOM|SECONDS|LINENO|PPID|OPT.*|PS[0-4]|PIPESTATUS|DIRSTACK"
+)
+
+
+@dataclass(frozen=True)
+class Review:
+    allowed: bool
+    reason: str = ""  # which part is not allowed, and why
+    rules: tuple[str, ...] = ()  # prefixes that together would allow it, if any should
+    cause: str = ""  # the reason without its advice to the model, if it has any
+
+
+def review_command(
+    command: str, cwd: str, allow_list: AllowList, env: Mapping[str, str], look: disk.Look | None = None
+) -> Review:
+    """`env` is what the command would run in, and `look` reaches its disk if that is remote."""
+    if allow_list.allows_all:
+        return Review(True)
+    if look:
+        review = disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
+        return review or Review(False, _sentence(command, Refusal("goes through too many folders to check")))
+    walk = _Walk(allow_list, env, command)
+    try:
+        walk.run(parse(command), {_State(cwd)})
+    except Refusal as refusal:
+        cause = Refusal(str(refusal).rsplit("; ", 1)[0])
+        return Review(False, _sentence(walk.part, refusal), cause=_sentence(walk.part, cause))
+    if walk.missing:
+        return Review(False, next(iter(walk.missing.values())), tuple(walk.missing))
+    if allow_list == AllowList():
+        return Review(False, _sentence(command, Refusal("is not on the shell allow-list")))
+    return Review(True)
+
+
+def _sentence(part: str, refusal: Refusal) -> str:
+    return f"`{one_line(part, 100)}` {one_line(str(refusal), 300)}."
+
+
+@dataclass(frozen=True)
+class _State:
+    cwd: str
+    variables: frozenset[tuple[str, str | None]] = frozenset()  # None: known only when it runs
+
+    def setting(self, name: str, value: str | None) -> "_State":
+        return replace(self, variables=frozenset({**dict(self.variables), name: value}.items()))
+
+
+_States = set[_State]
+
+
+class _Walk:
+    def __init__(self, allow_list: AllowList, env: Mapping[str, str], command: str) -> None:
+        self.env = env
+        self.budget = Budget()
+        self.programs = Programs(allow_list, env.get("HOME", ""), self.budget)
+        self.part = command  # the one being judged
+        self.missing: dict[str, str] = {}  # rule to reason
+
+    @contextmanager
+    def judging(self, part: str) -> Iterator[None]:
+        outer, self.part = self.part, part
+        yield
+        self.part = outer  # skipped on a refusal, which leaves the part to blame
+
+    def run(self, statement: Statement, states: _States) -> _States:
+        succeeded, failed = self.outcomes(statement, states)
+        return succeeded | failed
+
+    def outcomes(self, statement: Statement, states: _States) -> tuple[_States, _States]:
+        """The states after success, and after failure."""
+        if len(states) > MAX_STATES:
+            raise Refusal("can run in too many ways to check")
+        self.budget.spend(len(states))
+        match statement:
+            case Command():
+                return self.command(statement, states)
+            case Chain(links):
+                succeeded, failed = states, set[_State]()
+                for operator, link in links:
+                    good, bad = self.outcomes(link, succeeded if operator == "&&" else failed)
+                    succeeded, failed = (good, failed | bad) if operator == "&&" else (succeeded | good, bad)
+                return succeeded, failed
+            case Compound(source, body, redirects):
+                with self.judging(source):
+                    for state in states:
+                        self.redirects(redirects, state)
+                    states = self.run(body, states) | (states if redirects else set())
+            case Steps(steps):
+                for step in steps:
+                    states = self.run(step, states)
+            case Subshell(body):
+                self.run(body, states)
+            case Branch(body):
+                states = states | self.run(body, states)
+            case Loop(body):
+                states = self.repeat(body, states)
+            case ForEach():
+                states = {after for state in states for after in self.for_each(statement, state)}
+        return states, states
+
+    def repeat(self, body: Statement, states: _States, unknown: str | None = None) -> _States:
+        while True:
+            entering = {state.setting(unknown, None) for state in states} if unknown else states
+            reached = states | self.run(body, entering)
+            if reached == states:
+                return states
+            states = reached
+
+    def for_each(self, loop: ForEach, state: _State) -> _States:
+        self.check_own(loop.name)
+        values = self.arguments(loop.words, state)
+        known = [value for value in values if isinstance(value, str)]
+        if not known or len(known) < len(values):
+            return self.repeat(loop.body, {state}, unknown=loop.name)
+        states = {state}
+        for value in known:
+            states = self.run(loop.body, {each.setting(loop.name, value) for each in states})
+        return {each.setting(loop.name, None) for each in states}  # a glob's order depends on the locale
+
+    def command(self, command: Command, states: _States) -> tuple[_States, _States]:
+        succeeded: _States = set()
+        failed: _States = set()
+        with self.judging(command.source):
+            for state in states:
+                self.redirects(command.redirects, state)
+                after = self.effect(command, state)
+                succeeded |= after
+                # A cd that fails stays where it was; a failed redirection stops whatever it belongs to.
+                failed |= {replace(each, cwd=state.cwd) for each in after}
+                failed |= {state} if command.redirects or command.words else set()
+        return succeeded, failed
+
+    def effect(self, command: Command, state: _State) -> _States:
+        arguments = self.arguments(command.words, state)
+        assignments = []
+        scope = state
+        for name, word in command.assignments:
+            self.inspect(word, scope)
+            value = value_of(word, self.lookup(scope), self.budget)
+            scope = scope.setting(name, value)
+            assignments.append(f"{name}={'$?' if value is None else value}")
+        if not arguments:
+            self.redirects(command.redirects, scope)
+            for name, _ in command.assignments:
+                self.check_own(name)
+            return {scope}
+        builtin, *rest = arguments
+        if builtin == "cd" and not assignments:
+            return self.change_folder(rest, state)
+        if builtin == "read" and assignments in ([], ["IFS="]):
+            for name in self.spelled_out([word for word in rest if word != "-r"]) or ["REPLY"]:
+                self.check_own(name)
+                state = state.setting(name, None)
+        elif builtin == "export" and rest and not assignments:
+            for assignment in self.spelled_out(rest):
+                name, _, value = assignment.partition("=")
+                if not is_harmless(assignment):
+                    raise Refusal(f"sets {name}, which may change what runs")
+                state = state.setting(name, value)
+        else:
+            try:
+                self.programs.check(assignments, arguments, state.cwd)
+            except Unlisted as refusal:
+                self.missing.setdefault(refusal.rule, _sentence(self.part, refusal))
+        return {state}
+
+    def spelled_out(self, arguments: list[Argument]) -> list[str]:
+        known = [argument for argument in arguments if isinstance(argument, str)]
+        if len(known) < len(arguments):
+            raise Refusal("has an argument that is known only when it runs; spell it out")
+        return known
+
+    def check_own(self, name: str) -> None:
+        if not _OWN_VARIABLE.fullmatch(name) or name in self.env:
+            raise Refusal(f"sets {name}, which may change what runs; use a new lower-case name")
+
+    def change_folder(self, arguments: list[Argument], state: _State) -> _States:
+        target, *more = self.spelled_out(arguments or [self.env.get("HOME", "-")])
+        if more or target.startswith("-"):
+            raise Refusal("goes to a folder that can't be worked out; give one path")
+        bases = [""]
+        if self.env.get("CDPATH") and target.split("/")[0] not in (".", ".."):
+            bases += self.env["CDPATH"].split(":")
+        paths = [os.path.join(state.cwd, base, target) for base in bases]
+        # Bash takes `..` by the text of the path first, and by the links in it if that fails.
+        folders = {os.path.normpath(path) for path in paths}
+        folders |= {disk.realpath(path) for path in paths if ".." in path.split("/")}
+        return {replace(state, cwd=folder) for folder in folders}
+
+    def redirects(self, redirects: list[Redirect], state: _State) -> None:
+        for redirect in redirects:
+            operator, target = redirect.operator, literal(redirect.target)
+            if operator in ("<<", "<<<"):
+                self.inspect(redirect.target, state)
+            elif operator == "<":
+                for path in self.spelled_out(self.arguments([redirect.target], state)):
+                    if re.match("/dev/(tcp|udp)/", path):
+                        raise Refusal("opens a network connection")
+                    if disk.isdir(os.path.join(state.cwd, path)):
+                        raise Refusal("takes a folder as its input")
+                    self.programs.check_files([path], state.cwd)
+            elif target != "/dev/null" and not (operator in (">&", "<&") and _is_descriptor(redirect.target)):
+                raise Refusal("writes a file by redirection; use the write_file or edit_file tool")
+
+    def arguments(self, words: list[Word], state: _State) -> list[Argument]:
+        for word in words:
+            self.inspect(word, state)
+        return [each for word in words for each in expand(word, state.cwd, self.lookup(state), self.budget)]
+
+    def inspect(self, word: Word, state: _State) -> None:
+        """Judge what merely expanding the word runs or reveals."""
+        self.budget.spend(len(word))
+        for part in word:
+            if isinstance(part, Substitution):
+                self.run(part.body, {state})
+            elif isinstance(part, Variable):
+                is_own = part.name in dict(state.variables)
+                if not is_own and is_secret_variable(part.name, self.env.get(part.name, "")):
+                    raise Refusal(f"reads ${part.name}, which may hold a secret")
+
+    def lookup(self, state: _State) -> Lookup:
+        def value(part: Variable | Substitution) -> str | None:
+            if isinstance(part, Substitution):
+                return "/dev/fd/63" if part.as_file else _output(part.body, state.cwd)
+            if part.altered or _SET_BY_BASH.fullmatch(part.name):
+                return None
+            return {"PWD": state.cwd, **dict(state.variables)}.get(part.name, self.env.get(part.name))
+
+        return value
+
+
+def _is_descriptor(word: Word) -> bool:
+    return len(word) == 1 and not word[0].quoted and literal(word) in ("0", "1", "2", "-")
+
+
+def _output(statement: Statement, cwd: str) -> str | None:
+    """What `$(pwd)` and `$(cat <<'END' ...)` print; of any other command it can't be known."""
+    match statement:
+        case Steps([Chain([(_, Command(_, [], [word], []))])]) if literal(word) == "pwd":
+            return cwd
+        case Steps([Chain([(_, Command(_, [], [word], [Redirect("<<", body)]))])]) if literal(word) == "cat":
+            text = literal(body)
+            return None if text is None or "\t" in text else text.rstrip("\n")
+    return None

@@ -1,0 +1,161 @@
+"""The list of turns, undos and redos in a project, each with the changes that it made."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import IO, Literal, NamedTuple
+
+from benthic.undo.baseline import Baseline, Comparison
+from benthic.undo.blame import Activity, attribute
+from benthic.undo.capture import Viewer
+from benthic.undo.states import Change, by_path
+from benthic.undo.store import Store, try_lock
+
+Kind = Literal["turn", "undo", "redo"]
+Status = Literal["open", "done", "reversed", "pruned"]
+
+RAN_COMMANDS = "What commands did in ignored folders, outside the project or over the network is not covered."
+CUT_SHORT = (
+    "The turn was cut short before its end was recorded, so changes made since then can't be told from its "
+    "own. Check the list. Redo brings back whatever is taken."
+)
+
+
+class Record(NamedTuple):
+    id: int
+    kind: Kind
+    thread: str
+    turn: str
+    title: str
+    time: float
+    status: Status
+    reverses: list[int]
+    remarks: list[str]
+
+
+class Journal:
+    """Use it inside `Store.use`."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def add(self, kind: Kind, thread: str, turn: str, title: str, reverses: Sequence[int] = ()) -> int:
+        cursor = self._store.db.execute(
+            "INSERT INTO records (kind, thread, turn, title, time, status, reverses) "
+            "VALUES (?, ?, ?, ?, ?, 'open', ?)",
+            (kind, thread, turn, title, time.time(), json.dumps(reverses)),
+        )
+        assert cursor.lastrowid
+        return cursor.lastrowid
+
+    def records(self, thread: str | None = None) -> list[Record]:
+        """Oldest first."""
+        rows = self._store.db.execute(
+            f"SELECT {', '.join(Record._fields)} FROM records WHERE thread = coalesce(?, thread) ORDER BY id",
+            (thread,),
+        )
+        return [Record._make([*row[:-2], *map(json.loads, row[-2:])]) for row in rows]
+
+    def changes(self, record: int) -> list[Change]:
+        rows = self._store.db.execute("SELECT data FROM changes WHERE record = ? ORDER BY id", (record,))
+        return [Change.from_json(json.loads(data)) for (data,) in rows]
+
+    def append(self, record: int, changes: Iterable[Change], *, exact: bool) -> None:
+        """`exact` changes were made by our own code. The others were found by comparing snapshots."""
+        rows = [(record, exact, json.dumps(change)) for change in changes]
+        self._store.db.executemany("INSERT INTO changes (record, exact, data) VALUES (?, ?, ?)", rows)
+
+    def append_found(self, record: int, found: list[Change], baseline: Baseline, activity: Activity) -> None:
+        if not found:
+            return
+        rows = self._store.db.execute(
+            "SELECT data FROM changes WHERE id > ? AND record != ? AND exact ORDER BY id",
+            (baseline.last_change, record),
+        )
+        foreign = [Change.from_json(json.loads(data)) for (data,) in rows]
+        self.append(record, attribute(self._store, found, baseline, activity, foreign), exact=False)
+
+    def last_change(self) -> int:
+        return int(self._store.db.execute("SELECT coalesce(max(id), 0) FROM changes").fetchone()[0])
+
+    def set_baseline(self, record: int, baseline: Baseline | None) -> None:
+        """What to compare with if the process dies now."""
+        text = baseline and baseline.to_json()
+        self._store.db.execute("UPDATE records SET baseline = ? WHERE id = ?", (text, record))
+
+    def set_status(self, records: Iterable[int], status: Status) -> None:
+        self._store.db.executemany(
+            "UPDATE records SET status = ? WHERE id = ? AND status != 'pruned'",
+            [(status, record) for record in records],
+        )
+
+    def remark(self, record: int, text: str) -> None:
+        self._store.db.execute(
+            "UPDATE records SET remarks = json_insert(remarks, '$[#]', :text) "
+            "WHERE id = :id AND :text NOT IN (SELECT value FROM json_each(remarks))",
+            {"text": text, "id": record},
+        )
+
+    def rename_turns(self, turns: Iterable[str], new: str) -> None:
+        self._store.db.executemany(
+            "UPDATE records SET turn = ? WHERE turn = ?", [(new, old) for old in turns]
+        )
+
+    def others_at_work(self, record: int) -> bool:
+        query = "SELECT 1 FROM records WHERE id != ? AND status = 'open' AND baseline IS NOT NULL"
+        return self._store.db.execute(query, (record,)).fetchone() is not None
+
+    def finish_turn(self, record: int, *, keep: bool = False) -> None:
+        """A turn that changed nothing is dropped, unless told to `keep` it."""
+        if keep or by_path(self.changes(record)):
+            self.set_baseline(record, None)
+            self.set_status([record], "done")
+        else:
+            self.delete(record)
+        self._claim_file(record).unlink(missing_ok=True)
+
+    def prune(self, record: int) -> None:
+        """Its row stays, so that a rewind can say what is missing."""
+        self._store.db.execute("DELETE FROM changes WHERE record = ?", (record,))
+        self.set_baseline(record, None)
+        self.set_status([record], "pruned")
+        self._claim_file(record).unlink(missing_ok=True)
+        shutil.rmtree(self.copies(record), ignore_errors=True)
+
+    def delete(self, record: int) -> None:
+        self.prune(record)
+        self._store.db.execute("DELETE FROM records WHERE id = ?", (record,))
+
+    def copies(self, record: int) -> Path:
+        return self._store.folder / f"copies-{record}"
+
+    def claim(self, record: int) -> IO[bytes]:
+        """The turn counts as running until this is closed, or its process ends."""
+        file = self._claim_file(record).open("ab")
+        try_lock(file.fileno())
+        return file
+
+    def is_running(self, record: int) -> bool:
+        try:
+            with self._claim_file(record).open("rb") as file:
+                return not try_lock(file.fileno())
+        except FileNotFoundError:
+            return False
+
+    def recover(self, check: Callable[[], None] = lambda: None) -> None:
+        """Close the turns whose process died."""
+        query = "SELECT id, baseline FROM records WHERE kind = 'turn' AND status = 'open'"
+        for record, text in self._store.db.execute(query).fetchall():
+            if self.is_running(record):
+                continue
+            if text:
+                baseline = Baseline.from_json(text)
+                found = Comparison(self._store, Viewer(self._store), baseline, check).changes
+                self.append_found(record, found, baseline, Activity([0]))
+                self.remark(record, CUT_SHORT)
+            self.finish_turn(record)
+
+    def _claim_file(self, record: int) -> Path:
+        return self._store.folder / f"running-{record}"

@@ -1,0 +1,152 @@
+"""Keeps the snapshots of all projects within their age and their space."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from benthic.base.errors import BenthicError
+from benthic.undo.baseline import Baseline
+from benthic.undo.journal import Journal
+from benthic.undo.settings import UndoSettings
+from benthic.undo.states import Change, State
+from benthic.undo.store import Store
+
+KEEP_DAYS = 30
+_DAY = 86_400
+_Drop = Callable[[Store], None]
+
+
+def tidy(settings: UndoSettings, check: Callable[[], None]) -> None:
+    """Old turns go once a day. Getting back under the cap is not put off, and `check` doesn't stop it."""
+    snapshots = settings.folder.parent
+    marker = snapshots / "pruned"
+    if not marker.exists():
+        marker.touch()
+    _make_room(settings)
+    if time.time() - marker.stat().st_mtime > _DAY:
+        for folder in _stores(snapshots):
+            check()
+            _shrink(folder, _drop_expired)
+        marker.touch()
+
+
+def forget_thread(snapshots: Path, thread: str) -> None:
+    for folder in _stores(snapshots):
+        with _opened(folder, wait=10) as store:
+            if store and (records := Journal(store).records(thread)):
+                for record in records:
+                    Journal(store).delete(record.id)
+                _collect(store)
+
+
+def disk_use(snapshots: Path) -> int:
+    size = 0
+    for folder, _, names in os.walk(snapshots):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += os.lstat(os.path.join(folder, name)).st_size
+    return size
+
+
+def _make_room(settings: UndoSettings) -> None:
+    snapshots = settings.folder.parent
+    if disk_use(snapshots) <= settings.max_bytes:
+        return
+    for folder, drop in _cheapest_first(settings):
+        _shrink(folder, drop)
+        if disk_use(snapshots) <= settings.max_bytes * 0.9:  # or the next turn would prune again
+            return
+
+
+def _cheapest_first(settings: UndoSettings) -> Iterator[tuple[Path, _Drop]]:
+    """Unused copies, then other projects' snapshots, which can be taken again, then the oldest turns."""
+    folders = _stores(settings.folder.parent)
+    yield settings.folder, lambda store: None
+    yield from ((folder, _drop_cache) for folder in folders if folder != settings.folder)
+    times = []
+    for folder in folders:
+        with _opened(folder) as store:
+            records = [r for r in Journal(store).records() if r.status != "pruned"] if store else []
+        times += [(r.time, folder) for r in (records[:-1] if folder == settings.folder else records)]
+    times.sort()
+    step = len(times) // 10 + 1
+    for start in range(0, len(times), step):
+        newest = {folder: when for when, folder in times[start : start + step]}
+        yield from ((folder, partial(_drop_records, until=when)) for folder, when in newest.items())
+
+
+def _drop_expired(store: Store) -> None:
+    until = time.time() - KEEP_DAYS * _DAY
+    _drop_records(store, until)
+    if (store.folder / "lock").stat().st_mtime < until:
+        _drop_cache(store)
+
+
+def _drop_records(store: Store, until: float) -> None:
+    journal = Journal(store)
+    for record in journal.records():
+        if record.time <= until and record.status != "pruned" and not journal.is_running(record.id):
+            journal.prune(record.id)
+
+
+def _drop_cache(store: Store) -> None:
+    for table in ("folders", "stamps", "fitting"):
+        store.db.execute(f"DELETE FROM {table}")
+
+
+def _shrink(folder: Path, drop: _Drop) -> None:
+    with _opened(folder) as store:
+        if store:
+            drop(store)
+            _collect(store)
+
+
+def _collect(store: Store) -> None:
+    """Delete every object that nothing refers to, and give the space back."""
+    db = store.db
+    pending = [State("folder", ref=ref) for (ref,) in db.execute("SELECT listing FROM folders")]
+    used = {
+        state[2]
+        for (files,) in db.execute("SELECT files FROM stamps")
+        for _, state in json.loads(files).values()
+    }
+    for (data,) in db.execute("SELECT data FROM changes"):
+        change = Change.from_json(json.loads(data))
+        used |= {change.before.ref, change.after.ref}
+    for (text,) in db.execute("SELECT baseline FROM records WHERE baseline IS NOT NULL"):
+        baseline = Baseline.from_json(text)
+        pending += [baseline.tree, *baseline.files.values()]
+    opened = set()  # apart from `used`, since a file can hold the very bytes of a listing
+    while pending:
+        state = pending.pop()
+        used.add(state.ref)
+        if state.kind == "folder" and state.ref not in opened:
+            opened.add(state.ref)
+            pending += (store.listing(state) or {}).values()
+    unused = [row for row in db.execute("SELECT id FROM objects") if row[0] not in used]
+    db.executemany("DELETE FROM objects WHERE id = ?", unused)
+    db.commit()
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _stores(snapshots: Path) -> list[Path]:
+    """The one that was used longest ago comes first."""
+    locks = sorted(snapshots.glob("*/lock"), key=lambda lock: lock.stat().st_mtime)
+    return [lock.parent for lock in locks]
+
+
+@contextmanager
+def _opened(folder: Path, wait: float = 1) -> Iterator[Store | None]:
+    """None for a store that is busy, damaged or newer, which must not keep the rest from shrinking."""
+    entered = False
+    try:
+        with closing(Store(folder)) as store, store.use(wait=wait):
+            entered = True
+            yield store
+    except BenthicError:
+        if not entered:
+            yield None

@@ -1,0 +1,230 @@
+"""Records a session's turns in the background, and holds up a tool call only while it must."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Set
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from benthic.base.errors import BenthicError
+from benthic.undo import pruning
+from benthic.undo.settings import UndoSettings
+from benthic.undo.tracker import FREE_SCAN_SECONDS, Tracker, TurnState
+from benthic.workspace.files import Stopped
+
+FAILED = "Undo may not cover all of this turn."
+SLOW_SECONDS = 1.0
+_GENTLE_SECONDS = 0.3  # while the first request is being built, a scan leaves it the interpreter
+_SETTLE_DELAY_SECONDS = 0.1
+_STRAGGLER_SECONDS = 5  # for a stopped command to die
+_JOB = "A background job ran during the turn, so its changes can't be told from any that you made meanwhile."
+
+
+@dataclass
+class _Turn:
+    state: TurnState
+    notify: Callable[[str], None]
+    earlier_jobs: Set[int]
+    calls: int = 0  # running now
+    started_calls: int = 0
+    told: int = 0  # how many of its gaps
+    timer: threading.Timer | None = None
+    over: bool = False
+    changed: threading.Condition = field(default_factory=threading.Condition)
+
+
+class Recorder:
+    def __init__(self, settings: UndoSettings, thread: str, running_jobs: Callable[[], Set[int]]) -> None:
+        self._settings = settings
+        self._tracker = Tracker(settings, thread)
+        self._running_jobs = running_jobs
+        self._worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="snapshot")
+        self._turn: _Turn | None = None
+        self._last: Future[Any] | None = None
+        self._closed = False
+
+    def warm(self) -> None:
+        """Take the first snapshot, which is the slow one, before any turn needs it."""
+        self._snapshot(_Turn(TurnState("", ""), lambda text: None, frozenset()))
+
+    def begin_turn(self, turn_id: str, title: str, notify: Callable[[str], None]) -> None:
+        """`notify` is called from other threads."""
+        self._turn = _Turn(TurnState(turn_id, title), notify, self._running_jobs())
+        self._snapshot(self._turn)
+
+    def end_turn(self) -> Future[Any] | None:
+        """What is left to do, if the turn ran a changing tool."""
+        turn, self._turn = self._turn, None
+        if turn is None:
+            return None
+        with turn.changed:
+            turn.over = True
+            if turn.timer:
+                turn.timer.cancel()
+        if not turn.started_calls:
+            return None
+
+        def finish() -> None:
+            with turn.changed:
+                turn.changed.wait_for(lambda: not turn.calls, _STRAGGLER_SECONDS)
+            self._tracker.finish(turn.state)
+
+        self._last = self._submit(turn, finish)
+        self._worker.submit(pruning.tidy, self._settings, self._check_open)
+        return self._last
+
+    def wait(self) -> None:
+        """Until every ended turn is recorded."""
+        if self._last:
+            self._last.result()
+
+    def close(self) -> None:
+        self.end_turn()
+        self._closed = True
+        self._worker.shutdown()
+        self._tracker.store.close()
+
+    @contextmanager
+    def writing(self, path: str, cancelled: threading.Event, on_slow: Callable[[], None]) -> Iterator[None]:
+        turn = self._turn
+        if turn is None:
+            yield
+            return
+        state, paths = turn.state, list[str]()
+
+        def before() -> None:
+            paths.extend(self._tracker.before_write(state, path, self._check_open))
+
+        def after() -> None:
+            if paths:
+                self._tracker.after_write(state, paths)
+
+        with self._call(turn, before, after, cancelled, on_slow):
+            yield
+
+    @contextmanager
+    def running(
+        self, command: str, cancelled: threading.Event, on_slow: Callable[[], None]
+    ) -> Iterator[None]:
+        turn = self._turn
+        if turn is None:
+            yield
+            return
+
+        def before() -> None:
+            turn.state.activity.note_command(command)
+            self._tracker.before_command(turn.state, self._check_open)
+
+        with self._call(turn, before, None, cancelled, on_slow):
+            yield
+
+    @contextmanager
+    def _call(
+        self,
+        turn: _Turn,
+        before: Callable[[], None],
+        after: Callable[[], None] | None,
+        cancelled: threading.Event,
+        on_slow: Callable[[], None],
+    ) -> Iterator[None]:
+        edges = turn.state.activity.edges
+        with turn.changed:
+            turn.calls += 1
+            turn.started_calls += 1
+            if turn.timer:
+                turn.timer.cancel()
+        ready = self._submit(turn, before)
+        try:
+            _wait(ready, cancelled, on_slow)
+            with turn.changed:
+                if len(edges) % 2 == 0:
+                    edges.append(time.time_ns())
+            yield
+        finally:
+            ready.cancel()
+            pending = []
+            with turn.changed:
+                if after and not self._closed:
+                    pending.append(self._submit(turn, after))
+                turn.calls -= 1
+                turn.changed.notify_all()
+                if not turn.calls and not turn.over:
+                    pending += self._fall_idle(turn)
+            if not cancelled.is_set():
+                wait(pending)
+
+    def _fall_idle(self, turn: _Turn) -> list[Future[None]]:
+        """Close the stretch of commands, so that what the user does next is not blamed on them."""
+        state, calls = turn.state, turn.started_calls
+        if self._running_jobs() - turn.earlier_jobs:
+            return [self._submit(turn, lambda: self._tracker.remark(state, _JOB))]
+        if len(state.activity.edges) % 2:
+            state.activity.edges.append(time.time_ns())
+        if not state.unsettled:
+            return []
+
+        def check() -> None:
+            if turn.started_calls != calls:
+                raise Stopped("Another call has come.")
+
+        def settle() -> None:
+            check()
+            self._tracker.settle(state, check)
+
+        def settle_later() -> None:
+            with turn.changed:
+                if not turn.over:
+                    self._submit(turn, settle)
+
+        if self._tracker.scan_seconds <= FREE_SCAN_SECONDS:
+            return [self._submit(turn, settle)]
+        turn.timer = threading.Timer(_SETTLE_DELAY_SECONDS, settle_later)
+        turn.timer.start()
+        return []
+
+    def _snapshot(self, turn: _Turn) -> None:
+        gentle_until = time.monotonic() + _GENTLE_SECONDS
+
+        def check() -> None:
+            self._check_open()
+            if not turn.started_calls and time.monotonic() < gentle_until:
+                time.sleep(0.001)
+
+        def snapshot() -> None:
+            if turn.started_calls or not turn.over:
+                self._tracker.snapshot(turn.state, check)
+                pruning.tidy(self._settings, self._check_open)
+
+        self._submit(turn, snapshot)
+
+    def _submit(self, turn: _Turn, work: Callable[[], None]) -> Future[None]:
+        def guarded() -> None:
+            try:
+                work()
+            except Stopped:
+                pass
+            except Exception as error:  # noqa: BLE001 - the user is told, and the turn goes on
+                reason = error if isinstance(error, BenthicError) else f"{error}."
+                turn.state.note_gap(f"{FAILED} {reason}")
+            if turn.started_calls:
+                for gap in turn.state.gaps[turn.told :]:
+                    turn.notify(gap)
+                turn.told = len(turn.state.gaps)
+
+        return self._worker.submit(guarded)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Stopped("The session has ended.")
+
+
+def _wait(work: Future[None], cancelled: threading.Event, on_slow: Callable[[], None]) -> None:
+    slow_at: float | None = time.monotonic() + SLOW_SECONDS
+    while not wait([work], timeout=0.05).done:
+        if cancelled.is_set():
+            raise Stopped("Not run: the user interrupted the turn.")
+        if slow_at and time.monotonic() > slow_at:
+            slow_at = None
+            on_slow()

@@ -1,0 +1,197 @@
+"""Takes a snapshot: a tree of listings by their hash, in which only what changed is read or stored again."""
+
+import hashlib
+import json
+import marshal
+import os
+import shutil
+import time
+from collections.abc import Callable, Container
+from stat import S_IMODE, S_ISDIR
+
+from benthic.base.errors import BenthicError
+from benthic.undo import capture, coverage
+from benthic.undo.coverage import Rules, Scope
+from benthic.undo.states import ABSENT, State, Why, is_inside, uncovered
+from benthic.undo.store import Store
+from benthic.workspace.files import Stopped
+
+MIN_FREE_BYTES = 200_000_000  # a snapshot must not be what fills the disk
+_COMMIT_BYTES = 16_000_000
+_Statuses = dict[str, os.stat_result]
+
+
+class TooLarge(BenthicError):
+    """The tree is past a limit."""
+
+
+class TooMany(TooLarge):
+    """That limit is the number of files."""
+
+
+class Scan:
+    """One pass over a tree. With `only`, other paths are listed but not copied, and no limit applies."""
+
+    def __init__(
+        self, store: Store, scope: Scope, check: Callable[[], None], only: Container[str] | None = None
+    ) -> None:
+        self._store = store
+        self._scope = scope
+        self._check = check
+        self._only = only
+        self._settled = time.time_ns() - capture.SETTLED_NS
+        self._cached = {row[0]: row[1:] for row in store.db.execute("SELECT * FROM folders")}
+        self._copying = True
+        self._entries = self._bytes = self._uncommitted = 0
+        self._extra_seconds = 0.0
+        self.seconds = 0.0  # what a pass would cost if nothing had changed
+
+    def whole(self) -> State:
+        db, root = self._store.db, self._scope.root
+        scope = [json.dumps(self._scope._replace(cwd=""))]
+        if not db.execute("SELECT 1 FROM fitting WHERE scope = ?", scope).fetchone():
+            self._copying = False  # weigh it first, so that a heavy tree is not half copied
+            self.below(root)
+            self._copying, self._entries, self._bytes, self._extra_seconds = True, 0, 0, 0
+            db.execute("INSERT INTO fitting VALUES (?)", scope)
+        start = time.monotonic()
+        try:
+            state = self.below(root)
+        except TooLarge:
+            db.execute("DELETE FROM fitting WHERE scope = ?", scope)
+            raise
+        self.seconds = time.monotonic() - start - self._extra_seconds
+        if self._cached:  # folders that are gone
+            for table in ("folders", "stamps"):
+                db.executemany(f"DELETE FROM {table} WHERE path = ?", zip(self._cached))
+        return state
+
+    def below(self, folder: str) -> State:
+        status = capture.status_of(folder)
+        if status is None or not S_ISDIR(status.st_mode) or capture.is_behind_link(folder):
+            return capture.Viewer(self._store).look(folder)
+        try:
+            return self._folder(folder, status, Rules(), 0)
+        except Stopped:
+            self._store.db.commit()  # the next pass goes on from here
+            raise
+
+    def _folder(self, path: str, status: os.stat_result, rules: Rules, depth: int) -> State:
+        start = time.monotonic()
+        self._check()  # it may pause
+        self._extra_seconds += time.monotonic() - start
+        mode = S_IMODE(status.st_mode)
+        try:
+            found = _statuses(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+        except OSError:
+            return State("folder", mode)
+        names = set(found)
+        if depth and names & coverage.GENERATED_MARKERS and not is_inside(self._scope.cwd, path):
+            return uncovered("ignored", status)
+        self._entries += len(found)
+        rules = rules.inside(path + "/", names)
+        entries: dict[str, State] = {}
+        for name in [name for name, s in found.items() if S_ISDIR(s.st_mode) or name == ".git"]:
+            entry = self._subfolder(f"{path}/{name}", name, found.pop(name), rules, depth + 1)
+            if entry != ABSENT:
+                entries[name] = entry
+
+        stamps = [(s.st_ctime_ns, s.st_mtime_ns, s.st_size, s.st_mode, s.st_ino) for s in found.values()]
+        facts = [list(found), stamps, [(name, *entry) for name, entry in entries.items()], rules.key]
+        key = hashlib.sha256(marshal.dumps([facts, self._scope.file_bytes], 2)).digest()
+        cached = self._cached.pop(os.fsencode(path), None) if self._copying else None
+        if cached and cached[0] == key:
+            self._count(cached[2])
+            return State("folder", mode, cached[1])
+
+        left_out = self._left_out(path, found, rules)
+        entries |= {name: uncovered(why, found.pop(name)) for name, why in left_out.items()}
+        size = sum(s.st_size for s in found.values())
+        self._count(size)
+        if not self._copying:
+            return State("folder", mode)
+        start = time.monotonic()
+        listing = self._store.put_listing(entries | self._copy(path, found))
+        if self._only is not None or (stamps and max(stamps)[0] >= self._settled):
+            key = b""
+        if cached != (key, listing, size):
+            row = (os.fsencode(path), key, listing, size)
+            self._store.db.execute("REPLACE INTO folders VALUES (?, ?, ?, ?)", row)
+        self._extra_seconds += time.monotonic() - start
+        return State("folder", mode, listing)
+
+    def _subfolder(self, path: str, name: str, status: os.stat_result, rules: Rules, depth: int) -> State:
+        if name.lower() in capture.REPOSITORY_NAMES:
+            return coverage.repository_state(path, status)
+        if path == self._scope.private:
+            return uncovered("cache", status)._replace(ref="")
+        if rules.ignores_folder(path, name):
+            if not is_inside(self._scope.cwd, path):
+                return uncovered("cache" if name in coverage.CACHES else "ignored", status)
+            rules = Rules()
+        if depth > coverage.MAX_DEPTH or (self._only is not None and path not in self._only):
+            return uncovered("large", status)
+        return self._folder(path, status, rules, depth)
+
+    def _left_out(self, folder: str, files: _Statuses, rules: Rules) -> dict[str, Why]:
+        ignored = [name for name in files if rules.ignores_file(f"{folder}/{name}", name)]
+        crowded = len(ignored) > coverage.IGNORED_FILES_PER_FOLDER
+        left_out: dict[str, Why] = {
+            name: "ignored"
+            for name in ignored
+            if files[name].st_size > coverage.SMALL_FILE_BYTES or (crowded and name[0] != ".")
+        }
+        for name, status in files.items():
+            unwanted = self._only is not None and f"{folder}/{name}" not in self._only
+            if unwanted or status.st_size > self._scope.file_bytes:
+                left_out[name] = "large"
+        return left_out
+
+    def _copy(self, folder: str, files: _Statuses) -> dict[str, State]:
+        db, key = self._store.db, os.fsencode(folder)
+        row = db.execute("SELECT files FROM stamps WHERE path = ?", (key,)).fetchone()
+        known = json.loads(row[0]) if row else {}
+        entries, settled = {}, {}
+        for name, status in files.items():
+            stamp = capture.stamp(status)
+            if name in known and known[name][0] == stamp:
+                entries[name] = State(*known[name][1])
+            else:
+                self._check()
+                entries[name] = capture.capture(self._store, f"{folder}/{name}", status)
+                self._uncommitted += status.st_size + 1000
+                if self._uncommitted > _COMMIT_BYTES:
+                    db.commit()
+                    self._uncommitted = 0
+                    if shutil.disk_usage(self._store.folder).free < MIN_FREE_BYTES:
+                        raise BenthicError(f"The disk that holds {self._store.folder} is nearly full.")
+            if status.st_ctime_ns < self._settled and entries[name].kind == "file":
+                settled[name] = [stamp, list(entries[name])]
+        if settled != known:
+            db.execute("REPLACE INTO stamps VALUES (?, ?)", (key, json.dumps(settled, separators=(",", ":"))))
+        return entries
+
+    def _count(self, size: int) -> None:
+        self._bytes += size
+        if self._only is not None:
+            return
+        if self._entries > coverage.MAX_ENTRIES:
+            raise TooMany(f"it has over {coverage.MAX_ENTRIES:,} files")
+        if self._bytes > self._scope.total_bytes:
+            raise TooLarge("it would take over half of the space that undo.max_disk_mb allows")
+
+
+def _statuses(folder: str) -> _Statuses:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        found = {}
+        for name in os.listdir(handle):
+            try:  # noqa: SIM105 - `suppress` would cost a fifth of the scan
+                found[name] = os.lstat(name, dir_fd=handle)
+            except FileNotFoundError:
+                pass
+        return found
+    finally:
+        os.close(handle)

@@ -1,0 +1,203 @@
+"""Works out what each turn's tools change. `Recorder` runs all of this in one background thread.
+
+A file tool's change is taken exactly, from just before and after the call. What commands change is found by
+comparing snapshots. A stretch of commands is `unsettled` until that comparison is made; whatever changes
+outside such a stretch is somebody else's work.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from benthic.undo.baseline import Baseline, Comparison
+from benthic.undo.blame import Activity
+from benthic.undo.capture import Viewer, status_of
+from benthic.undo.journal import RAN_COMMANDS, Journal
+from benthic.undo.scan import Scan, TooLarge, TooMany
+from benthic.undo.settings import UndoSettings
+from benthic.undo.states import ABSENT, Change
+from benthic.undo.store import Store
+
+FREE_SCAN_SECONDS = 0.002
+_IDLE_PER_SCAN = 20  # a scan before a command may add a twentieth to the time that passed anyway
+_SHARED = "Another session ran commands here at the same time, so some of these changes may be its own."
+Check = Callable[[], None]
+
+
+@dataclass
+class TurnState:
+    id: str
+    title: str
+    record: int = 0  # made by the first changing call
+    claim: IO[bytes] | None = None
+    baseline: Baseline = field(default_factory=Baseline)
+    activity: Activity = field(default_factory=Activity)
+    writing: Counter[str] = field(default_factory=Counter)
+    unsettled: bool = False
+    gaps: list[str] = field(default_factory=list)  # what the user must be told is not covered
+
+    def note_gap(self, text: str) -> None:
+        if text not in self.gaps:
+            self.gaps.append(text)
+
+
+class Tracker:
+    def __init__(self, settings: UndoSettings, thread: str) -> None:
+        self.store = Store(settings.folder)
+        self.scan_seconds = 0.0
+        self._settings = settings
+        self._thread = thread
+        self._journal = Journal(self.store)
+        self._viewer = Viewer(self.store)
+        self._scopes = list(settings.scopes)
+        self._too_large = ""
+        self._scanned_at = 0.0
+        self._synced_tree = ABSENT
+
+    def snapshot(self, turn: TurnState, check: Check) -> None:
+        with self.store.use(check):
+            (self.store.folder / "lock").touch()  # pruning goes by when a project was last opened
+            self._journal.recover(check)  # before this turn's changes could be taken for a dead one's
+            self._rescan(turn, check)
+
+    def before_write(self, turn: TurnState, path: str, check: Check) -> list[str]:
+        """Returns the paths to pass to `after_write`: the file, and the folders that will be made for it."""
+        paths = [path]
+        while not os.path.lexists(folder := os.path.dirname(paths[-1])):
+            paths.append(folder)
+        if (status := status_of(path)) and status.st_nlink > 1:  # only a scan finds its other names
+            self.before_command(turn, check)
+        self._open_record(turn, check)
+        baseline = turn.baseline
+        with self.store.use(check, durable=True):
+            now = {each: self._viewer.look(each) for each in paths if not turn.writing[each]}
+            if turn.unsettled:
+                then = {each: baseline.files.get(each) or baseline.in_tree(self.store, each) for each in now}
+                found = [
+                    Change(each, old, now[each]) for each, old in then.items() if old and old != now[each]
+                ]
+                self._journal.append_found(turn.record, found, baseline, turn.activity)
+            baseline.files |= now
+            turn.writing.update(paths)
+            self._save(turn)
+        return paths
+
+    def after_write(self, turn: TurnState, paths: list[str]) -> None:
+        files = turn.baseline.files
+        if not turn.writing:  # the turn ended first
+            return
+        turn.writing -= Counter(paths)
+        with self.store.use():
+            changes = [Change(path, files[path], self._viewer.look(path)) for path in set(paths)]
+            self._journal.append(turn.record, (c for c in changes if c.before != c.after), exact=True)
+            files |= {change.path: change.after for change in changes}
+            self._save(turn)
+
+    def before_command(self, turn: TurnState, check: Check) -> None:
+        if turn.unsettled:
+            return
+        self._open_record(turn, check)
+        with self.store.use(check):
+            idle = time.monotonic() - self._scanned_at
+            affordable = self.scan_seconds <= max(FREE_SCAN_SECONDS, idle / _IDLE_PER_SCAN)
+            if affordable or not self.store.has(turn.baseline.tree.ref):  # or pruned by another session
+                self._rescan(turn, check)
+            files = turn.baseline.files
+            files |= {path: self._viewer.look(path) for path in files if not turn.writing[path]}
+            self._journal.remark(turn.record, RAN_COMMANDS)
+            self._journal.set_baseline(turn.record, turn.baseline)
+        turn.unsettled = True
+        if gap := self._gap(turn.baseline):
+            turn.note_gap(gap)
+        if turn.baseline.tree != self._synced_tree:
+            self.store.sync()
+            self._synced_tree = turn.baseline.tree
+
+    def settle(self, turn: TurnState, check: Check) -> None:
+        if not turn.unsettled:
+            return
+        with self.store.use(check):
+            start, last_change = time.time_ns(), self._journal.last_change()
+            now = Comparison(self.store, self._viewer, turn.baseline, check)
+            self._journal.append_found(turn.record, now.changes, turn.baseline, turn.activity)
+            if now.changes and self._journal.others_at_work(turn.record):
+                self._journal.remark(turn.record, _SHARED)
+            self._journal.set_baseline(turn.record, None)
+            baseline = Baseline(files=now.files)
+            if now.tree:
+                baseline = Baseline(turn.baseline.scope, now.tree, start, last_change, now.files)
+                self.scan_seconds, self._scanned_at = now.seconds, time.monotonic()
+                self._drop_covered(baseline, turn)
+        turn.baseline, turn.unsettled = baseline, False
+
+    def remark(self, turn: TurnState, text: str) -> None:
+        with self.store.use():
+            self._journal.remark(turn.record, text)
+
+    def finish(self, turn: TurnState) -> None:
+        """If this fails, the turn is closed later like one whose process died."""
+        try:
+            self.after_write(turn, list(turn.writing.elements()))
+            self.settle(turn, lambda: None)
+            if turn.record:
+                with self.store.use():
+                    for gap in turn.gaps:
+                        self._journal.remark(turn.record, gap)
+                    self._journal.finish_turn(turn.record, keep=bool(turn.gaps))
+        finally:
+            if turn.claim:
+                turn.claim.close()
+
+    def _open_record(self, turn: TurnState, check: Check) -> None:
+        if not turn.record:
+            with self.store.use(check):
+                record = self._journal.add("turn", self._thread, turn.id, turn.title)
+                turn.claim = self._journal.claim(record)
+            turn.record = record
+
+    def _save(self, turn: TurnState) -> None:
+        baseline: Baseline | None = turn.baseline
+        if not turn.unsettled:
+            files = {path: turn.baseline.files[path] for path in turn.writing}
+            baseline = Baseline(files=files) if files else None
+        self._journal.set_baseline(turn.record, baseline)
+
+    def _rescan(self, turn: TurnState, check: Check) -> None:
+        baseline = Baseline(files=turn.baseline.files)
+        while self._scopes:
+            start = time.time_ns()
+            scan = Scan(self.store, self._scopes[0], check)
+            try:
+                tree = scan.whole()
+            except TooLarge as error:
+                self._too_large = str(error)
+                failed = self._scopes.pop(0)
+                if isinstance(error, TooMany):  # leaving out more of the large files would not help
+                    self._scopes = [scope for scope in self._scopes if scope.root != failed.root]
+                continue
+            baseline = replace(baseline, scope=self._scopes[0], tree=tree, time_ns=start)
+            baseline.last_change = self._journal.last_change()
+            self.scan_seconds, self._scanned_at = scan.seconds, time.monotonic()
+            break
+        self.store.db.commit()
+        self._drop_covered(baseline, turn)
+        turn.baseline = baseline
+
+    def _drop_covered(self, baseline: Baseline, turn: TurnState) -> None:
+        baseline.files = {
+            path: state
+            for path, state in baseline.files.items()
+            if turn.writing[path] or baseline.in_tree(self.store, path) is None
+        }
+
+    def _gap(self, baseline: Baseline) -> str | None:
+        project, scope = self._settings.project, baseline.scope
+        if scope is None:
+            reason = self._too_large or "it is your home folder, or holds it"
+            return f"In {project}, undo covers the file tools but not commands, because {reason}."
+        if scope.root != project:
+            return f"Undo covers commands only in {scope.root}, not all of {project}: {self._too_large}."
+        return None

@@ -1,0 +1,1 @@
+"""What the agent server, the host and managed agents share of HTTP."""

@@ -1,0 +1,55 @@
+"""Logs on stderr, one line each. Ours carry ids and outcomes, never headers, queries or bodies."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from benthic.base.redaction import hide_secrets
+from benthic.base.text import visible
+
+logger = logging.getLogger("benthic.server")
+
+
+def log(event: str, *, level: int = logging.INFO, error: BaseException | None = None, **fields: Any) -> None:
+    logger.log(level, event, exc_info=error, extra={"fields": fields})
+
+
+def configure(log_format: str, level: str) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    # A stream is cut on purpose at shutdown, so that its client reconnects.
+    handler.addFilter(lambda record: record.msg != "ASGI callable returned without completing response.")
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    # The HTTP clients log whole URLs, which may hold keys, and the MCP client logs session ids.
+    for name in ("alembic", "dbos", "httpcore", "httpx", "httpx2", "mcp", "uvicorn"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    # DBOS adds a handler of its own to a logger that has none.
+    logging.getLogger("dbos").addHandler(logging.NullHandler())
+
+
+def _guarded(record: logging.LogRecord, line: str) -> str:
+    return hide_secrets(line) if record.levelno >= logging.WARNING else line
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "event": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return _guarded(record, json.dumps(line, default=str))
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = [f"{name}={value}" for name, value in getattr(record, "fields", {}).items()]
+        words = [self.formatTime(record, "%H:%M:%S"), record.levelname.lower(), record.getMessage(), *fields]
+        traceback = "\n" + self.formatException(record.exc_info) if record.exc_info else ""
+        return visible(_guarded(record, " ".join(words) + traceback))
