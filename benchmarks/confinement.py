@@ -8,8 +8,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from benthic.base.secrets import is_secret, is_secret_variable
-from benthic.confine.sandbox import Secrets
 from benthic.confine.shell import ConfinedShell
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
@@ -54,7 +52,7 @@ def measure(folder: Path, files: int, secrets: int) -> list[float]:
     env = {"PATH": os.environ["PATH"], "HOME": str(home)}
     settings = load_settings(ProjectContext(project), launch_env=env)
     plain = LocalShell(env)
-    with closing(ConfinedShell(plain, settings, Secrets(is_secret, is_secret_variable))) as confined:
+    with closing(ConfinedShell(plain, settings)) as confined:
         began = time.perf_counter()
         confined.start()
         start = time.perf_counter() - began

@@ -27,10 +27,10 @@ _MODULES = {
     "SHELL_ALLOW_ALL": "agent.api",
     "create_cli_agent": "agent.api",
     "CompositeBackend": "agent.backend",
-    "BenthicError": "errors",
+    "BenthicError": "base.errors",
     "AsyncSubAgent": "settings.async_subagents",
-    "MCPServerInfo": "tools.mcp.info",
-    "MCPToolInfo": "tools.mcp.info",
+    "MCPServerInfo": "mcp.info",
+    "MCPToolInfo": "mcp.info",
     "ProjectContext": "settings.paths",
 }
 

@@ -3,8 +3,7 @@ import random
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from benthic.agent.history import CUT_OFF, for_request
-from benthic.agent.marks import mark
+from benthic.agent.messages import CUT_OFF, for_request, mark
 
 
 def tangled_history(chance):

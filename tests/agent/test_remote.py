@@ -4,19 +4,24 @@ import re
 
 import pytest
 
-from benthic.agent.remote import RemoteWorkspace
+from benthic.agent.coding import open_workspace
 from benthic.base.errors import BenthicError
 from benthic.knowledge.knowledge import Knowledge
-from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
-from benthic.policy.zones import Zones
+from benthic.workspace.local_shell import LocalShell
 from support.dcode import write
 from support.file_conversation import make_files
 from support.machine import Machine, Tools, connected, settings_for
 from support.model_server import Call
 
 SKILL = "---\nname: greet\ndescription: Says hello.\n---\nRun scripts/hello.sh.\n"
+
+
+def workspace_in(connection, project):
+    return open_workspace(
+        Knowledge(settings_for(project)), LocalShell({}), connection, project.parent / "logs"
+    )
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def remote(machine, project, home):
     (skill / "scripts/hello.sh").chmod(0o755)
     (skill / "leak").symlink_to(write(home / "private.txt", "private"))
     with connected(machine) as connection:
-        yield RemoteWorkspace(connection, Knowledge(settings_for(project)))
+        yield workspace_in(connection, project)
 
 
 @pytest.fixture
@@ -43,9 +48,8 @@ def tools(remote):
 
 @pytest.fixture
 def judge(remote, tools, project):
-    settings = settings_for(project)
     allowed = AllowList.parse(["recommended"])
-    gate = remote.guarded_by(Gate(Zones.of(settings), Mode.HEADLESS, False, allowed, settings.launch_env))
+    gate = remote.gate(Mode.HEADLESS, False, allowed)
     return lambda name, **arguments: gate.judge(tools.action(name, **arguments))
 
 
@@ -77,7 +81,7 @@ def test_no_link_leads_from_one_machine_to_the_other(tools, machine, home):
 
 
 def test_a_skills_scripts_run_from_a_copy(remote, tools):
-    copies = re.search("copy of its folder in (.*)", "\n".join(remote.machine))[1]
+    copies = re.search("copy of its folder in (.*)", "\n".join(remote.facts))[1]
     listing = tools.run(f"cd '{copies}greet'; scripts/hello.sh; LC_ALL=C ls -A")
     assert listing.startswith("hello\nSKILL.md\nscripts\n[Exit code 0.]")
 
@@ -112,9 +116,7 @@ def test_shell_rules_look_at_the_sandboxs_disk(judge, machine):
 
 def test_shell_rules_ask_the_sandbox_about_links_and_globs(remote, project):
     asked = []
-    settings = settings_for(project)
-    gate = Gate(Zones.of(settings), Mode.HEADLESS, False, AllowList.parse(["cat"]), {})
-    gate = remote.guarded_by(gate)
+    gate = remote.gate(Mode.HEADLESS, False, AllowList.parse(["cat"]))
     look, gate.look = gate.look, lambda questions, most: asked.extend(questions) or look(questions, most)
     gate.judge(Tools(remote.files, remote.shell).action("execute", command="cat a *.b"))
     assert {("realpath", f"{remote.files.cwd}/a"), ("listdir", f"{remote.files.cwd}/")} <= set(asked)
@@ -157,7 +159,7 @@ def test_the_projects_instructions_are_saved_on_this_machine(machine, project, k
     elif kind == "linked":
         file.symlink_to(write(project / "CLAUDE.md", "Use tabs."))
     with connected(machine) as connection:
-        remote = RemoteWorkspace(connection, Knowledge(settings_for(project)))
+        remote = workspace_in(connection, project)
         trips = machine.trips
         Tools(remote.files, remote.shell).write(file, "Use spaces.")
         assert machine.trips == trips and file.read_text() == "Use spaces."
@@ -166,6 +168,6 @@ def test_the_projects_instructions_are_saved_on_this_machine(machine, project, k
 def test_an_untrusted_link_in_place_of_instructions_opens_nothing(machine, project, home):
     (project / "AGENTS.md").symlink_to(write(home / "private.txt", "private"))
     with connected(machine) as connection:
-        remote = RemoteWorkspace(connection, Knowledge(settings_for(project)))
+        remote = workspace_in(connection, project)
         with pytest.raises(BenthicError, match="leads out of"):
             remote.files.resolve(str(project / "AGENTS.md"))

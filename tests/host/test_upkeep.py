@@ -5,7 +5,7 @@ import json
 import random
 from urllib.parse import quote, urlencode
 
-from benthic.base.redaction import Redactor
+from benthic.base.secrets import Redactor
 from benthic.host.running import builds
 from benthic.host.running.journal import lines
 from support.dcode import write

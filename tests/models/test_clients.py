@@ -15,7 +15,7 @@ from langchain_openai import ChatOpenAI
 from PIL import Image
 from pydantic import Field
 
-from benthic.agent.history import for_request
+from benthic.agent.messages import for_request
 from benthic.models.anthropic import AnthropicModel
 from benthic.models.build import build_model
 from benthic.models.catalog import abilities_of

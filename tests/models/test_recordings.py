@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from langchain_core.messages import HumanMessage, ToolMessage, message_chunk_to_message
 
-from benthic.agent.history import for_request
+from benthic.agent.messages import for_request
 from benthic.agent.replies import mend, refuse_unsound_calls
 from benthic.models.build import build_model
 from benthic.models.choice import choose_model

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.base.redaction import hide_secrets
+from benthic.base.secrets import hide_secrets
 from benthic.db.postgres import postgres_url
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import locked

@@ -52,7 +52,7 @@ def test_a_veto_spares_the_question_and_sees_earlier_changes(open_session, serve
     server.script([Call("write_file", file_path="locked.md", content=""), command], command, "Done.")
     person = Person()
     open_session(mode=Mode.ASK, person=person).say("go")
-    assert len(person.asked) == 2
+    assert [asked.name for asked in person.asked] == ["write_file"]
     assert [text.startswith("Refused") for text in server.requests[-1].results] == [False, True, True]
 
 

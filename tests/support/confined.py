@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from benthic.confine.mode import Confinement
+from benthic.confine.shell import ConfinedShell
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
@@ -28,12 +29,18 @@ class Confined:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         env = {"HOME": os.environ["HOME"], "PATH": path, **env}
         settings = load_settings(ProjectContext.from_user_cwd(project), launch_env=env)
-        self.gate = Gate(Zones.of(settings), Mode.CONFINED, True, AllowList.parse([]), env)
         self.plain = LocalShell(env)
-        self.confinement = Confinement(self.plain, settings, self.gate, resumed=False)
-        self.tools = {
-            tool.name: tool for tool in shell_tools(self.plain, str(project), self.confinement.shell)
-        }
+        self.shell = ConfinedShell(self.plain, settings)
+        self.gate = Gate(
+            Zones.of(settings),
+            Mode.CONFINED,
+            True,
+            AllowList.parse([]),
+            env,
+            kept_from_commands=self.shell.protects,
+        )
+        self.confinement = Confinement(self.shell, self.gate, has_hooks=bool(settings.hooks), resumed=False)
+        self.tools = {tool.name: tool for tool in shell_tools(self.plain, str(project), self.confinement)}
         self.notes = {}
         self.context = CallContext(settings.paths.make_state() / "logs", recall=self.notes.get)
 

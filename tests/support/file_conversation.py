@@ -1,5 +1,7 @@
 """Calls the file tools as one conversation would, with the notes of earlier results at hand."""
 
+from dataclasses import replace
+
 from benthic.tools.base import CallContext
 from benthic.tools.file_tools import file_tools
 from benthic.workspace.local_files import LocalFiles
@@ -13,7 +15,8 @@ class FileConversation:
 
     def ask(self, method, name, **arguments):
         tool = self.tools[name]
-        return getattr(tool, method)(tool.arguments(**arguments), self.context)
+        args = tool.arguments(**arguments)
+        return getattr(tool, method)(args, replace(self.context, action=tool.action(args, self.context)))
 
     def run(self, name, **arguments):
         result = self.ask("run", name, **arguments)

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from benthic.agent.schemas import compact_schema
+from benthic.agent.toolbox import compact_schema
 from benthic.base.errors import BenthicError
 from benthic.tools.files.line_diff import diff
 from support.file_conversation import FileConversation

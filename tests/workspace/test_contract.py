@@ -14,8 +14,7 @@ import pytest
 from PIL import Image
 
 from benthic.base.errors import BenthicError
-from benthic.base.secrets import is_secret, is_secret_variable
-from benthic.confine.shell import ConfinedShell, Secrets
+from benthic.confine.shell import ConfinedShell
 from benthic.workspace.files import CHUNK_BYTES
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
@@ -43,7 +42,7 @@ def tools(request, project, tmp_path):
             return
         if not (shutil.which("bwrap") or shutil.which("sandbox-exec")):
             pytest.skip("bubblewrap is not installed")
-        with closing(ConfinedShell(shell, settings, Secrets(is_secret, is_secret_variable))) as confined:
+        with closing(ConfinedShell(shell, settings)) as confined:
             confined.start()
             assert confined.ready, confined.problem
             yield Tools(LocalFiles(project), shell, lambda: confined)

@@ -17,6 +17,9 @@ from benthic.session.command import Choice
 
 _YES = schema.PermissionOption(option_id="yes", name="Yes", kind="allow_once")
 _NO = schema.PermissionOption(option_id="no", name="No", kind="reject_once")
+_NO_TO_THE_REST = schema.PermissionOption(
+    option_id="rest", name="No to this and the rest", kind="reject_once"
+)
 
 
 class Questions:
@@ -39,8 +42,15 @@ class Questions:
         cwd = self._updates.cwd
         self._updates.begin_call(request, "pending")
         call = schema.ToolCallUpdate(content=calls.preview(request, cwd), **calls.heading(request, cwd))
-        chosen = await self._request(call, [_YES, always, _NO] if rules else [_YES, _NO])
-        return Decision(approved=chosen in (_YES, always), remember=chosen == always)
+        options = [_YES, always, _NO] if rules else [_YES, _NO]
+        if request.count > 1:
+            call.title = f"{call.title} ({request.position} of {request.count})"
+        if request.position < request.count:
+            options.append(_NO_TO_THE_REST)
+        chosen = await self._request(call, options)
+        return Decision(
+            chosen in (_YES, always), remember=chosen == always, rejects_rest=chosen == _NO_TO_THE_REST
+        )
 
     async def confirm(self, question: str) -> bool:
         fields: dict[str, Any] = {"tool_call_id": f"confirm_{uuid.uuid4().hex}", "title": question}

@@ -2,39 +2,37 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.types import StreamWriter
 
-from benthic.agent.assembly import AuthoredTool, Graph
+from benthic.agent import events
 from benthic.agent.backend import CompositeBackend, WorkspaceBackend
-from benthic.agent.control import scratch_folder
-from benthic.agent.factory import Blueprint, build_agent
-from benthic.agent.prompt import local_machine
-from benthic.agent.remote import RemoteWorkspace, sandbox_type_facts
+from benthic.agent.coding import CodingAgent, open_workspace, workspace_tools
+from benthic.agent.graph import Graph, build_graph
+from benthic.agent.spec import AuthoredTool, scratch_folder
 from benthic.agent.tracing import build_tracer
 from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
 from benthic.mcp.info import MCPServerInfo, describe_servers
 from benthic.models.build import build_model
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import Tuning, choose_model
-from benthic.policy.gate import Gate
+from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
-from benthic.policy.zones import Zones
 from benthic.remote.connection import Connection
 from benthic.remote.sandbox import Sandbox
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import ProjectContext
 from benthic.settings.tracing import choose_tracing
-from benthic.workspace.files import Files
-from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
-from benthic.workspace.shell import Shell
 
 SHELL_ALLOW_ALL = ["all"]
 
@@ -81,38 +79,44 @@ def create_cli_agent(
         raise BenthicError(
             "effort goes with a model's name. Set it on the chat model that you passed instead."
         )
-    gate = _gate(settings, auto_approve, interrupt_shell_only, shell_allow_list)
-    files: Files
-    shell: Shell | None
-    if sandbox is None:
-        files = LocalFiles(settings.project.user_cwd)
-        shell = LocalShell(settings.launch_env) if enable_shell else None
-        machine = sandbox_type_facts(sandbox_type) if sandbox_type else []
-        machine += local_machine(settings, has_shell=enable_shell)
-    else:
-        remote = RemoteWorkspace(Connection.borrow(sandbox, sandbox_type), knowledge, [scratch_folder()])
-        files, shell = remote.files, remote.shell if enable_shell else None
-        gate, machine = remote.guarded_by(gate), remote.machine
-    tracing = choose_tracing(settings)
-    blueprint = Blueprint(
-        settings,
-        model,
-        gate,
-        files,
-        shell,
+    connection = None if sandbox is None else Connection.borrow(sandbox, sandbox_type)
+    shell = LocalShell(settings.launch_env) if enable_shell else None
+    workspace = open_workspace(knowledge, shell, connection, scratch_folder())
+    if sandbox_type and not connection:  # the caller has tools of their own for that sandbox
+        elsewhere = (
+            f"The user's code belongs in a remote {one_line(sandbox_type, 40)} sandbox. "
+            "The built-in file and shell tools act on the user's own machine, described here"
+        )
+        workspace = replace(workspace, facts=[elsewhere, *workspace.facts])
+    mode, allow_list = _mode(settings, auto_approve, interrupt_shell_only, shell_allow_list)
+    coding = CodingAgent(
+        workspace,
         knowledge,
+        workspace.gate(mode, mode is Mode.ASK, allow_list),
+        Hooks(settings),
+        _emit_json,
+        interrupts=mode is Mode.ASK,
+        authored_tools=tools or (),
+        mcp_prompt=describe_servers(mcp_server_info or ()),
+        remind_to_check=remind_to_check,
+    )
+    agent = coding.lead(
+        model,
+        lambda taken: workspace_tools(workspace, knowledge),
         interactive=interactive,
         can_ask_user=enable_ask_user and interactive,
-        remind_to_check=remind_to_check,
         system_prompt=system_prompt,
-        authored_tools=tools or (),
-        machine=machine,
-        mcp_prompt=describe_servers(mcp_server_info or ()),
         async_subagents=async_subagents,
         checkpointer=checkpointer,
-        tracer=build_tracer(tracing) if tracing else None,
     )
-    return build_agent(blueprint).graph, CompositeBackend(WorkspaceBackend(files, shell, scratch_folder()))
+    graph = build_graph(agent).with_config(run_name=settings.agent_name)
+    if tracing := choose_tracing(settings):
+        graph = graph.with_config(callbacks=[build_tracer(tracing)])
+    return graph, CompositeBackend(WorkspaceBackend(workspace.files, workspace.shell, scratch_folder()))
+
+
+def _emit_json(write: StreamWriter, event: events.Event) -> None:
+    write({"benthic": events.type_of(event), "parent": None, **asdict(event)})
 
 
 def _project(cwd: str | Path | None, given: ProjectContext | None) -> ProjectContext:
@@ -122,15 +126,11 @@ def _project(cwd: str | Path | None, given: ProjectContext | None) -> ProjectCon
     return ProjectContext(found.user_cwd, Path(given.project_root).resolve() if given.project_root else None)
 
 
-def _gate(
+def _mode(
     settings: Settings, auto_approve: bool, shell_only: bool, shell_allow_list: list[str] | None
-) -> Gate:
+) -> tuple[Mode, AllowList]:
     configured = AllowList.parse(settings.shell_allow_list)
     given = configured if shell_allow_list is None else AllowList.parse(shell_allow_list)
     if auto_approve:
-        mode, allow_list = Mode.AUTO, configured
-    elif shell_only and not given.allows_all:
-        mode, allow_list = Mode.HEADLESS, given
-    else:
-        mode, allow_list = Mode.ASK, configured
-    return Gate(Zones.of(settings), mode, mode is Mode.ASK, allow_list, settings.launch_env)
+        return Mode.AUTO, configured
+    return (Mode.HEADLESS, given) if shell_only and not given.allows_all else (Mode.ASK, configured)

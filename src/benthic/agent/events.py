@@ -1,10 +1,14 @@
 """Everything that a front end can be told or asked. This module imports nothing from the engine."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from benthic.tools.display import Display
+
+UNANSWERED = "Not run: the turn ended while it waited for an approval."
+CallStatus = Literal["ok", "failed", "refused"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class ToolStarted:
-    """Comes again, with the same ID, when a call that paused for an answer goes on."""
+    """Comes after any question about the call, also for one that is then refused."""
 
     id: str
     name: str
@@ -88,7 +92,7 @@ class ToolOutput:
 class ToolFinished:
     id: str
     name: str
-    status: Literal["ok", "failed", "refused"]
+    status: CallStatus
     text: str  # what the model is told
     display: Display | None
     flag: str | None = None  # for a refusal with nobody to ask, the option that would allow the call
@@ -144,6 +148,11 @@ Event = (
 )
 
 
+def type_of(event: Event) -> str:
+    """Its name in JSON, such as `tool_started`."""
+    return re.sub("(?<=.)([A-Z])", r"_\1", type(event).__name__).lower()
+
+
 @dataclass(frozen=True)
 class ApprovalRequest:
     id: str
@@ -154,6 +163,8 @@ class ApprovalRequest:
     preview: Display | None
     rules: Sequence[str]  # what "allow the like" would save; empty when nothing can be
     parent: str | None = None
+    position: int = 1  # among the calls of its reply
+    count: int = 1
 
 
 @dataclass(frozen=True)
@@ -161,6 +172,10 @@ class Decision:
     approved: bool
     message: str = ""  # a reason for the model, with a rejection
     remember: bool = False  # also save the request's rules
+    rejects_rest: bool = False  # a rejection that also covers the reply's later calls
+    edited_name: str | None = None
+    edited_args: dict[str, Any] | None = None  # run the call with these instead
+    stand_in: str | None = None  # don't run it, and give the model this as its result
 
 
 @dataclass(frozen=True)
@@ -172,7 +187,7 @@ class Question:
 
 
 class Responder(Protocol):
-    """The person at the front end. Requests come one at a time, in the order of the calls."""
+    """The person at the front end. Each request comes just before its call would run, one at a time."""
 
     async def approve(self, request: ApprovalRequest) -> Decision: ...
 

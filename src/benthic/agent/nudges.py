@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMessage
 
-from benthic.agent.marks import is_from_user, marks_of, note
-from benthic.agent.toolbox import artifact_of
+from benthic.agent.messages import is_from_user, marks_of, note
+from benthic.agent.toolbox import record_of
 from benthic.base.errors import BenthicError
 
 WARN_AT, STOP_AT = 3, 6
@@ -67,14 +67,11 @@ def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:
     for message in _this_turn_newest_first(messages):
         if marks_of(message).get("note") == "unchecked":
             return []
-        display = artifact_of(message).get("display") or {}
-        ran_command = ran_command or display.get("kind") == "command"
-        if (
-            display.get("kind") == "diff"
-            and not ran_command
-            and (path := PurePosixPath(display["path"])).suffix.lower() not in _PROSE
-        ):
-            changed[path.name] = None
+        record = record_of(message)
+        ran_command = ran_command or record.ran_command
+        for path in map(PurePosixPath, record.changed or ()):
+            if not ran_command and path.suffix.lower() not in _PROSE:
+                changed[path.name] = None
     return list(changed)[:5]
 
 
@@ -144,9 +141,8 @@ def _notes_since_a_call(messages: Sequence[AnyMessage], kind: str) -> int:
 
 
 def _had_effect(result: ToolMessage) -> bool:
-    display = artifact_of(result).get("display") or {}
-    wrote_the_same = display.get("kind") == "diff" and not (display["diff"] or display["created"])
-    return result.status != "error" and not wrote_the_same
+    changed = record_of(result).changed
+    return result.status != "error" and (changed is None or bool(changed))
 
 
 def _this_turn_newest_first(messages: Sequence[AnyMessage]) -> Iterator[AnyMessage]:

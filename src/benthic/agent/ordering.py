@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphInterrupt
 
-from benthic.agent.history import last_exchange, unanswered_calls
+from benthic.agent.events import Decision
+from benthic.agent.messages import last_exchange, unanswered_calls
 
 # After a restart, calls that had already finished never start again, so waiting for a start needs a bound.
 _START_SECONDS = 2.0
@@ -24,16 +25,24 @@ class Place:
 
     alone: bool
     earlier: Sequence["Place"]
+    count: int = 1  # of the reply's calls
     started: Future[None] = field(default_factory=Future)
     ended: Future[None] = field(default_factory=Future)
+    decided: Future[None] = field(default_factory=Future)  # it has no question to ask any more
+    rejection_of_the_rest: Decision | None = None
     result: ToolMessage | None = None
     paused: bool = False
+
+    @property
+    def position(self) -> int:
+        return len(self.earlier) + 1
 
     def wait(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         for other in self._blockers():
             if wait([other.started], max(0, deadline - time.monotonic())).done:
                 other.ended.result()
+        self._pause_if_behind()
 
     async def await_(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -43,8 +52,21 @@ class Place:
             )
             if other.started.done():
                 await asyncio.shield(asyncio.wrap_future(other.ended))
+        self._pause_if_behind()
 
-    def pause_if_behind(self) -> None:
+    async def earlier_decided(self) -> None:
+        """Calls that run side by side are still asked about in their order."""
+        for other in self.earlier:
+            await asyncio.shield(asyncio.wrap_future(other.decided))
+
+    def mark_decided(self) -> None:
+        if not self.decided.done():
+            self.decided.set_result(None)
+
+    def earlier_rejection(self) -> Decision | None:
+        return next(filter(None, (other.rejection_of_the_rest for other in self.earlier)), None)
+
+    def _pause_if_behind(self) -> None:
         """Behind a call that waits for an answer, this one waits too, with no question of its own."""
         if any(other.paused for other in self.earlier if self.alone or other.alone):
             raise GraphInterrupt(())
@@ -81,6 +103,7 @@ class CallOrder:
             raise
         finally:
             with self._lock:
+                place.mark_decided()
                 place.ended.set_result(None)
                 if all(other.ended.done() and not other.paused for other in places.values()):
                     self._replies.pop(key, None)
@@ -90,5 +113,5 @@ class CallOrder:
             del self._replies[next(iter(self._replies))]
         places = self._replies[key] = {}
         for call in calls:
-            places[call["id"]] = Place(self._runs_alone(call), tuple(places.values()))
+            places[call["id"]] = Place(self._runs_alone(call), tuple(places.values()), len(calls))
         return places

@@ -1,14 +1,24 @@
-"""The words of the system prompt: facts about this machine and project, and how to work."""
+"""The coding agent's system prompt: how to work, and facts about this machine and project.
+
+It is fixed when a thread starts, so that caches hit. Changes arrive as notes.
+"""
 
 import datetime
+import difflib
+import hashlib
 import os
 import platform
 import shutil
-from importlib import resources
-from string import Template
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from langchain_core.messages import AnyMessage, HumanMessage
+
+from benthic.agent.messages import marks_of, note
+from benthic.agent.spec import PromptText
 from benthic.base.errors import BenthicError
-from benthic.base.text import one_line
+from benthic.base.text import one_line, packaged_prompt
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.settings.load import Settings
@@ -24,12 +34,66 @@ _PROGRAMS = ("git", "python", "python3", "uv", "pytest", "node", "npm", "cargo",
 _LISTED_ENTRIES = 30
 
 
-def read_prompt(name: str) -> str:
-    return (resources.files("benthic.agent") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
+@dataclass(frozen=True)
+class StoredPrompt:
+    instructions: str
+    read_facts: Callable[[], Mapping[str, str]]  # named parts that may change: the date, memory, skills
+    initial_facts: Callable[[], str] = field(default=lambda: "")  # said once, and not kept up to date
+
+    def for_request(self, messages: Sequence[AnyMessage], given: str) -> PromptText:
+        stored = self._stored_in(messages)
+        fixed = stored or {
+            "instructions": self._digest,
+            "outset": self.initial_facts(),
+            "facts": dict(self.read_facts()),
+        }
+        text = "\n\n".join(filter(None, [self.instructions, *fixed["facts"].values(), fixed["outset"]]))
+        return PromptText(text, fixed["facts"], None if stored else fixed)
+
+    def _stored_in(self, messages: Sequence[AnyMessage]) -> dict[str, Any] | None:
+        """None for a new thread, or one that began under other instructions."""
+        for message in reversed(messages):
+            if fixed := marks_of(message).get("briefing"):
+                return fixed if fixed["instructions"] == self._digest else None
+        return None
+
+    def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
+        if self._stored_in(messages) is None:
+            return None
+        known: dict[str, str] = {}
+        for message in messages:
+            marks = marks_of(message)
+            known = dict(marks["briefing"]["facts"]) if "briefing" in marks else known | marks.get("told", {})
+        facts = self.read_facts()
+        changed = {
+            name: facts.get(name, "")
+            for name in known | dict(facts)
+            if known.get(name, "") != facts.get(name, "")
+        }
+        if not changed:
+            return None
+        parts = (_change(name, known.get(name, ""), text) for name, text in changed.items())
+        text = "\n\n".join(["Your briefing has changed; - lines no longer hold, + lines are new.", *parts])
+        return note("briefing", text, {"told": changed})
+
+    @property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.instructions.encode(errors="replace")).hexdigest()[:16]
+
+
+def _change(name: str, old: str, new: str) -> str:
+    if not new:
+        return f"{name}: that whole part no longer applies."
+    lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm=""))[2:]
+    return "\n".join([f"In {name}:", *(line for line in lines if not line.startswith("@@"))])
 
 
 def instructions(audience: str) -> str:
-    return Template(read_prompt("agent")).substitute(audience=audience)
+    return packaged_prompt("agent", "agent", audience=audience)
+
+
+def plan_mode() -> str:
+    return packaged_prompt("agent", "plan_mode")
 
 
 def local_machine(settings: Settings, *, has_shell: bool) -> list[str]:
@@ -45,7 +109,7 @@ def local_machine(settings: Settings, *, has_shell: bool) -> list[str]:
     return facts
 
 
-def environment(machine: list[str], settings: Settings, gate: Gate, *, has_shell: bool) -> str:
+def environment(machine: Sequence[str], settings: Settings, gate: Gate, *, has_shell: bool) -> str:
     facts = [*machine, f"Date: {datetime.date.today()}", f"Your profile: {settings.agent_name}"]
     if has_shell and gate.mode is Mode.HEADLESS and not gate.allow_list.allows_all:
         facts.append(f"Commands that you may run: {gate.allow_list.describe()}")

@@ -7,9 +7,8 @@ from typing import TypeVar
 
 from langchain_core.language_models import BaseChatModel
 
-from benthic.agent.control import Report, RunControl, Stopped
-from benthic.agent.history import NO_IMAGES, NO_REASONING
-from benthic.agent.sync_async import Io
+from benthic.agent.messages import NO_IMAGES, NO_REASONING
+from benthic.agent.spec import Step, TurnStopped
 from benthic.base.errors import BenthicError
 from benthic.models.build import model_name
 from benthic.models.chosen import ChosenModel, choice_of
@@ -32,9 +31,7 @@ class Recovery:
         self,
         model: BaseChatModel,
         attempt: Callable[[list[str]], Awaitable[T]],
-        control: RunControl,
-        report: Report,
-        io: Io,
+        step: Step,
         possible_repairs: Collection[str] = (),
     ) -> tuple[T, list[str]]:
         """Return the answer, and the repairs that `attempt` needed to get it.
@@ -57,20 +54,19 @@ class Recovery:
                     if isinstance(model, ChosenModel) and choice_of(model) is choice:
                         model.adopt(other[0])
                         log.warning("%s", without_key(other[1], choice))
-                        report("notice", text=without_key(other[1], choice))
+                        step.notify(without_key(other[1], choice))
                 elif repair and repair in possible_repairs and repair not in repairs:
                     repairs.append(repair)
-                    report(
-                        "notice",
-                        text=without_key(f"{fault.message}. Trying again {_WITHOUT[repair]}.", choice),
+                    step.notify(
+                        without_key(f"{fault.message}. Trying again {_WITHOUT[repair]}.", choice),
                     )
                 elif retries < limit and wait <= MAX_WAIT_SECONDS:
                     retries += 1
                     said = without_key(fault.message, choice)
-                    report("notice", text=f"{said}. Retry {retries} of {limit} in {wait:.0f} s.")
-                    await io.sleep(wait, control.stopped)
-                    if control.stopped.is_set():
-                        raise Stopped("Interrupted.") from error
+                    step.notify(f"{said}. Retry {retries} of {limit} in {wait:.0f} s.")
+                    await step.io.sleep(wait, step.control.stopped)
+                    if step.control.stopped.is_set():
+                        raise TurnStopped from error
                 else:
                     error.add_note(explain(fault, model_name(model) or "The model", choice))
                     raise

@@ -9,8 +9,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
-from benthic.agent.history import failed_result
-from benthic.agent.marks import mark
+from benthic.agent.events import Usage
+from benthic.agent.messages import failed_result, mark
 from benthic.base.text import well_formed
 
 _TRUNCATED = (
@@ -74,15 +74,11 @@ def refuse_unsound_calls(reply: AIMessage, replay_to: str | None, *, truncated: 
     return [failed_result(call, _NOT_JSON) for call in malformed]
 
 
-def usage_of(reply: AIMessage) -> dict[str, int]:
+def usage_of(reply: AIMessage) -> Usage:
     usage: Any = reply.usage_metadata or {}
     details = usage.get("input_token_details", {})
     written = sum(
         count or 0 for name, count in details.items() if name.startswith(("cache_creation", "ephemeral"))
     )
-    return {
-        "input_tokens": usage.get("input_tokens", 0),
-        "output_tokens": usage.get("output_tokens", 0),
-        "cache_read_tokens": details.get("cache_read") or 0,
-        "cache_write_tokens": details.get("cache_creation") or written,
-    }
+    cached = (details.get("cache_read") or 0, details.get("cache_creation") or written)
+    return Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), *cached)

@@ -1,6 +1,8 @@
 """Makes outside text safe to show and to store, and words counts and times."""
 
 import re
+from pathlib import Path
+from string import Template
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -44,3 +46,9 @@ def fenced(text: str, language: str = "") -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def packaged_prompt(package: str, name: str, /, **values: object) -> str:
+    """The file `prompts/NAME.md` of one of our packages, with its $names filled in."""
+    file = Path(__file__).parents[1] / package / "prompts" / f"{name}.md"
+    return Template(file.read_text(encoding="utf-8").strip()).substitute(values)

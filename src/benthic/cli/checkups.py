@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benthic.base.errors import BenthicError
-from benthic.base.secrets import is_secret, is_secret_variable
 from benthic.base.text import counted, one_line
 from benthic.cli.config_keys import CONFIG_KEYS, Key
-from benthic.confine.sandbox import Secrets
 from benthic.confine.settings import confinement_settings
 from benthic.confine.shell import ConfinedShell
 from benthic.knowledge.knowledge import Knowledge
@@ -98,8 +96,7 @@ def check_keys(settings: Settings, model: str | None) -> Iterator[Finding]:
 
 
 def check_sandbox(settings: Settings) -> Iterator[Finding]:
-    secrets = Secrets(is_secret, is_secret_variable)
-    with closing(ConfinedShell(LocalShell(settings.launch_env), settings, secrets)) as shell:
+    with closing(ConfinedShell(LocalShell(settings.launch_env), settings)) as shell:
         try:
             shell.start()
         except BenthicError as error:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -81,8 +80,7 @@ class JsonPrinter(Printer):
             event, events.TextDelta | events.ReasoningDelta | events.ToolOutput
         ):
             return
-        name = re.sub("(?<=.)([A-Z])", r"_\1", type(event).__name__).lower()
-        fields = {"type": name, **asdict(event)}
+        fields = {"type": events.type_of(event), **asdict(event)}
         if isinstance(event, events.TurnEnded):
             fields |= {"type": "result", "cost_usd": self._tally.cost, "schema_version": JSON_FORMAT_VERSION}
         print(json.dumps(fields), flush=True)

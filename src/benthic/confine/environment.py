@@ -1,8 +1,8 @@
 """The variables that a confined command gets."""
 
 import re
-from collections.abc import Callable
 
+from benthic.base.secrets import is_secret_variable
 from benthic.confine.planner import Planner
 from benthic.settings.load import Settings
 
@@ -12,9 +12,7 @@ _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 _GIT_LOGIN = re.compile(r"extraheader|credential|://[^/]*@", re.IGNORECASE)
 
 
-def confined_environment(
-    settings: Settings, planner: Planner, is_secret_variable: Callable[[str, str], bool]
-) -> dict[str, str]:
+def confined_environment(settings: Settings, planner: Planner) -> dict[str, str]:
     given = settings.launch_env
     providers = settings.config.table("models").table("providers").tables().values()
     dropped = _HOST_SERVICES | {name for provider in providers for name in provider.strings("api_key_env")}

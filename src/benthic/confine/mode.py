@@ -1,31 +1,15 @@
 """Ties the sandbox to the gate's mode, and words what the model and the user are told of it."""
 
-from collections.abc import Sequence
-from pathlib import Path
-
-from benthic.base.secrets import is_secret, is_secret_variable
-from benthic.confine.sandbox import Secrets
 from benthic.confine.shell import ConfinedShell
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
-from benthic.settings.load import Settings
-from benthic.workspace.local_shell import LocalShell
 
 
 class Confinement:
-    def __init__(
-        self,
-        plain: LocalShell,
-        settings: Settings,
-        gate: Gate,
-        also_config: Sequence[Path] = (),
-        *,
-        resumed: bool,
-    ) -> None:
-        self._shell = ConfinedShell(plain, settings, Secrets(is_secret, is_secret_variable), also_config)
+    def __init__(self, shell: ConfinedShell, gate: Gate, *, has_hooks: bool, resumed: bool) -> None:
+        self.shell = shell
         self._gate = gate
-        gate.kept_from_commands = self._shell.protects
-        self._must_tell_of_hooks = bool(settings.hooks)
+        self._must_tell_of_hooks = has_hooks
         self._notice: str | None = None
         self._model_believes_on: bool | None = None if resumed else False
 
@@ -34,11 +18,11 @@ class Confinement:
         self._notice = None
         if mode is not Mode.CONFINED:
             return
-        self._shell.start()
-        if not self._shell.ready:
+        self.shell.start()
+        if not self.shell.ready:
             instead = "each one needs your approval" if self._gate.attended else "they are refused"
             self._notice = (
-                f"The sandbox can't start. {self._shell.problem}\n"
+                f"The sandbox can't start. {self.shell.problem}\n"
                 f"Until then commands would run unconfined, so {instead}, but for those that -S allows."
             )
         elif self._must_tell_of_hooks:
@@ -47,9 +31,9 @@ class Confinement:
                 "Hooks run outside the sandbox, and so does any of the project's code that they start."
             )
 
-    def shell(self) -> ConfinedShell | None:
-        """None unless commands are confined at this moment."""
-        return self._shell if self._gate.mode is Mode.CONFINED and self._shell.ready else None
+    @property
+    def is_on(self) -> bool:
+        return self._gate.mode is Mode.CONFINED and self.shell.ready
 
     def take_notice(self) -> str | None:
         """For the user, once after each start that leaves something unconfined."""
@@ -58,11 +42,10 @@ class Confinement:
 
     def take_note(self) -> str | None:
         """For the model, whenever confinement has gone on or off."""
-        shell, believed = self.shell(), self._model_believes_on
-        self._model_believes_on = shell is not None
-        if shell is None:
+        believed, self._model_believes_on = self._model_believes_on, self.is_on
+        if not self.is_on:
             return "Commands no longer run in a sandbox." if believed else None
-        network = "" if shell.has_network else "no network but their own loopback, "
+        network = "" if self.shell.has_network else "no network but their own loopback, "
         note = (
             f"Commands run unasked in a sandbox: {network}writes only in the project and $TMPDIR, .git "
             "read-only, secret files hidden. For one that needs more, set outside_sandbox."
@@ -72,6 +55,3 @@ class Confinement:
     def forget_note(self) -> None:
         """The model may have lost sight of it."""
         self._model_believes_on = None
-
-    def close(self) -> None:
-        self._shell.close()

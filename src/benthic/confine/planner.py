@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +43,10 @@ class Planner:
         settings: Settings,
         options: ConfinementSettings,
         scratch: str,
-        is_secret: Callable[[str], bool],
         also_config: Sequence[Path] = (),
     ) -> None:
         """`scratch` is a new private folder."""
         self._settings = settings
-        self._is_secret = is_secret
         self._also_config = list(map(os.path.abspath, also_config))
         self._linked_secrets: set[str] = set()
         self.temp, self.cache, self.stand_ins = (
@@ -146,7 +144,7 @@ class Planner:
             with suppress(OSError):
                 for name in os.listdir(home / holder):
                     path = f"{home}/{holder}/{name}"
-                    if holds_secrets(path, f"{holder}/{name}", self._is_secret):
+                    if holds_secrets(path, f"{holder}/{name}"):
                         paths.append(path)
         return paths
 

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
@@ -28,26 +28,16 @@ from benthic.workspace.local_shell import Wrapper
 _HELPER_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class Secrets:
-    """The gate's own tests, so that commands and file tools agree on what is secret."""
-
-    is_path: Callable[[str], bool]
-    is_variable: Callable[[str, str], bool]
-
-
 class Sandbox:
-    def __init__(
-        self, settings: Settings, options: ConfinementSettings, secrets: Secrets, also_config: Sequence[Path]
-    ) -> None:
+    def __init__(self, settings: Settings, options: ConfinementSettings, also_config: Sequence[Path]) -> None:
         """Raises, with the cause and the fix, unless a trial command runs with the real flags."""
         with ExitStack() as resources:
             scratch = tempfile.TemporaryDirectory(prefix="benthic-", ignore_cleanup_errors=True)
             folder = os.path.realpath(resources.enter_context(scratch))
-            self._planner = Planner(settings, options, folder, secrets.is_path, also_config)
+            self._planner = Planner(settings, options, folder, also_config)
             self.base = self._planner.base
-            self._env = confined_environment(settings, self._planner, secrets.is_variable)
-            self._survey = Survey(self.base.project, secrets.is_path)
+            self._env = confined_environment(settings, self._planner)
+            self._survey = Survey(self.base.project)
             self._indexes = IndexCopies(self._planner.stand_ins)
             self._lock = threading.Lock()
             self._backend = _backend(settings, self.base)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.confine.sandbox import Sandbox, Secrets
+from benthic.confine.sandbox import Sandbox
 from benthic.confine.settings import confinement_settings
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import LocalShell
@@ -15,13 +15,10 @@ from benthic.workspace.shell import CommandResult, Job, Output
 
 
 class ConfinedShell:
-    def __init__(
-        self, plain: LocalShell, settings: Settings, secrets: Secrets, also_config: Sequence[Path] = ()
-    ) -> None:
+    def __init__(self, plain: LocalShell, settings: Settings, also_config: Sequence[Path] = ()) -> None:
         """Costs nothing until `start`."""
         self._plain = plain
         self._settings = settings
-        self._secrets = secrets
         self._also_config = also_config
         self._sandbox: Sandbox | None = None
         self.problem: str | None = None  # why `start` failed, and the fix
@@ -50,7 +47,7 @@ class ConfinedShell:
                 )
         options = confinement_settings(self._settings)
         try:
-            self._sandbox = Sandbox(self._settings, options, self._secrets, self._also_config)
+            self._sandbox = Sandbox(self._settings, options, self._also_config)
             self.problem = None
         except BenthicError as error:
             self.problem = str(error)

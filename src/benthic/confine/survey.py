@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from benthic.base.secrets import is_secret
 
 # What packages ship is public, and most of a project's folders are in these.
 _PASSED_OVER = {"node_modules", "site-packages", "__pycache__"}
@@ -23,15 +24,14 @@ class _Listing:
     found: Findings
 
 
-def holds_secrets(path: str, name: str, is_secret: Callable[[str], bool]) -> bool:
+def holds_secrets(path: str, name: str) -> bool:
     """A folder with a secret file's name, such as a virtualenv called .env, doesn't."""
     return is_secret(name) and (is_secret(f"{name}/") or not os.path.isdir(path))
 
 
 class Survey:
-    def __init__(self, project: str, is_secret: Callable[[str], bool]) -> None:
+    def __init__(self, project: str) -> None:
         self._project = project
-        self._is_secret = is_secret
         self._listings: dict[str, _Listing] = {}
 
     def take(self) -> Findings:
@@ -67,7 +67,7 @@ class Survey:
                 name = f"{os.path.basename(folder)}/{entry.name}" if "/." in folder else entry.name
                 if entry.name.lower() == ".git":
                     listing.found.repositories.append(entry.path)
-                elif holds_secrets(entry.path, name, self._is_secret):
+                elif holds_secrets(entry.path, name):
                     listing.found.secrets.append(entry.path)
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _PASSED_OVER:
                     listing.folders.append(entry.path)

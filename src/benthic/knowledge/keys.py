@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from os.path import exists
 
 from benthic.base.secrets import is_secret_variable
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 from benthic.settings.variables import read_env_file
 
 _RANDOM_TAIL = r"(?=[\w-]{0,200}[a-zA-Z\d]{20})[\w-]+"  # which a name such as sk-learn-pipeline lacks
@@ -23,7 +23,7 @@ _SAYS_WHERE_A_KEY_IS = re.compile(r"_(FILE|PATH|DIR|NAME|SOCK|BACKEND|PROVIDER|T
 _URL_LOGIN = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
 
 
-def key_in(text: str, settings: Settings, *, known: str = "") -> str | None:
+def key_in(text: str, settings: Configuration, *, known: str = "") -> str | None:
     """What kind of key the text holds, without giving it away. Passes over those also in `known`."""
     for name, value in _own_keys(settings):
         if value in text and value not in known:
@@ -35,12 +35,11 @@ def key_in(text: str, settings: Settings, *, known: str = "") -> str | None:
     return None
 
 
-def _own_keys(settings: Settings) -> Iterator[tuple[str, str]]:
+def _own_keys(settings: Configuration) -> Iterator[tuple[str, str]]:
     providers = settings.config.table("models").table("providers").tables().values()
     key_names = {name for provider in providers for name in provider.strings("api_key_env")}
-    folders = (settings.paths.root, settings.project.root, settings.project.user_cwd)
     # Settings take only the agent's own keys from a project's .env, which holds the project's too.
-    for variables in (settings.variables, *(read_env_file(folder / ".env") for folder in folders)):
+    for variables in (settings.variables, *map(read_env_file, settings.env_files)):
         for name, value in variables.items():
             if (name in key_names or is_secret_variable(name, value)) and (key := _key_part(name, value)):
                 yield name, key

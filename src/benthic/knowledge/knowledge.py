@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from benthic.base.text import one_line
+from benthic.base.text import one_line, packaged_prompt
 from benthic.knowledge import instructions
 from benthic.knowledge.agents import create_agent_folder
 from benthic.knowledge.definitions import Definition
@@ -11,7 +11,7 @@ from benthic.knowledge.instructions import Instructions
 from benthic.knowledge.memories import Memories
 from benthic.knowledge.skills import discover_skills, skill_roots, skills_section
 from benthic.knowledge.subagents import discover_subagents
-from benthic.knowledge.texts import packaged_prompt, real
+from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant
 from benthic.workspace.files import Deadline, Stopped
@@ -51,7 +51,7 @@ class Knowledge:
         """Pieces of the system prompt, in order, by name. The same until a file changes."""
         sections = {}
         if self.has_memory:
-            sections["Memory"] = packaged_prompt("memory", agent=self.settings.agent_dir)
+            sections["Memory"] = packaged_prompt("knowledge", "memory", agent=self.settings.agent_dir)
             sections["Saved memories"] = f"Saved memories:\n{self.memories.index() or '(none)'}"
         for each in self.instructions():
             if each.text:

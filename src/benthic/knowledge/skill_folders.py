@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.text import packaged_prompt
 from benthic.knowledge.agents import move_to_backup
 from benthic.knowledge.definitions import Definition, Scope
 from benthic.knowledge.skills import FILE_NAME, discover_skills, find_skill
-from benthic.knowledge.texts import packaged_prompt, real
+from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 
 _STANDARD_NAME = re.compile(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*")
@@ -27,7 +28,9 @@ def create_skill(settings: Settings, name: str, scope: Scope) -> Path:
         raise BenthicError(f"{folder} exists already. Edit it, or choose another name.")
     folder.mkdir(parents=True)
     # Unquoted, other programs would take a name such as `2024` or `no` for a number or a truth value.
-    text = packaged_prompt("new_skill", name=f'"{name}"', title=name.replace("-", " ").capitalize())
+    text = packaged_prompt(
+        "knowledge", "new_skill", name=f'"{name}"', title=name.replace("-", " ").capitalize()
+    )
     (folder / FILE_NAME).write_text(text + "\n", encoding="utf-8")
     return folder / FILE_NAME
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benthic.base.errors import UsageError
-from benthic.base.text import one_line
+from benthic.base.text import one_line, packaged_prompt
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition, Scope, discover
-from benthic.knowledge.texts import packaged_prompt
 from benthic.settings.load import Settings
 
 FILE_NAME = "SKILL.md"
@@ -50,7 +49,7 @@ def skill_prompt(settings: Settings, name: str, arguments: str) -> tuple[str, tu
     if skill.skipped:
         raise UsageError(f"The skill in {skill.folder} can't be used: {skill.skipped}.")
     body = skill.body().replace("$ARGUMENTS", arguments)
-    context = packaged_prompt("use_skill", name=skill.name, folder=skill.folder, body=body)
+    context = packaged_prompt("knowledge", "use_skill", name=skill.name, folder=skill.folder, body=body)
     return f"/skill:{skill.name} {arguments}".rstrip(), (context,)
 
 
@@ -65,4 +64,4 @@ def skills_section(skills: Sequence[Definition]) -> str:
         f"- {skill.name} ({one_line(str(skill.file), 1000)}): {one_line(skill.description, width)}"
         for skill in offered
     )
-    return "\n".join([packaged_prompt("skills"), *lines])
+    return "\n".join([packaged_prompt("knowledge", "skills"), *lines])

@@ -4,9 +4,7 @@ import os
 import stat
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib import resources
 from pathlib import Path
-from string import Template
 
 from benthic.base.errors import BenthicError
 
@@ -47,8 +45,3 @@ def _read(file: Path, max_bytes: int, version: tuple[int, ...]) -> Text:
 def real(path: Path) -> Path:
     """Unlike `Path.resolve`, this doesn't raise at a loop of links."""
     return Path(os.path.realpath(path))
-
-
-def packaged_prompt(name: str, /, **values: object) -> str:
-    text = (resources.files("benthic.knowledge") / "prompts" / f"{name}.md").read_text(encoding="utf-8")
-    return Template(text.strip()).substitute(values)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.settings.config import Table
-from benthic.settings.load import Settings
-from benthic.settings.paths import ProjectContext, UserPaths
+from benthic.settings.load import Configuration
 
 PIN_FILE = "_mda_context.json"
 _PIN_FORMAT = 1
@@ -43,7 +42,7 @@ class Environment:
     root: Path  # the project, or a build of it
     data: Path
     is_dev: bool
-    settings: Settings = field(repr=False)
+    settings: Configuration = field(repr=False)
     pin: Pin | None = None
 
     @classmethod
@@ -52,17 +51,9 @@ class Environment:
         named = variables.get("BENTHIC_SERVER_DATA") or variables.get("MDA_DATA_DIR")
         data = Path(named).resolve() if named else source_folder(root) / ".mda" / "data"
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
-        settings = Settings(
-            UserPaths(data),
-            ProjectContext(root),
-            "agent",
-            Table(root / "agent.py"),
-            launch_env=variables,
-            variables=variables,
-            shell_allow_list=(),
-            hooks=(),
-            untrusted=(),
-            notices=(),
+        no_file = Table(root / "agent.py")  # all that a project configures is in there
+        settings = Configuration(
+            folder=root, config=no_file, launch_env=variables, variables=variables, env_files=(root / ".env",)
         )
         return cls(root, data, variables.get("MDA_LOCAL_DEV") == "1", settings, Pin.read(root))
 

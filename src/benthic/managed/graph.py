@@ -8,36 +8,30 @@ from langchain_core.tools import BaseTool
 from langgraph.cache.base import BaseCache
 
 from benthic.agent import prompt as words
-from benthic.agent.assembly import Graph, assemble, name_of
-from benthic.agent.screening import Screen
-from benthic.agent.subagents import GENERAL_PURPOSE, Subagent, Task
-from benthic.agent.toolbox import Toolbox
+from benthic.agent.graph import Graph, build_graph
+from benthic.agent.lead_tools import GENERAL_PURPOSE, Subagent, lead_tools
+from benthic.agent.spec import AgentSpec, RunControl
+from benthic.agent.toolbox import Toolbox, name_of
+from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
+from benthic.managed.call import current_call
 from benthic.managed.files.served import served_file_tools
+from benthic.managed.judge import Permissions, ServedJudge
 from benthic.managed.models import ShareCache, declared_model
-from benthic.managed.prompt import LiveBriefing, Rebrief, fixed_part
-from benthic.managed.reviews import Reviews
+from benthic.managed.prompt import GivenPrompt, fixed_part
 from benthic.managed.sandboxes.tools import sandbox_tools
 from benthic.managed.scope import ServeModel, ServeTool
 from benthic.managed.services import Services
 from benthic.models.build import accepts_images
-from benthic.policy.gate import Gate
-from benthic.policy.hooks import Hooks
-from benthic.policy.modes import Mode
-from benthic.policy.permissions import Permissions
-from benthic.policy.shell.allow_list import AllowList
-from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
-from benthic.tools.async_subagents import async_subagent_tools
 from benthic.tools.base import Tool
-from benthic.tools.todos import WriteTodos
 from managed_deepagents.agent import permission_fields
 
 _INHERITED = ("model", "tools", "permissions", "interrupt_on", "context_schema", "cache")
 _GRAPH_OPTIONS = ("response_format", "context_schema", "debug", "name")
 
 
-def build_graph(services: Services) -> Graph:
+def project_graph(services: Services) -> Graph:
     settings, lead = services.environment.settings, dict(services.declared.agent.config)
     _check_parts(lead, "")
     lead["model"] = declared_model(lead.get("model"), lead.get("cache"), settings)
@@ -46,11 +40,7 @@ def build_graph(services: Services) -> Graph:
     general["system_prompt"] = services.context.instructions
     subagents = [_subagent(services, lead, each) for each in (general, *declared) if "graph_id" not in each]
     remote = choose_async_subagents(settings.config, [each for each in declared if "graph_id" in each])
-    lead_only: list[Tool[Any]] = [
-        WriteTodos(),
-        Task(subagents),
-        *async_subagent_tools(remote, settings.variables),
-    ]
+    lead_only = lead_tools(subagents, remote, settings.variables)
     spec = lead | {"system_prompt": services.context.instructions, "skills": ["/skills"]}
     graph = _build(services, spec, lead_only, has_connectors=True)
     services.connector_tools.expect(
@@ -81,31 +71,32 @@ def _subagent(services: Services, lead: Mapping[str, Any], declared: Mapping[str
 def _build(
     services: Services, spec: Mapping[str, Any], extra: list[Tool[Any]], *, has_connectors: bool
 ) -> Graph:
-    settings, model, has_sandbox = (
-        services.environment.settings,
-        spec["model"],
-        services.sandboxes is not None,
-    )
+    model, has_sandbox = spec["model"], services.sandboxes is not None
     permissions = Permissions(map(permission_fields, spec.get("permissions", ())))
-    reviews = Reviews(spec.get("interrupt_on", {}), permissions, has_sandbox=has_sandbox)
-    gate = Gate(Zones("/", (), ()), Mode.AUTO, reviews.may_ask, AllowList(), {}, permissions=permissions)
+    judge = ServedJudge(spec.get("interrupt_on", {}), permissions, has_sandbox=has_sandbox)
     tools = [*_shared_tools(services, permissions), *extra]
-    toolbox = Toolbox(tools, authored=_authored_names(spec), accepts_images=accepts_images(model))
+    toolbox = Toolbox(
+        tools, spec.get("tools", ()), accepts_images=accepts_images(model), also_taken=_authored_names(spec)
+    )
     skills = services.context.skills_section(spec.get("skills", ()))
     prompt = fixed_part(spec["system_prompt"], skills, has_sandbox=has_sandbox)
     serve = ServeModel(services, toolbox, prompt, has_connectors=has_connectors)
-    return assemble(
+    options = {key: spec[key] for key in _GRAPH_OPTIONS if key in spec}
+    agent = AgentSpec(
         model,
-        Screen(toolbox, gate, Hooks(settings), reviews),
-        LiveBriefing(),
-        max_retries=settings.max_retries,
-        authored_tools=spec.get("tools", ()),
+        toolbox,
+        judge,
+        GivenPrompt(),
+        emitter=lambda write, event: None,  # the custom stream is the author's
+        interrupts=judge.attended,
+        default_control=lambda: RunControl(keep=current_call.get().thread.keep),
         outer=[serve, ServeTool(services, serve)],
-        middle=[*spec.get("middleware", ()), Rebrief()],
-        inner=[ShareCache()] * bool(spec.get("cache") is not None),
-        cache=spec["cache"] if isinstance(spec.get("cache"), BaseCache) else None,
-        **{key: spec[key] for key in _GRAPH_OPTIONS if key in spec},
-    ).graph
+        middle=spec.get("middleware", ()),
+        inner=[] if spec.get("cache") is None else [ShareCache()],
+        graph_options=options
+        | {"cache": spec["cache"] if isinstance(spec.get("cache"), BaseCache) else None},
+    )
+    return build_graph(Agent(agent))
 
 
 def _shared_tools(services: Services, permissions: Permissions) -> list[Tool[Any]]:

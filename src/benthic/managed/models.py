@@ -15,12 +15,12 @@ from benthic.agent.sync_async import AroundModel, CallModel, Io
 from benthic.base.errors import BenthicError
 from benthic.models.build import build_model
 from benthic.models.choice import MissingKey, choose_model
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 log = logging.getLogger(__name__)
 
 
-def declared_model(declared: Any, cache: Any, settings: Settings) -> BaseChatModel:
+def declared_model(declared: Any, cache: Any, settings: Configuration) -> BaseChatModel:
     model = declared if isinstance(declared, BaseChatModel) else _named(declared, settings)
     if cache is None:
         return model
@@ -37,7 +37,7 @@ class ShareCache(AroundModel):
         return await call(request.override(model_settings=settings))
 
 
-def _named(name: Any, settings: Settings) -> BaseChatModel:
+def _named(name: Any, settings: Configuration) -> BaseChatModel:
     if not isinstance(name, str | None):
         raise BenthicError("agent.py: model must be a chat model, or a name such as openai:gpt-5.5.")
     try:

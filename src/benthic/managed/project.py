@@ -11,7 +11,7 @@ import langsmith
 from langgraph_sdk import Auth
 from starlette.applications import Starlette
 
-from benthic.agent.assembly import Graph
+from benthic.agent.graph import Graph
 from benthic.base.errors import BenthicError
 from benthic.hub.client import open_hub
 from benthic.managed.connectors.tools import ConnectorTools
@@ -19,7 +19,7 @@ from benthic.managed.context import Context, sync
 from benthic.managed.database import open_database
 from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
-from benthic.managed.graph import build_graph
+from benthic.managed.graph import project_graph
 from benthic.managed.identity.access import build_auth
 from benthic.managed.identity.credentials import Resolver
 from benthic.managed.identity.ingress import Ingress
@@ -80,7 +80,7 @@ def _assemble(environment: Environment, declared: Declarations) -> Project:
     context = Context(hub.read(environment.repo, commit).files)
     sandboxes = Sandboxes(declared.sandbox, environment, database, context) if declared.sandbox else None
     services = Services(environment, declared, hub, context, sandboxes, ConnectorTools(declared, environment))
-    graph = build_graph(services)
+    graph = project_graph(services)
     if identity:
         add_runtime_attributes()
         resolver = Resolver(identity["credentials"], environment) if identity.get("credentials") else None

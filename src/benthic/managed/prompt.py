@@ -1,16 +1,11 @@
 """The system prompt. It is made for each model call and never stored, since callers can read threads."""
 
-from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
-from importlib import resources
-from string import Template
-from typing import Any
+from collections.abc import Sequence
 
-from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import AnyMessage, HumanMessage
 
-from benthic.agent.context.briefing import Briefing
-from benthic.agent.sync_async import AroundModel, CallModel, Io
+from benthic.agent.spec import PromptText
+from benthic.base.text import packaged_prompt
 from benthic.managed.files.memory import HOT, ORG, USER, Memory
 from benthic.managed.sandboxes.box import SKILLS_COPY
 
@@ -22,11 +17,9 @@ _IN_SANDBOX = (
     f"/memories are outside it, for file tools only; run a skill's scripts from their copy in {SKILLS_COPY}/."
 )
 
-_system_prompt: ContextVar[str] = ContextVar("system_prompt", default="")
-
 
 def fixed_part(instructions: str, skills: str, *, has_sandbox: bool) -> str:
-    base = _packaged("base", files=_IN_SANDBOX if has_sandbox else _IN_THREAD)
+    base = packaged_prompt("managed", "base", files=_IN_SANDBOX if has_sandbox else _IN_THREAD)
     return "\n\n".join(filter(None, [instructions, base, skills]))
 
 
@@ -35,7 +28,7 @@ def memory_part(memory: Memory) -> str:
     if HOT in files:
         hot = files.pop(HOT).strip() or "(empty)"
         cut = "\n[Cut short. Read the file for the rest, and shorten it.]" * (len(hot) > MAX_HOT_CHARACTERS)
-        parts.append(_packaged("memory", hot=hot[:MAX_HOT_CHARACTERS] + cut))
+        parts.append(packaged_prompt("managed", "memory", hot=hot[:MAX_HOT_CHARACTERS] + cut))
     for mount, heading in ((USER, "Other memory files"), (ORG, "The organisation's facts, read-only")):
         if names := sorted(path for path in files if path.startswith(mount)):
             more = f", and {len(names) - _MAX_LISTED} more" * (len(names) > _MAX_LISTED)
@@ -43,33 +36,11 @@ def memory_part(memory: Memory) -> str:
     return "\n".join(parts)
 
 
-class Rebrief(AroundModel):
-    """Hands the system prompt, as the author's middleware left it, to `LiveBriefing`."""
+class GivenPrompt:
+    """The `SystemPrompt` that outer middleware set. It isn't stored, and no client can supply one."""
 
-    async def around(self, request: ModelRequest[Any], call: CallModel, io: Io) -> Any:
-        token = _system_prompt.set(request.system_message.text if request.system_message else "")
-        try:
-            return await call(request)
-        finally:
-            _system_prompt.reset(token)
-
-
-class LiveBriefing(Briefing):
-    """Always in force, so that nothing is recorded on a reply, and no client's message can supply one."""
-
-    def __init__(self) -> None:
-        super().__init__("", dict)
-
-    def in_force(self, messages: Sequence[AnyMessage]) -> dict[str, Any]:
-        return self.fresh()
-
-    def text(self, fixed: Mapping[str, Any]) -> str:
-        return _system_prompt.get()
+    def for_request(self, messages: Sequence[AnyMessage], given: str) -> PromptText:
+        return PromptText(given)
 
     def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
         return None
-
-
-def _packaged(name: str, **values: str) -> str:
-    text = (resources.files("benthic.managed") / "prompts" / f"{name}.md").read_text(encoding="utf-8")
-    return Template(text.strip()).substitute(values)

@@ -10,9 +10,9 @@ from weakref import WeakValueDictionary
 
 from langchain.agents.middleware.types import ExtendedModelResponse, ModelRequest, ToolCallRequest
 from langchain_core.messages import AnyMessage, ChatMessage, HumanMessage, SystemMessage
+from langgraph.config import get_config
 from langgraph.types import Command
 
-from benthic.agent.control import RunControl, current_thread, imposed_control
 from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox
 from benthic.base.errors import BenthicError
@@ -92,7 +92,7 @@ def _serving(services: Services, state: Any, runtime: Any) -> Iterator[Call]:
         raise BenthicError("This project has identity.py, but the run has no verified caller.")
     thread, memory = _thread_files(state, runtime), services.memory(caller)
     with ExitStack() as stack:
-        pool, thread_id = services.sandboxes, current_thread()
+        pool, thread_id = services.sandboxes, _thread_id()
 
         @cache
         def sandbox() -> Box:
@@ -108,10 +108,11 @@ def _serving(services: Services, state: Any, runtime: Any) -> Iterator[Call]:
             sandbox if pool else None,
         )
         stack.callback(current_call.reset, current_call.set(call))
-        stack.callback(
-            imposed_control.reset, imposed_control.set(RunControl(keep=thread.keep, reports=False))
-        )
         yield call
+
+
+def _thread_id() -> str:
+    return str(get_config().get("configurable", {}).get("thread_id", ""))
 
 
 def _thread_files(state: Any, runtime: Any) -> ThreadFiles:
@@ -119,7 +120,7 @@ def _thread_files(state: Any, runtime: Any) -> ThreadFiles:
     if task := current_call.get(None):
         task.thread.adopt(stored)  # what this subagent wrote before a pause
         return ThreadFiles(task.thread.step, task.thread)
-    key = (current_thread(), runtime.execution_info.checkpoint_id)
+    key = (_thread_id(), runtime.execution_info.checkpoint_id)
     with _steps_lock:
         return ThreadFiles(_steps.setdefault(key, Step(stored)))
 

@@ -9,7 +9,7 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.tools.base import CallContext, Image, ToolResult
 from benthic.tools.images import looks_like_image, prepare_image
-from benthic.tools.overflow import save, within_limit
+from benthic.tools.overflow import save_result, within_limit
 
 MAX_FILES = 50
 
@@ -39,7 +39,7 @@ class _Files:
             data = base64.b64decode(encoded)
         except ValueError:
             return f"[Left out: {media_type} that is not valid base64]"
-        path = save(data, mimetypes.guess_extension(media_type) or ".bin", self._context)
+        path = save_result(data, mimetypes.guess_extension(media_type) or ".bin", self._context.save)
         note = ""
         is_image = media_type.startswith("image/") or looks_like_image(data)
         if is_image and self._context.accepts_images and self.image is None:

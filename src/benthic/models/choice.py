@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
@@ -16,7 +17,7 @@ from benthic.models.catalog import (
     version_of,
 )
 from benthic.settings.config import Table
-from benthic.settings.load import DEFAULT_STALL_SECONDS, Settings
+from benthic.settings.load import DEFAULT_STALL_SECONDS, Configuration
 from benthic.settings.providers import (
     ALIASES,
     AZURE,
@@ -175,7 +176,7 @@ class ModelChoice:
 
 
 def choose_model(
-    spec: str | None, settings: Settings, tuning: Tuning | None = None, *, remembered: bool = False
+    spec: str | None, settings: Configuration, tuning: Tuning | None = None, *, remembered: bool = False
 ) -> ModelChoice:
     """`provider:` alone stands for its defaults. So does a default that is `remembered`, not just typed."""
     models = settings.config.table("models")
@@ -188,8 +189,8 @@ def choose_model(
     if not names:
         raise BenthicError(f"{spec!r} names no model. Write provider:model, such as openai:gpt-5.2.")
     if provider == "replay":
-        return ModelChoice(provider, str(settings.project.resolve_user_path(name)), "replay")
-    table = configured.get(provider, Table(settings.paths.config, {}, f"models.providers.{provider}."))
+        return ModelChoice(provider, str((settings.folder / Path(name).expanduser()).resolve()), "replay")
+    table = configured.get(provider, Table(settings.config.file, {}, f"models.providers.{provider}."))
     choice = None
     for each in reversed(names):
         choice = replace(_choose(provider, each, table, settings, tuning or Tuning()), fallback=choice)
@@ -197,7 +198,7 @@ def choose_model(
     return choice
 
 
-def _choose(provider: str, name: str, table: Table, settings: Settings, tuning: Tuning) -> ModelChoice:
+def _choose(provider: str, name: str, table: Table, settings: Configuration, tuning: Tuning) -> ModelChoice:
     built_in, base_url = PROVIDERS.get(provider), _base_url(provider, table, settings)
     api = _api(provider, name, base_url, table)
     if built_in and api != "package":
@@ -232,7 +233,7 @@ def _choose(provider: str, name: str, table: Table, settings: Settings, tuning: 
     )
 
 
-def _default_spec(settings: Settings) -> str:
+def _default_spec(settings: Configuration) -> str:
     """A local model that was chosen outranks a gateway's key, which may be set for another program."""
     with_keys = [provider for provider in HOSTED if settings.variable(*provider.key_variables)]
     local_model = settings.variable(LOCAL_MODEL_VARIABLE)
@@ -248,7 +249,7 @@ def _default_spec(settings: Settings) -> str:
     )
 
 
-def _split(spec: str, configured: Mapping[str, Table], settings: Settings) -> tuple[str, str]:
+def _split(spec: str, configured: Mapping[str, Table], settings: Configuration) -> tuple[str, str]:
     prefix, colon, rest = spec.partition(":")
     if colon and prefix in configured:
         return prefix, rest
@@ -272,7 +273,7 @@ def _split(spec: str, configured: Mapping[str, Table], settings: Settings) -> tu
 
 
 def _key_variable(
-    provider: str, name: str, api: Api, base_url: str | None, table: Table, settings: Settings
+    provider: str, name: str, api: Api, base_url: str | None, table: Table, settings: Configuration
 ) -> str | None:
     built_in, named = PROVIDERS.get(provider), table.strings("api_key_env")
     variables = named or (built_in.key_variables if built_in else ())
@@ -289,7 +290,7 @@ def _key_variable(
     return found
 
 
-def _base_url(provider: str, table: Table, settings: Settings) -> str | None:
+def _base_url(provider: str, table: Table, settings: Configuration) -> str | None:
     built_in = PROVIDERS.get(provider)
     variables = table.strings("base_url_env") or (built_in.url_variables if built_in else ())
     url = settings.variable(*variables) or table.get("base_url", str)
@@ -336,7 +337,7 @@ def _api(provider: str, name: str, base_url: str | None, table: Table) -> Api:
     return "responses" if name.startswith("gpt-") and (5, 6) <= version_of(name) < (20, 0) else "chat"
 
 
-def _configured_effort(in_params: list[Any], settings: Settings) -> str | None:
+def _configured_effort(in_params: list[Any], settings: Configuration) -> str | None:
     if in_params:
         return parse_effort(str(in_params[0]), "The effort in the model's parameters")
     models = settings.config.table("models")

@@ -11,7 +11,6 @@ from benthic.base.text import one_line
 from benthic.policy import rules
 from benthic.policy.actions import Action, CallExternal, Delegate, Harmless, Network, Read, RunCommand, Write
 from benthic.policy.modes import Mode
-from benthic.policy.permissions import Operation, Permissions
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Look
 from benthic.policy.zones import Zone, Zones
@@ -44,12 +43,11 @@ class Gate:
     env: Mapping[str, str] = field(repr=False)
     saved_rules: frozenset[str] = frozenset()
     look: Look | None = None  # at a remote sandbox's disk
-    permissions: Permissions | None = None  # these hold in every mode
     kept_from_commands: Callable[[str], bool] = lambda path: False  # a program that confinement protects
 
     def judge(self, action: Action) -> Verdict:
         judge = self._judge_unasked if self.mode is Mode.AUTO else self._judge
-        verdict = self._by_permissions(action) or judge(action)
+        verdict = judge(action)
         if verdict.outcome == "ask" and not self.attended:
             reason = f"{verdict.reason} That needs approval, and nobody can be asked in this run."
             # --auto-approve can't be added to another --mode.
@@ -66,15 +64,6 @@ class Gate:
             case Write(path) if self.zones.on_host(path) and not self.zones.is_prose(path):
                 return Verdict("refuse", f"{path} is not Markdown, so it could be run. {_SANDBOX_ONLY}")
         return ALLOW
-
-    def _by_permissions(self, action: Action) -> Verdict | None:
-        if self.permissions is None or not isinstance(action, Read | Write):
-            return None
-        operation: Operation = "read" if isinstance(action, Read) else "write"
-        return {
-            "deny": Verdict("refuse", f"This agent has no permission to {operation} {action.path}."),
-            "interrupt": Verdict("ask", f"It would {operation} {action.path}, which needs approval."),
-        }.get(self.permissions.mode(operation, action.path))
 
     def _judge(self, action: Action) -> Verdict:
         match action:

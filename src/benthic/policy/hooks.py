@@ -24,7 +24,7 @@ _STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 
 
 @dataclass
-class Outcome:
+class HookOutcome:
     """Plain JSON through `asdict`, since one may wait in a checkpoint for an approval."""
 
     blocks: list[str] = field(default_factory=list)  # reasons to veto
@@ -84,9 +84,9 @@ class Hooks:
         fields: Mapping[str, Any],
         cancelled: threading.Event,
         names: Sequence[str] = (),
-    ) -> Outcome:
+    ) -> HookOutcome:
         """Run every matching hook, one after another, so that a formatter can go before a linter."""
-        outcome = Outcome()
+        outcome = HookOutcome()
         payload = {
             "hook_event_name": event,
             "session_id": session_id,
@@ -146,7 +146,7 @@ def _text(output: IO[bytes]) -> str:
     return output.read(MAX_OUTPUT_BYTES).decode("utf-8-sig", errors="replace").strip()
 
 
-def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: Outcome) -> None:
+def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: HookOutcome) -> None:
     unexplained = f"`{one_line(hook.command, 80)}` gave no reason."
     if code == _BLOCK:
         outcome.blocks.append(stderr or stdout or unexplained)
@@ -169,7 +169,7 @@ def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: Outcome
         outcome.context.append(stdout)
 
 
-def _apply(answer: dict[str, Any], unexplained: str, outcome: Outcome) -> None:
+def _apply(answer: dict[str, Any], unexplained: str, outcome: HookOutcome) -> None:
     specific = answer.get("hookSpecificOutput")
     specific = specific if isinstance(specific, dict) else {}
     permission = specific.get("permissionDecision")

@@ -10,7 +10,7 @@ from types import FrameType
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.remote.connection import Connection
-from benthic.remote.options import SandboxOptions, sandbox_config, setup_values
+from benthic.remote.options import SandboxOptions, VendorNeeds, sandbox_config, setup_values
 from benthic.remote.sandbox import VendorSandbox
 from benthic.remote.setup_script import load_setup_script
 from benthic.remote.transport import vendor_errors
@@ -64,7 +64,12 @@ def _vendor(kind: str, settings: Settings) -> VendorSandbox:
             f"--sandbox {kind} needs the {kind} extra ({error}). In Benthic's source folder, run: "
             f"uv tool install --reinstall '.[{kind}]' (or pip install '.[{kind}]')"
         ) from None
-    sandbox: VendorSandbox = module.Adapter(settings)
+    try:
+        sandbox: VendorSandbox = module.Adapter(settings)
+    except VendorNeeds as needs:
+        raise BenthicError(
+            f"--sandbox {kind} needs {needs}. Set it in your shell, or in ~/.deepagents/.env."
+        ) from None
     return sandbox
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from benthic.base.errors import BenthicError, UsageError
 
 if TYPE_CHECKING:  # the command line imports this module, and must stay quick
-    from benthic.settings.load import Settings
+    from benthic.settings.load import Configuration, Settings
 
 SANDBOX_TYPES = ("modal", "daytona", "runloop", "langsmith", "agentcore", "docker")
 DEFAULT_IMAGE = "python:3.13"  # for vendors that have no default with Python and git
@@ -64,11 +64,15 @@ def setup_values(settings: "Settings") -> dict[str, str]:
     return values | {name: value for name, value in settings.launch_env.items() if value}
 
 
-def require_key(settings: "Settings", kind: str, *names: str) -> str:
+class VendorNeeds(BenthicError):
+    """A vendor's key or region is missing. Whoever asked for the sandbox knows where such things go."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The sandbox needs {what}.")
+        self.what = what
+
+
+def require_key(settings: "Configuration", *names: str) -> str:
     if key := settings.variable(*names):
         return key
-    raise BenthicError(f"--sandbox {kind} needs {names[0]}. {where_keys_go(settings)}")
-
-
-def where_keys_go(settings: "Settings") -> str:
-    return f"Set it in your shell, or in {settings.paths.root / '.env'}."
+    raise VendorNeeds(names[0])

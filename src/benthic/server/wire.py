@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.types import PregelTask, Send, StateSnapshot
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
-from benthic.base.redaction import hide_secrets
+from benthic.base.secrets import hide_secrets
 from benthic.base.text import well_formed
 
 Json = dict[str, Any]

@@ -8,10 +8,9 @@ from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 
-from benthic.agent.factory import Graph
-from benthic.agent.history import failed_result, last_exchange, unanswered_calls
-
-_UNANSWERED = "Not run: the turn ended while it waited for an approval."
+from benthic.agent.events import UNANSWERED
+from benthic.agent.graph import Graph
+from benthic.agent.messages import failed_result, last_exchange, unanswered_calls
 
 
 class Conversation:
@@ -30,12 +29,13 @@ class Conversation:
         """What a step that was cut short had already produced. New input would otherwise discard it."""
         reply, following = last_exchange(self.messages)
         unanswered, tasks = unanswered_calls(self.messages), {task.name for task in self._state.tasks}
+        # A thread of the first format may have been left at an interrupt.
         asked = {request["id"] for request in self._state.values.get("pending_approvals", ())}
         if "tools" not in tasks and any(call["id"] in asked for call in unanswered):
             return [
                 *filter(None, [reply]),
                 *following,
-                *(failed_result(call, _UNANSWERED) for call in unanswered),
+                *(failed_result(call, UNANSWERED) for call in unanswered),
             ]
         return [*filter(None, [reply]), *following] if tasks else []
 

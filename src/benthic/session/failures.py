@@ -5,7 +5,7 @@ from pathlib import Path
 
 from langgraph.errors import GraphRecursionError
 
-from benthic.agent.factory import MAX_GRAPH_STEPS
+from benthic.agent.graph import MAX_GRAPH_STEPS
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.models.faults import explanation_of

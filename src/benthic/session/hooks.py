@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from benthic.agent import events
-from benthic.policy.hooks import Hooks, Outcome
+from benthic.policy.hooks import HookOutcome, Hooks
 from benthic.session.prompt import Prompt
 from benthic.settings.hooks import EVENTS
 from benthic.settings.load import Settings
@@ -57,9 +57,9 @@ class SessionHooks:
 
     async def _fire(
         self, event: str, fields: dict[str, str], stopped: threading.Event, *names: str
-    ) -> Outcome:
+    ) -> HookOutcome:
         if not self._hooks.matching(event, names):
-            return Outcome()
+            return HookOutcome()
         outcome = await asyncio.to_thread(self._hooks.fire, event, self._thread_id, fields, stopped, names)
         for text in outcome.notices:
             self._emit(events.Notice(text))

@@ -4,8 +4,8 @@ import asyncio
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,31 +13,38 @@ from typing import Any, Self
 from langchain_core.messages import HumanMessage
 
 from benthic.agent import events
-from benthic.agent.control import RunControl
-from benthic.agent.factory import Agent
-from benthic.agent.history import last_exchange
-from benthic.agent.marks import mark, marks_of
+from benthic.agent.coding import CodingAgent, open_workspace, workspace_tools
+from benthic.agent.graph import build_graph
+from benthic.agent.messages import last_exchange, mark, marks_of
+from benthic.agent.spec import RunControl, Step
 from benthic.agent.sync_async import ASYNC
+from benthic.agent.tracing import build_tracer, keep_idle_tracing_inline
 from benthic.base.errors import BenthicError
+from benthic.base.text import well_formed
+from benthic.confine.mode import Confinement
+from benthic.confine.shell import ConfinedShell
+from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.offer import McpOffer
+from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
+from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.policy.rules import SavedRules
 from benthic.session import failures, transcript
-from benthic.session.attendant import Attendant
 from benthic.session.conversation import Conversation
 from benthic.session.cost import Tally
-from benthic.session.equipment import Equipment
 from benthic.session.hooks import SessionHooks
 from benthic.session.launch import Launch
 from benthic.session.prompt import Prompt
 from benthic.session.saver import ThreadSaver
-from benthic.session.stream import to_event
 from benthic.session.threads import ThreadStore
-from benthic.session.turn import Turn
-from benthic.tools.base import CallContext
+from benthic.session.turn import RunningTurn
+from benthic.tools.base import CallContext, Tool
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
+from benthic.undo.session import SessionUndo
+from benthic.workspace.local_shell import LocalShell
 
 _INTERRUPTED = "The user interrupted your last turn."
 
@@ -57,11 +64,14 @@ class Session:
         self.context_tokens = 0
         self._launch = launch
         self._emit = emit
+        self._responder = responder
+        self._mcp_offer: McpOffer | None = None
         self._store = ThreadStore(settings.paths)
         self._folder = self._store.folder(self.thread.id)
+        self._logs = self._folder / "logs"
         self._rules = SavedRules(settings.paths, settings.project.root)
         self._listed = launch.thread is not None
-        self._turn: Turn | None = None
+        self._turn: RunningTurn | None = None
         self._stop_command = threading.Event()
         self._admitting: list[Prompt] = []
         self._notes: list[str] = []
@@ -75,29 +85,49 @@ class Session:
                 self._notify("This thread's steps are missing from the disk, so the model sees none of them.")
             self._saver = ThreadSaver(self._folder / "steps.db")
             resources.callback(self._saver.conn.close)
-            self._equipment = equipment = Equipment(
-                launch,
-                self.thread.id,
-                self._folder / "logs",
-                resources,
-                self._notify,
-                attended=bool(responder),
-            )
-            self.gate, self.files, self.shell = equipment.gate, equipment.files, equipment.shell
-            self.knowledge, self.mcp, self.confinement = (
-                equipment.knowledge,
-                equipment.mcp,
-                equipment.confinement,
-            )
-            self.undo = equipment.undo
-            self.gate.saved_rules = self._rules.load() if responder else frozenset()
-            self._attendant = responder and Attendant(
-                responder, self.gate, lambda new: self.change_rules(add=new)
-            )
+            self._equip(resources)
             self._hooks = SessionHooks(settings, self.thread.id, emit, resumed=self._listed)
             resources.callback(self._hooks.ended)
-            self._agent = self._build()
+            self._build()
             self._resources = resources.pop_all()
+
+    def _equip(self, resources: ExitStack) -> None:
+        """Open all that the agent works with. What must be shut down goes on `resources`."""
+        launch, settings, attended = self._launch, self.settings, self._responder is not None
+        self._tracer = build_tracer(launch.tracing) if launch.tracing else None
+        if self._tracer:
+            resources.callback(self._tracer.client.flush, timeout=10)
+        else:
+            keep_idle_tracing_inline()
+        self.knowledge = Knowledge(settings)
+        for notice in self.knowledge.start():
+            self._notify(notice)
+
+        also_config = [launch.mcp.named_file] if launch.mcp.named_file else []
+        local = resources.enter_context(closing(LocalShell(settings.launch_env)))
+        workspace = open_workspace(self.knowledge, local, launch.sandbox, self._logs, also_config)
+        self.files, self.shell = workspace.files, workspace.shell or local
+        if launch.sandbox:
+            resources.callback(self.shell.close)
+        confined = resources.enter_context(closing(ConfinedShell(local, settings, also_config)))
+        rules = self._rules.load() if attended else frozenset()
+        self.gate = workspace.gate(
+            launch.mode, attended, launch.allow_list, saved_rules=rules, kept_from_commands=confined.protects
+        )
+        self.confinement = Confinement(
+            confined, self.gate, has_hooks=bool(settings.hooks), resumed=self._listed
+        )
+        self.set_mode(launch.mode)
+
+        undo = SessionUndo(settings, self.thread.id, self.shell, remote=launch.sandbox is not None)
+        self.undo = resources.enter_context(closing(undo))
+        if attended and not launch.sandbox:
+            self.undo.warm()
+        self.mcp = resources.enter_context(closing(McpPool(launch.mcp, settings.paths)))
+        hooks = Hooks(settings, self.undo.running_hook)
+        self._coding = CodingAgent(
+            workspace, self.knowledge, self.gate, hooks, lambda write, event: write(event)
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -128,8 +158,12 @@ class Session:
 
     async def run(self, prompt: Prompt) -> events.TurnEnded:
         """Take one turn. However it ends, the last event is the `TurnEnded` that is returned."""
-        control = RunControl(self._folder / "logs", self._launch.max_turns)
-        turn = self._turn = Turn(self.thread.id, control, self._observe, self._attendant)
+        limits, save_rules = (
+            RunControl(self._logs, self._launch.max_turns),
+            lambda new: self.change_rules(add=new),
+        )
+        turn = self._turn = RunningTurn(self.thread.id, limits, self._observe, self._responder, save_rules)
+        control = turn.control
         self._observe(self._turn_started())
         status: events.Status
         error = None
@@ -141,15 +175,15 @@ class Session:
             self._turn = None
             turn.close()
         if status == "interrupted" and control.turns:
-            so_far = f" Your reply had got this far:\n{turn.unfinished_reply}" * bool(turn.unfinished_reply)
-            self.note(_INTERRUPTED + so_far)
+            so_far = turn.unfinished_reply
+            self.note(f"{_INTERRUPTED} Your reply had got this far:\n{so_far}" if so_far else _INTERRUPTED)
         undelivered = [
             *map(transcript.typed_text, control.steering),
             *(queued.text for queued in self._admitting),
         ]
         self._admitting.clear()
         ended = events.TurnEnded(
-            status, turn.answer, turn.usage, control.turns, self.thread.id, error, undelivered
+            status, turn.final_answer, turn.usage, control.turns, self.thread.id, error, undelivered
         )
         self._emit(ended)
         return ended
@@ -187,7 +221,12 @@ class Session:
         self._notes += [*old._notes, *(f"This background job was ended: {job}" for job in ended_jobs)]
 
     def set_mode(self, mode: Mode) -> None:
-        self._equipment.set_mode(mode)
+        if mode is Mode.CONFINED and self._launch.sandbox:
+            raise BenthicError("Confined mode is for this machine, and commands now run in a remote sandbox.")
+        self.confinement.prepare_for(mode)
+        self.gate.mode = mode
+        if notice := self.confinement.take_notice():
+            self._notify(notice)
 
     def change_rules(self, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> None:
         self.gate.saved_rules = self._rules.change(add=add, remove=remove)
@@ -213,7 +252,7 @@ class Session:
         def report(text: str) -> None:
             loop.call_soon_threadsafe(self._emit, events.ToolOutput(call_id, text))
 
-        context = CallContext(self._folder / "logs", cancelled=self._stop_command, report_output=report)
+        context = CallContext(self._logs, cancelled=self._stop_command, report_output=report)
         args = ExecuteArguments.parse({"command": command, "timeout": MAX_TIMEOUT})
         self._emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
         result = await asyncio.to_thread(Execute(self.shell, self.files.cwd).run, args, context)
@@ -225,7 +264,7 @@ class Session:
         """The whole thread so far, as `UserMessage`, `Reply`, `ToolStarted` and `ToolFinished` events."""
         messages = (await self._conversation()).messages
         reply, _ = last_exchange(messages)
-        self.context_tokens = (await self._agent.context.view(messages, ASYNC)).size if reply else 0
+        self.context_tokens = (await self._agent.context.view(messages, self._step())).size if reply else 0
         return list(transcript.to_events(messages))
 
     async def turns(self) -> list[events.PastTurn]:
@@ -243,55 +282,81 @@ class Session:
         conversation = await self._conversation()
         if last_exchange(conversation.messages)[0] is None:
             raise BenthicError("There is nothing to compact yet.")
-
-        def report(kind: str, **fields: Any) -> None:
-            self._observe(to_event(kind, **fields))
-
-        context, control = self._agent.context, RunControl(self._folder / "logs")
-        view = await context.view(conversation.messages, ASYNC)
-        await conversation.append([await context.compact(view, control, report, ASYNC)])
+        context, step = self._agent.context, self._step()
+        await conversation.append(
+            [await context.compact(await context.view(conversation.messages, step), step)]
+        )
 
     async def context_breakdown(self) -> dict[str, int]:
         """Roughly how many tokens each part of the next request takes."""
         context = self._agent.context
-        return context.breakdown(await context.view((await self._conversation()).messages, ASYNC))
+        return context.breakdown(await context.view((await self._conversation()).messages, self._step()))
 
-    async def _take(self, turn: Turn, prompt: Prompt) -> events.Status:
-        if self._equipment.awaits_mcp:
-            for notice in await asyncio.to_thread(self._equipment.settle_mcp, turn.control.stopped):
+    async def _take(self, turn: RunningTurn, prompt: Prompt) -> events.Status:
+        if self.mcp.servers and self._mcp_offer is None:
+            self._mcp_offer = await asyncio.to_thread(McpOffer, self.mcp, turn.control.stopped)
+            for notice in self._mcp_offer.notices:
                 self._notify(notice)
-            self._agent = self._build()
+            self._build()
         admitted = await self._hooks.admit(prompt, turn.control.stopped)
         if admitted is None:
             return "done"
         unfinished = (await self._conversation()).unfinished_step() if self._listed else []
         message = self._send(admitted)
-        if not self._equipment.is_remote:
+        if not self._launch.sandbox:
             self.undo.begin_turn(message.id or "", prompt.text, self._notify)
         try:
-            status = await turn.run(self._agent.graph, [*unfinished, message])
+            status = await turn.run(self._graph, [*unfinished, message])
         finally:
             self.thread = replace(self.thread, model=self.model.spec)
             await self.undo.end_turn()
-        if turn.answer:
-            self._store.record(self.thread, turn.answer)
+        if turn.final_answer:
+            self._store.record(self.thread, turn.final_answer)
         return status
 
     def _use(self, choice: ModelChoice) -> None:
         self._chat_model, self._choice = build_model(choice), choice
         self.thread = replace(self.thread, model=choice.spec)
-        self._agent = self._build()
+        self._build()
         if choice.effort_notice:
             self._notify(choice.effort_notice)
 
-    def _build(self) -> Agent:
-        return self._equipment.build(self._chat_model, self._saver, partial(self._store.recall, self.thread))
+    def _build(self) -> None:
+        offer, attended = self._mcp_offer, self.gate.attended
+
+        def shared_tools(taken: Collection[str]) -> Iterable[Tool[Any]]:
+            tools = workspace_tools(
+                self._coding.workspace,
+                self.knowledge,
+                web=self._launch.web_tools,
+                confinement=self.confinement,
+                search_threads=partial(self._store.recall, self.thread),
+            )
+            tools += offer.tools({*taken, *(tool.name for tool in tools)}) if offer else []
+            return map(self.undo.wrap, tools)
+
+        coding = replace(self._coding, mcp_prompt=offer.prompt if offer else "")
+        self._agent = coding.lead(
+            self._chat_model,
+            shared_tools,
+            interactive=attended,
+            can_ask_user=attended,
+            checkpointer=self._saver,
+        )
+        callbacks = [self._tracer] if self._tracer else None
+        self._graph = build_graph(self._agent).with_config(
+            run_name=self.settings.agent_name, callbacks=callbacks
+        )
+
+    def _step(self) -> Step:
+        """For work on the conversation between turns."""
+        return Step(RunControl(self._logs), ASYNC, self._observe, self.thread.id)
 
     async def _conversation(self) -> Conversation:
-        return await Conversation.load(self._agent.graph, self.thread.id)
+        return await Conversation.load(self._graph, self.thread.id)
 
     def _send(self, prompt: Prompt) -> HumanMessage:
-        self._store.record(self.thread, prompt.text.encode(errors="replace").decode())
+        self._store.record(self.thread, well_formed(prompt.text))
         self._listed = True
         if note := self.confinement.take_note():
             self.note(note)

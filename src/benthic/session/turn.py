@@ -1,40 +1,46 @@
-"""One turn: from the user's message to the agent's answer, through every approval on the way."""
+"""A running turn of a session: its graph run, its questions, and how it is stopped."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command, Interrupt
+from langgraph.config import get_stream_writer
 
 from benthic.agent import events
-from benthic.agent.control import CONTROL_KEY, OutOfTurns, RunControl, Stopped
-from benthic.agent.factory import Graph
-from benthic.session.stream import run_until_pause
+from benthic.agent.graph import Graph
+from benthic.agent.spec import RUN_KEY, OutOfTurns, RunControl, TurnStopped
 
+T = TypeVar("T")
 # Long enough for a stopped command to hand back its output.
 _GRACE_SECONDS = 0.8
 
 
-class Turn:
+class RunningTurn:
+    """It is the graph's `Responder`, in front of the real one."""
+
     def __init__(
         self,
         thread_id: str,
         control: RunControl,
         emit: Callable[[events.Event], None],
         responder: events.Responder | None,
+        save_rules: Callable[[Sequence[str]], None],
     ) -> None:
-        self._config: RunnableConfig = {"configurable": {"thread_id": thread_id, CONTROL_KEY: control}}
+        self.control = replace(control, responder=self if responder else None)
+        self._config: RunnableConfig = {"configurable": {"thread_id": thread_id, RUN_KEY: self.control}}
         self._emit = emit
         self._responder = responder
+        self._save_rules = save_rules
         self._running_tools: set[str] = set()
         self._task: asyncio.Task[None] | None = None
+        self._question: asyncio.Future[Any] | None = None
         self._stopped_as: events.Status = "interrupted"
         self._side_work: list[asyncio.Task[None]] = []
         self._streamed: list[str] = []
-        self.control = control
-        self.answer = ""
+        self.final_answer = ""
         self.usage = events.Usage()
 
     @property
@@ -50,7 +56,7 @@ class Turn:
             self._task.cancel()
         try:
             self._task.result()
-        except (asyncio.CancelledError, Stopped):
+        except (asyncio.CancelledError, TurnStopped):
             return self._stopped_as
         except OutOfTurns:
             return "max_turns"
@@ -78,25 +84,59 @@ class Turn:
             return
         self._stopped_as = status
         self.control.stopped.set()
+        if self._question:
+            self._question.cancel()
         if self._task:
-            asyncio.get_running_loop().call_later(
-                _GRACE_SECONDS if self._running_tools else 0, self._task.cancel
-            )
+            has_results_due = self._running_tools or self._question
+            asyncio.get_running_loop().call_later(_GRACE_SECONDS if has_results_due else 0, self._task.cancel)
+
+    async def approve(self, request: events.ApprovalRequest) -> events.Decision:
+        decision = await self._ask(lambda responder: responder.approve(request)) or events.Decision(False)
+        if decision.approved and decision.remember:
+            self._save_rules(request.rules)
+        return decision
+
+    async def answer(self, question: events.Question) -> str:
+        return await self._ask(lambda responder: responder.answer(question)) or ""
+
+    async def _ask(self, put: Callable[[events.Responder], Awaitable[T]]) -> T | None:
+        """None if the turn is stopped first."""
+        assert self._responder
+        caught_up = asyncio.Event()  # the user must first see all that led to the question
+        get_stream_writer()(caught_up)
+        await caught_up.wait()
+        if self.control.stopped.is_set():
+            return None
+        question = self._question = asyncio.ensure_future(put(self._responder))
+        try:
+            await asyncio.wait([question])
+        finally:
+            self._question = None
+            question.cancel()
+        return None if question.cancelled() else question.result()
 
     async def _converse(self, graph: Graph, messages: Sequence[AnyMessage]) -> None:
-        given: Any = {"messages": list(messages)}
+        """The only reader of LangGraph's stream. Each step is saved before the next begins."""
         while True:
-            interrupts = await run_until_pause(graph, given, self._config, self._observe)
-            self._running_tools.clear()
+            stream: Any = graph.astream(
+                {"messages": list(messages)},
+                self._config,
+                stream_mode=["messages", "custom"],
+                subgraphs=True,
+                durability="sync",
+            )
+            async for namespace, mode, chunk in stream:
+                if isinstance(chunk, asyncio.Event):
+                    chunk.set()
+                elif mode == "custom":
+                    self._observe(chunk)
+                elif not namespace and chunk[1].get("langgraph_node") == "model":
+                    for event in _deltas(chunk[0]):
+                        self._observe(event)
             await asyncio.gather(*self._side_work)
-            if self.control.stopped.is_set() and (interrupts or self.control.steering):
-                raise Stopped
-            if interrupts:
-                given = Command(resume={pause.id: await self._respond(pause) for pause in interrupts})
-            elif self.control.steering:  # typed while the last reply was being written
-                given = {"messages": []}
-            else:
+            if not self.control.steering:
                 return
+            messages = []  # what was typed while the last reply was being written goes with the next request
 
     def _observe(self, event: events.Event) -> None:
         if isinstance(event, events.ModelStarted | events.Reply) and event.parent is None:
@@ -113,29 +153,15 @@ class Turn:
             case events.Reply():
                 self.usage += event.usage
                 if event.parent is None and event.final:
-                    self.answer = event.earlier + event.text
+                    self.final_answer = event.earlier + event.text
         self._emit(event)
 
-    async def _respond(self, pause: Interrupt) -> dict[str, Any]:
-        assert self._responder, "only an attended session can pause"
-        if pause.value.get("type") == "ask_user":
-            return {"answers": [await self._responder.answer(_question(q)) for q in pause.value["questions"]]}
-        decisions = [
-            await self._responder.approve(_approval(request)) for request in pause.value["action_requests"]
-        ]
-        return {
-            "decisions": [
-                {"type": "approve"} if decision.approved else {"type": "reject", "message": decision.message}
-                for decision in decisions
-            ]
-        }
 
-
-def _question(asked: dict[str, Any]) -> events.Question:
-    choices = [choice["value"] for choice in asked["choices"]]
-    return events.Question(asked["question"], choices, asked["type"] == "multi_select", asked["required"])
-
-
-def _approval(request: dict[str, Any]) -> events.ApprovalRequest:
-    fields = {name: request[name] for name in ("id", "name", "args", "subject", "preview", "rules", "parent")}
-    return events.ApprovalRequest(reason=request["description"], **fields)
+def _deltas(message: object) -> Iterator[events.Event]:
+    if not isinstance(message, AIMessage):
+        return
+    for block in message.content_blocks:
+        if block["type"] == "text" and block["text"]:
+            yield events.TextDelta(block["text"])
+        elif block["type"] == "reasoning" and block.get("reasoning"):
+            yield events.ReasoningDelta(block["reasoning"])

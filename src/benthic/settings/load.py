@@ -17,23 +17,16 @@ DEFAULT_RETRIES = 5
 DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
 
 
-@dataclass(frozen=True)
-class Settings:
-    paths: UserPaths
-    project: ProjectContext
-    agent_name: str
+@dataclass(frozen=True, kw_only=True)
+class Configuration:
+    """What any agent is configured by, in a terminal or served."""
+
+    folder: Path  # where relative paths start
     config: Table = field(repr=False)
     launch_env: Mapping[str, str] = field(repr=False)  # what commands inherit
     variables: Mapping[str, str] = field(repr=False)  # the same, over what .env files add
-    shell_allow_list: tuple[str, ...]
-    hooks: tuple[Hook, ...]
-    untrusted: tuple[Grant, ...]
-    notices: tuple[str, ...]  # what was skipped, and why
+    env_files: tuple[Path, ...] = ()  # these may hold more keys than `variables` took
     sources: Mapping[str, str] = field(default_factory=dict, repr=False)  # where each variable was set
-
-    @property
-    def agent_dir(self) -> Path:
-        return self.paths.agent(self.agent_name)
 
     @property
     def max_retries(self) -> int:
@@ -43,6 +36,23 @@ class Settings:
     def variable(self, *names: str) -> str | None:
         """The value of the first of these names that is set."""
         return next((self.variables[name] for name in names if name in self.variables), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Configuration):
+    """Also what belongs to one user in one project."""
+
+    paths: UserPaths
+    project: ProjectContext
+    agent_name: str
+    shell_allow_list: tuple[str, ...]
+    hooks: tuple[Hook, ...]
+    untrusted: tuple[Grant, ...]
+    notices: tuple[str, ...]  # what was skipped, and why
+
+    @property
+    def agent_dir(self) -> Path:
+        return self.paths.agent(self.agent_name)
 
 
 def load_settings(
@@ -74,17 +84,19 @@ def load_settings(
     hooks = (*read_hooks(paths.root / "hooks.json"), *offers.hooks())
     notices = (*offers.problems, *(grant.notice for grant in offers.untrusted))
     return Settings(
-        paths,
-        project,
-        agent_name,
-        config,
-        launch_env,
-        variables,
-        allow_list,
-        hooks,
-        tuple(offers.untrusted),
-        notices,
-        {name: source for source, layer in layers.items() for name in layer},
+        folder=project.user_cwd,
+        config=config,
+        launch_env=launch_env,
+        variables=variables,
+        env_files=tuple(folder / ".env" for folder in (paths.root, project.root, project.user_cwd)),
+        sources={name: source for source, layer in layers.items() for name in layer},
+        paths=paths,
+        project=project,
+        agent_name=agent_name,
+        shell_allow_list=allow_list,
+        hooks=hooks,
+        untrusted=tuple(offers.untrusted),
+        notices=notices,
     )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
@@ -14,11 +14,11 @@ class Tracing:
     endpoint: str | None
 
 
-def tracing_asked_for(settings: Settings) -> bool:
+def tracing_asked_for(settings: Configuration) -> bool:
     return (settings.variable(*SWITCHES) or "").lower() in ("true", "1", "yes", "on")
 
 
-def choose_tracing(settings: Settings) -> Tracing | None:
+def choose_tracing(settings: Configuration) -> Tracing | None:
     api_key = settings.variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
     if not api_key or not tracing_asked_for(settings):
         return None

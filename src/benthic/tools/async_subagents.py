@@ -13,7 +13,7 @@ from benthic.base.text import counted, one_line
 from benthic.policy.actions import Action, Delegate, Harmless
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.settings.references import conceal, expand, referenced
-from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.overflow import within_limit
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from langgraph_sdk.client import SyncLangGraphClient
 
 TIMEOUT_SECONDS = 30
-_NOTE = "async_task:"
 _UNFINISHED = ("pending", "running")
 _STATUSES = {"pending": "running", "interrupted": "cancelled", "timeout": "error"}
 _LANGSMITH_HOSTS = (".langgraph.app", ".smith.langchain.com")
@@ -94,7 +93,7 @@ class _Remotes:
 
 
 def _tasks(context: CallContext) -> dict[str, _Task]:
-    tasks = (_Task(**json.loads(note)) for note in context.recall_all(_NOTE).values())
+    tasks = (_Task(**json.loads(note)) for note in context.recall_all(Note.ASYNC_TASK))
     return {task.id: task for task in tasks}
 
 
@@ -166,7 +165,9 @@ class StartAsyncTask(_RemoteTool[StartArguments]):
         with self._remotes.client(args.subagent_type) as client:
             task = _Task(client.threads.create()["thread_id"], args.subagent_type, one_line(args.description))
             self._remotes.send(client, task, args.description)
-        return ToolResult(f"Started task {task.id}", notes={_NOTE + task.id: json.dumps(vars(task))})
+        return ToolResult(
+            f"Started task {task.id}", notes={Note.ASYNC_TASK.key(task.id): json.dumps(vars(task))}
+        )
 
 
 class TaskArguments(Arguments):

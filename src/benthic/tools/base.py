@@ -3,18 +3,32 @@
 import json
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from benthic.policy.actions import Action
-from benthic.tools.display import Display
+from benthic.tools.display import Display, TodoItem
 
-# A note whose key starts with this records text that the model was shown, so a compaction forgets it.
-IN_VIEW = "instructions:"
+
+class Note(Enum):
+    """The kinds of fact that a result can leave for later calls. Each value starts a stored key."""
+
+    SEEN = "seen:"  # the version of a file that the conversation knows
+    INSTRUCTIONS = "instructions:"  # an AGENTS.md that the model was shown; a compaction forgets these
+    FOLDER = "cwd:"  # the shell's folder
+    ASYNC_TASK = "async_task:"
+    CHANGED_BY_SUBAGENT = "changed:"
+
+    def key(self, name: object) -> str:
+        return f"{self.value}{name}"
+
+    def names_in(self, notes: Mapping[str, str]) -> list[str]:
+        return [key.removeprefix(self.value) for key in notes if key.startswith(self.value)]
 
 
 class Arguments(BaseModel):
@@ -53,6 +67,9 @@ class ToolResult:
     # Stored with the result, so that later calls in this conversation can `recall` them, after a resume too.
     notes: Mapping[str, str] = field(default_factory=dict)
     halt: str | None = None  # why a hook ends the turn here
+    changed: Sequence[str] | None = None  # for a write, the files that now differ, which may be none
+    ran_command: bool = False
+    todos: list[TodoItem] | None = None  # the new task list
 
 
 @dataclass(frozen=True)
@@ -64,10 +81,15 @@ class CallContext:
     cancelled: threading.Event = field(default_factory=threading.Event)
     report_output: Callable[[str], None] = lambda text: None
     recall: Callable[[str], str | None] = lambda key: None
-    recall_all: Callable[[str], dict[str, str]] = lambda prefix: {}  # by the start of the key, oldest first
+    recall_all: Callable[[Note], list[str]] = lambda kind: []  # the newest note under each key
     keep: Callable[[str, bytes], str] | None = None  # stores a file, where `log_dir` is out of reach
     reply_id: str | None = None  # of the model's reply that made the call
-    action: Action | None = None  # in `run`, what the gate judged
+    action: Action | None = None  # in `preview` and `run`, what the gate judged
+    call_id: str = ""
+
+    def save(self, name: str, data: bytes) -> str:
+        """Put what is too large to show where the agent can read it, and return the path."""
+        return self.keep(name, data) if self.keep else store(self.log_dir, name, data)
 
 
 ArgumentsT = TypeVar("ArgumentsT", bound=Arguments)
@@ -118,3 +140,11 @@ class WrappedTool(Tool[Any]):
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
         return self.inner.run(args, context)
+
+
+def store(folder: Path, name: str, data: bytes) -> str:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = folder / name
+    file.touch(mode=0o600)
+    file.write_bytes(data)
+    return str(file)

@@ -1,12 +1,10 @@
 """What front ends show for a tool call. Plain JSON, because it is stored with the thread."""
 
 import hashlib
-import re
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from benthic.base.text import one_line
 
-_CUT_DIFF = re.compile(r"^\\ .* not shown$| more characters\]$", re.MULTILINE)
 _LABELS = {
     "ask_user": "Ask",
     "edit_file": "Edit",
@@ -38,6 +36,7 @@ class Diff(TypedDict):
     added: int
     removed: int
     diff: str  # unified hunks, without the file header
+    cut: NotRequired[bool]  # some lines, or the ends of some, are left out
 
 
 class CommandEnd(TypedDict):
@@ -80,7 +79,7 @@ def summary(text: str) -> Summary:
 
 
 def shows_all(diff: Diff) -> bool:
-    return bool(diff["diff"]) and not _CUT_DIFF.search(diff["diff"])
+    return bool(diff["diff"]) and not diff.get("cut")
 
 
 def outcome_line(display: Display | None, text: str) -> str:

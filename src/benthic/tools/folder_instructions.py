@@ -11,7 +11,7 @@ from benthic.knowledge import instructions
 from benthic.knowledge.texts import real
 from benthic.policy.actions import Read, RunCommand, Write
 from benthic.settings.load import Settings
-from benthic.tools.base import IN_VIEW, CallContext, Tool, ToolResult, WrappedTool
+from benthic.tools.base import CallContext, Note, Tool, ToolResult, WrappedTool
 
 _REMEMBERED_CLAIMS = 1024
 
@@ -43,7 +43,7 @@ class WithFolderInstructions(WrappedTool):
         texts, notes = [result.text], dict(result.notes)
         for place in self._places(args, context, result):
             for file in instructions.met_at(place, self._settings):
-                key = f"{IN_VIEW}{real(file)}"
+                key = Note.INSTRUCTIONS.key(real(file))
                 found = instructions.in_project(file, self._settings)
                 state = "given" if found.text else "skipped"  # which `dcode trust` may yet change
                 if key in notes or context.recall(key) == state:
@@ -55,7 +55,7 @@ class WithFolderInstructions(WrappedTool):
         return replace(result, text="\n\n".join(filter(None, texts)), notes=notes)
 
     def _places(self, args: Any, context: CallContext, result: ToolResult) -> Iterator[Path]:
-        match self.action(args, context):
+        match context.action:
             case Read(path) | Write(path):
                 yield Path(path)
             case RunCommand(cwd=cwd):

@@ -30,13 +30,13 @@ class GuardsMemory(WrappedTool):
         self._knowledge = knowledge
 
     def preview(self, args: Any, context: CallContext) -> Display | None:
-        action = self.action(args, context)
+        action = context.action
         if isinstance(action, Write) and self._is_memory(Path(action.path)):
             self._check(args, context, action.path)
         return self.inner.preview(args, context)
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
-        action = self.action(args, context)
+        action = context.action
         if not isinstance(action, Read | Write) or not self._is_memory(Path(action.path)):
             return self.inner.run(args, context)
         if isinstance(action, Read):

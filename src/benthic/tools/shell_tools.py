@@ -1,14 +1,13 @@
 """`execute`, `read_job` and `stop_job`."""
 
-from collections.abc import Callable
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field
 
 from benthic.base.text import visible
 from benthic.policy.actions import Action, Harmless, RunCommand
-from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import CommandEnd, Summary, summary
 from benthic.workspace.command_log import MAX_LOG_BYTES
 from benthic.workspace.shell import CommandResult, Job, Output, Shell
@@ -22,11 +21,17 @@ _HOW_TO_LEAVE = (
     "$TMPDIR. If that is why it failed, send it again with outside_sandbox."
 )
 
-# Gives the shell that confines commands, while they are to be confined. It shares the plain shell's jobs.
-ConfinedShellNow = Callable[[], Shell | None]
+
+class ConfinedCommands(Protocol):
+    @property
+    def shell(self) -> Shell:
+        """Runs commands in the OS sandbox. It shares the plain shell's jobs."""
+
+    @property
+    def is_on(self) -> bool: ...
 
 
-def shell_tools(shell: Shell, cwd: str, confinement: ConfinedShellNow | None = None) -> list[Tool[Any]]:
+def shell_tools(shell: Shell, cwd: str, confinement: ConfinedCommands | None = None) -> list[Tool[Any]]:
     return [Execute(shell, cwd, confinement), ReadJob(shell), StopJob(shell)]
 
 
@@ -51,22 +56,20 @@ class Execute(Tool[ExecuteArguments]):
     arguments = ExecuteArguments
     runs_alone = True
 
-    def __init__(self, shell: Shell, cwd: str, confinement: ConfinedShellNow | None = None) -> None:
+    def __init__(self, shell: Shell, cwd: str, confinement: ConfinedCommands | None = None) -> None:
         self._shell = shell
         self._confinement = confinement
-        self._confined_shell: Shell | None = None
         self._start = cwd
-        self._note = f"cwd:{cwd}"  # a thread that is resumed elsewhere starts afresh
+        self._note = Note.FOLDER.key(cwd)  # a thread that is resumed elsewhere starts afresh
 
     def subject(self, args: ExecuteArguments) -> str:
         return args.command
 
     def action(self, args: ExecuteArguments, context: CallContext) -> RunCommand:
         why_outside = (args.outside_sandbox or "").strip() or None
-        confined = self._confinement() if self._confinement and not why_outside else None
-        self._confined_shell = confined or self._confined_shell
-        cwd = self._usable(confined or self._shell, self._remembered(context))
-        return RunCommand(args.command, cwd, confined is not None, why_outside)
+        confined = bool(self._confinement and self._confinement.is_on and not why_outside)
+        cwd = self._usable(self._shell_for(confined), self._remembered(context))
+        return RunCommand(args.command, cwd, confined, why_outside)
 
     def preview(self, args: ExecuteArguments, context: CallContext) -> Summary | None:
         cwd = self._remembered(context)
@@ -75,9 +78,7 @@ class Execute(Tool[ExecuteArguments]):
     def run(self, args: ExecuteArguments, context: CallContext) -> ToolResult:
         # The mode may have changed since the gate's verdict, which holds only for the action that it saw.
         action = context.action if isinstance(context.action, RunCommand) else self.action(args, context)
-        shell = self._confined_shell if action.confined else self._shell
-        assert shell is not None
-        remembered = self._remembered(context)
+        shell, remembered = self._shell_for(action.confined), self._remembered(context)
         cwd = self._usable(shell, remembered)
         if cwd != remembered:
             # An `rm -r *` that was meant for the lost folder must not run in another one.
@@ -110,7 +111,11 @@ class Execute(Tool[ExecuteArguments]):
             _display(result, result.output),
             failed=result.status != "background" and result.exit_code != 0,
             notes={self._note: new_cwd},
+            ran_command=True,
         )
+
+    def _shell_for(self, confined: bool) -> Shell:
+        return self._confinement.shell if confined and self._confinement else self._shell
 
     def _remembered(self, context: CallContext) -> str:
         return context.recall(self._note) or self._start
@@ -185,7 +190,7 @@ def _job_result(job: Job, output: Output) -> ToolResult:
         "exited": "has ended." if job.exit_code is None else f"ended with exit code {job.exit_code}.",
         "log_full": f"was stopped: {_LOG_FULL}",
     }.get(job.status, "was stopped.")
-    return ToolResult(_text(output, [f"Job {job.id} {state}"]), _display(job, output))
+    return ToolResult(_text(output, [f"Job {job.id} {state}"]), _display(job, output), ran_command=True)
 
 
 def _lost_folder(lost: str, fallback: str) -> str:

@@ -31,4 +31,6 @@ class WriteTodos(Tool[WriteTodosArguments]):
     def run(self, args: WriteTodosArguments, context: CallContext) -> ToolResult:
         todos = [TodoItem(content=todo.content, status=todo.status) for todo in args.todos]
         done = sum(todo["status"] == "completed" for todo in todos)
-        return ToolResult(f"Saved: {done} of {len(todos)} done.", {"kind": "todos", "todos": todos})
+        return ToolResult(
+            f"Saved: {done} of {len(todos)} done.", {"kind": "todos", "todos": todos}, todos=todos
+        )

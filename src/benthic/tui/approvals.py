@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from benthic.agent.events import ApprovalRequest, Decision, Question
-from benthic.base.text import one_line
+from benthic.base.text import counted, one_line
 from benthic.tools.display import label, outcome_line, shows_all
 from benthic.tui import blocks
 from benthic.tui.dialogs import Dialog, Menu, Option, TextField
@@ -28,7 +28,9 @@ class Approvals:
     async def approve(self, request: ApprovalRequest) -> Decision:
         rules = ", ".join(f"“{rule}”" for rule in request.rules)
         always = [Option("a", f"Yes, and always allow {rules}")] if rules else []
-        menu = Menu(self._screen, "", [Option("y", "Yes"), *always, Option("n", "No, and say why")])
+        later = request.count - request.position
+        rest = [Option("r", f"No to this and the {counted(later, 'call')} after it")] if later else []
+        menu = Menu(self._screen, "", [Option("y", "Yes"), *always, Option("n", "No, and say why"), *rest])
         task = self._transcript.asked_about(request)
         details = cache(lambda width: request_lines(request, width, task))
         printed = False
@@ -53,11 +55,11 @@ class Approvals:
             key = await self._focus.ask(menu, "agent")
         finally:
             self._screen.before_frame.remove(place_details)
-        if key != "n":
+        if key not in ("n", "r"):
             return Decision(approved=key in ("y", "a"), remember=key == "a")
         field = TextField(self._screen, "Rejected. What should the agent do instead? (optional)")
         reason = self._transcript.rejected[request.id] = await self._focus.ask(field) or ""
-        return Decision(approved=False, message=reason)
+        return Decision(approved=False, message=reason, rejects_rest=key == "r")
 
     async def answer(self, question: Question) -> str:
         title = question.text
@@ -108,6 +110,8 @@ def request_lines(request: ApprovalRequest, width: int, task: str = "") -> list[
     if request.name == "execute" and isinstance(args.get("command"), str):
         heading += [("bold", " this command?")]
         body += _verbatim(args.pop("command"), ("class:shell bold", "  $ "), width)
+    if request.count > 1:
+        heading += [("dim", f" · {request.position} of {request.count}")]
     if request.parent:
         heading += [("dim", f" · for the subagent on “{one_line(task, 60)}”")]
     reason = paragraph(request.reason, width, "dim", ("", "  "))

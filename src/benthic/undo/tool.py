@@ -19,14 +19,14 @@ class _Undoable(WrappedTool):
         self._recorder = recorder
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
-        with self._recorded(args, context):
+        with self._recorded(context):
             return self.inner.run(args, context)
 
-    def _recorded(self, args: Any, context: CallContext) -> AbstractContextManager[None]:
+    def _recorded(self, context: CallContext) -> AbstractContextManager[None]:
         def on_slow() -> None:
             context.report_output("Waiting for a snapshot of the project, so that this can be undone.\n")
 
-        match self.inner.action(args, context):
+        match context.action:
             case Write(path=path):
                 return self._recorder.writing(path, context.cancelled, on_slow)
             case RunCommand(command=command) | CallExternal(tool=command, read_only=False):
@@ -37,7 +37,7 @@ class _Undoable(WrappedTool):
 class _UndoableAsync(_Undoable):
     async def arun(self, args: Any, context: CallContext) -> ToolResult:
         inner: Any = self.inner
-        recorded = self._recorded(args, context)
+        recorded = self._recorded(context)
         await asyncio.to_thread(recorded.__enter__)
         try:
             result: ToolResult = await inner.arun(args, context)

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
-from benthic.base.redaction import hide_secrets
+from benthic.base.secrets import hide_secrets
 from benthic.base.text import visible
 
 logger = logging.getLogger("benthic.server")

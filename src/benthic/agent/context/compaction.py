@@ -1,17 +1,34 @@
-"""Where a compaction cuts the conversation, and what the model sees of it afterwards.
+"""A compaction: where it cuts the conversation, what it carries over by rule, and the summary of the rest.
 
 Nothing is deleted. A compaction is one more message, which stands in for all but the last few before it.
 """
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AnyMessage
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+from langgraph.constants import TAG_NOSTREAM
 
-from benthic.agent.context.tokens import clip, count, count_message, fair_share
-from benthic.agent.marks import marks_of
+from benthic.agent.context.tokens import clip, count, count_message, count_text, fair_share
+from benthic.agent.events import Usage
+from benthic.agent.messages import is_from_user, marks_of
+from benthic.agent.recovery import Recovery
+from benthic.agent.replies import mend, usage_of
+from benthic.agent.spec import Step, TurnStopped
+from benthic.agent.toolbox import record_of
+from benthic.base.text import packaged_prompt
+from benthic.models.faults import OVERFLOWS, examine
+from benthic.models.stops import ending_of
+from benthic.tools.base import Note
+from benthic.tools.display import TodoItem
 
 _SHORTEST_RESULT = 60  # tokens
+_SKILL_FILE = "SKILL.md"
+_SHORTEST_REQUEST = 60  # tokens
+_SHRINKS = 3
+_SHORTEST_ENTRY = 50  # tokens
 
 
 def is_summary(message: AnyMessage) -> bool:
@@ -61,3 +78,100 @@ def _capped(message: AnyMessage, cap: int | None) -> AnyMessage:
     if cap is None or message.type != "tool" or count_message(message) <= cap:
         return message
     return message.model_copy(update={"content": clip(message.text, cap)})
+
+
+def carry_over(messages: Sequence[AnyMessage], budget: int) -> str:
+    requests, skills = [], {}
+    todos: list[TodoItem] = []
+    files: dict[str, bool] = {}  # whether it was changed; newest last
+    for message in messages:
+        if is_from_user(message):
+            text = str(message.text)
+            attached, typed = (
+                text[: -marks_of(message).get("typed", len(text))],
+                text[-marks_of(message).get("typed", len(text)) :],
+            )
+            requests.append(typed)
+            if _SKILL_FILE in attached:
+                skills[attached] = attached
+        record = record_of(message)
+        todos = todos if record.todos is None else record.todos
+        for path in Note.SEEN.names_in(record.notes):
+            files[path] = files.pop(path, False)
+            if path.endswith(_SKILL_FILE) and message.name == "read_file":
+                skills[path] = f"{path}\n{message.text}"
+        files |= dict.fromkeys(changed_by(message), True)
+
+    sections = {
+        "The user's requests, oldest first": _fitted(requests, budget * 50 // 100),
+        "Your task list": clip(
+            "\n".join(f"[{todo['status']}] {todo['content']}" for todo in todos), budget // 10
+        ),
+        "Skills that you loaded": _fitted(list(skills.values()), budget * 25 // 100),
+        "Files that you changed": clip("\n".join(path for path in files if files[path]), budget // 10),
+        "Files that you only read": clip("\n".join(path for path in files if not files[path]), budget // 20),
+    }
+    return "\n\n".join(f"## {title}\n{text}" for title, text in sections.items() if text)
+
+
+def changed_by(message: AnyMessage) -> list[str]:
+    record = record_of(message)
+    return [*(record.changed or ()), *Note.CHANGED_BY_SUBAGENT.names_in(record.notes)]
+
+
+def _fitted(texts: list[str], budget: int) -> str:
+    room = max(2, budget // _SHORTEST_REQUEST)
+    if len(texts) > room and sum(map(count_text, texts)) > budget:
+        texts = [texts[0], f"[{len(texts) - room} more are in the history file]", *texts[1 - room :]]
+    cap = fair_share(map(count_text, texts), budget)
+    return "\n---\n".join(clip(text, cap) for text in texts)
+
+
+def as_text(message: AnyMessage) -> str:
+    if message.type == "ai":
+        calls = (
+            f"→ {call['name']} {json.dumps(call['args'], ensure_ascii=False, default=str)}"
+            for call in message.tool_calls
+        )
+        return "\n".join(filter(None, ["### Agent", message.text, *calls]))
+    heading = f"Result of {message.name}" if message.type == "tool" else "User"
+    return f"### {heading}\n{message.text}"
+
+
+def abridged(messages: Sequence[AnyMessage], budget: int) -> str:
+    """The newest messages that fit, with the longest ones cut."""
+    entries = [as_text(message) for message in messages[-max(1, budget // _SHORTEST_ENTRY) :]]
+    cap = fair_share(map(count_text, entries), budget)
+    return "\n\n".join(clip(entry, cap) for entry in entries)
+
+
+async def summarise(
+    model: BaseChatModel,
+    earlier: str,
+    messages: Sequence[AnyMessage],
+    budget: int,
+    recovery: Recovery,
+    step: Step,
+) -> tuple[str, Usage]:
+    """Return the summary, which is empty if the model gave none, and the tokens that it took."""
+
+    async def attempt(_repairs: list[str]) -> Any:
+        before = f"Summary of what came before:\n{clip(earlier, budget // 4)}\n\n" if earlier else ""
+        log = f"<log>\n{before}{abridged(messages, budget * 3 // 4)}\n</log>\n\nWrite the handover now."
+        request = [SystemMessage(packaged_prompt("agent", "summary")), HumanMessage(log)]
+        reply = await step.io.either(model.invoke, model.ainvoke, request, {"tags": [TAG_NOSTREAM]})
+        ending_of(reply)  # a refusal is no summary
+        mend(reply)
+        return reply
+
+    for _ in range(_SHRINKS):
+        try:
+            reply, _repairs = await recovery.call(model, attempt, step)
+            return reply.text.strip(), usage_of(reply)
+        except TurnStopped:
+            raise
+        except Exception as error:  # noqa: BLE001 - compaction has a fallback that needs no model
+            if examine(error).kind not in OVERFLOWS:
+                break
+            budget //= 2
+    return "", Usage()

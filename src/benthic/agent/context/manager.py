@@ -1,8 +1,9 @@
-"""Builds each request, and keeps it inside the model's window."""
+"""Builds each request from the stored conversation, and keeps it inside the model's window."""
 
 import hashlib
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
@@ -10,17 +11,30 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
 
 from benthic.agent.context import tokens
-from benthic.agent.context.briefing import Briefing
-from benthic.agent.context.carry_over import carry_over
-from benthic.agent.context.compaction import choose_cut, in_view, is_summary, since_compaction
-from benthic.agent.context.summary import abridged, as_text, summarise
-from benthic.agent.context.view import View
-from benthic.agent.context.window import Window
-from benthic.agent.control import Report, RunControl, current_thread
-from benthic.agent.history import for_request, images_to_drop, last_exchange
-from benthic.agent.marks import is_from_user, mark, marks_of, note
+from benthic.agent.context.compaction import (
+    abridged,
+    as_text,
+    carry_over,
+    choose_cut,
+    in_view,
+    is_summary,
+    since_compaction,
+    summarise,
+)
+from benthic.agent.context.tokens import Window
+from benthic.agent.events import Compacted, Usage
+from benthic.agent.messages import (
+    for_request,
+    images_to_drop,
+    is_from_user,
+    last_exchange,
+    mark,
+    marks_of,
+    note,
+)
 from benthic.agent.recovery import Recovery
-from benthic.agent.sync_async import Io
+from benthic.agent.spec import PromptText, RunControl, Step, SystemPrompt
+from benthic.base.text import well_formed
 from benthic.models.build import accepts_images, identity, model_name, with_cache_hints
 from benthic.models.catalog import abilities_of, version_of
 from benthic.models.chosen import choice_of
@@ -30,28 +44,52 @@ _DEAR_AT = 0.92  # of the size at which the price rises; the rest is for the err
 _PARTS = {"human": "Your messages", "ai": "Replies", "tool": "Tool results"}
 
 
-class Context:
+@dataclass(frozen=True)
+class View:
+    """The part of a thread that the next request carries, and its size."""
+
+    stored: Sequence[AnyMessage]
+    shown: Sequence[AnyMessage]
+    current: Sequence[AnyMessage]  # stored since the last compaction
+    prompt: PromptText
+    fixed_tokens: int  # the system prompt and the tools
+    message_tokens: int
+
+    @property
+    def estimate(self) -> int:
+        return self.fixed_tokens + self.message_tokens
+
+    @property
+    def size(self) -> int:
+        """The provider's last count plus what came since, unless that is implausibly low."""
+        reply, following = last_exchange(self.current)
+        if reply is None or not reply.usage_metadata:
+            return self.estimate
+        return max(reply.usage_metadata["total_tokens"] + tokens.count(following), self.estimate * 6 // 10)
+
+
+class ContextManager:
     def __init__(
-        self, model: BaseChatModel, briefing: Briefing, tool_schemas: Sequence[Any], recovery: Recovery
+        self, model: BaseChatModel, prompt: SystemPrompt, tool_schemas: Sequence[Any], recovery: Recovery
     ) -> None:
         self.window = Window(model)
         self._model = model
-        self._briefing = briefing
+        self._prompt = prompt
         self._recovery = recovery
         self._tool_tokens = tokens.count_text(json.dumps(tool_schemas, default=str))
 
-    async def updates(self, messages: Sequence[AnyMessage], io: Io) -> list[HumanMessage]:
-        """At the start of a turn, a note on what has changed in the briefing."""
-        if not messages or not is_from_user(messages[-1]) or self._briefing.in_force(messages) is None:
+    async def updates(self, messages: Sequence[AnyMessage], step: Step) -> list[HumanMessage]:
+        """At the start of a turn, a note on what has changed in the system prompt."""
+        if not messages or not is_from_user(messages[-1]):
             return []
-        return list(filter(None, [await io.blocking(self._briefing.update, since_compaction(messages))]))
+        return list(filter(None, [await step.io.blocking(self._prompt.update, since_compaction(messages))]))
 
-    async def view(self, messages: Sequence[AnyMessage], io: Io) -> View:
+    async def view(self, messages: Sequence[AnyMessage], step: Step, given_prompt: str = "") -> View:
         current = since_compaction(messages)
-        shown, in_force = in_view(messages, current), self._briefing.in_force(current)
-        briefing = in_force or await io.blocking(self._briefing.fresh)
-        fixed_tokens = self._tool_tokens + tokens.count_text(self._briefing.text(briefing))
-        return View(messages, shown, current, briefing, in_force is None, fixed_tokens, tokens.count(shown))
+        shown = in_view(messages, current)
+        prompt = await step.io.blocking(self._prompt.for_request, current, given_prompt)
+        fixed_tokens = self._tool_tokens + tokens.count_text(prompt.text)
+        return View(messages, shown, current, prompt, fixed_tokens, tokens.count(shown))
 
     def is_full(self, view: View) -> bool:
         # Where the fixed parts alone fill the window, compacting at every step would only lose the thread.
@@ -71,13 +109,13 @@ class Context:
             for tool in request.tools
         ]
         compaction = view.shown[0].id if view.shown and is_summary(view.shown[0]) else None
-        start = (self._briefing.text(view.briefing), tools, compaction, images_to_drop(view.shown))
+        start = (view.prompt.text, tools, compaction, images_to_drop(view.shown))
         return f"{identity(request.model)}:{hashlib.sha256(ascii(start).encode()).hexdigest()[:12]}"
 
     def request(
-        self, request: ModelRequest[Any], view: View, replay_key: str, repairs: Sequence[str]
+        self, request: ModelRequest[Any], view: View, replay_key: str, repairs: Sequence[str], step: Step
     ) -> ModelRequest[Any]:
-        text, choice = self._briefing.text(view.briefing), choice_of(request.model)
+        text, choice = view.prompt.text, choice_of(request.model)
         shown = for_request(
             view.shown,
             model=replay_key,
@@ -86,35 +124,35 @@ class Context:
             images_in_results=bool(choice and choice.api == "gemini" and version_of(choice.name) >= (3, 0)),
         )
         request = request.override(messages=shown, system_message=SystemMessage(text) if text else None)
-        return with_cache_hints(request, current_thread())
+        return with_cache_hints(request, step.thread_id)
 
-    async def answered(self, view: View, reply: AIMessage, report: Report, io: Io) -> None:
-        if view.briefing_is_new:
-            mark(reply, briefing=view.briefing)
-        await self.window.ask_server_once(report, io)
+    async def answered(self, view: View, reply: AIMessage, step: Step) -> None:
+        if view.prompt.to_store:
+            mark(reply, briefing=view.prompt.to_store)
+        await self.window.ask_server_once(step)
         if self.window.may_drop_input and reply.usage_metadata and reply.usage_metadata["input_tokens"]:
-            self.window.compare(view.estimate, reply.usage_metadata["input_tokens"], report)
+            self.window.compare(view.estimate, reply.usage_metadata["input_tokens"], step)
 
-    async def compact(self, view: View, control: RunControl, report: Report, io: Io) -> HumanMessage:
-        report("notice", text="Compacting the conversation.")
+    async def compact(self, view: View, step: Step) -> HumanMessage:
+        step.notify("Compacting the conversation.")
         room = self._room(view)
-        summary, usage = await self._summary(view, control, report, io)
-        archive = await io.blocking(_archive, view.stored, control)
+        summary, usage = await self._summary(view, step)
+        archive = await step.io.blocking(_archive, view.stored, step.control)
         text = (
             f"The conversation was compacted. All of it is in {archive}, to grep or read.\n\n"
             f"{carry_over(view.stored, min(room // 5, 30_000))}\n\n## Where things stand\n{summary}"
         )
         cut = choose_cut(view.stored, min(room // 6, view.message_tokens // 3)) | {"summary": summary}
-        compaction = note(
-            "compaction", text, {"compaction": cut, "briefing": await io.blocking(self._briefing.fresh)}
-        )
-        after = await self.view([*view.stored, compaction], io)
-        report("compacted", before=view.size, after=after.size, usage=usage)
+        compaction = note("compaction", text, {"compaction": cut})
+        after = await self.view([*view.stored, compaction], step, view.prompt.text)
+        if after.prompt.to_store:  # the cache is lost anyway, so the prompt is brought up to date
+            mark(compaction, briefing=after.prompt.to_store)
+        step.emit(Compacted(view.size, after.size, usage))
         return compaction
 
     def breakdown(self, view: View) -> dict[str, int]:
         """Roughly how many tokens each part of the next request takes."""
-        facts = {name: tokens.count_text(text) for name, text in view.briefing["facts"].items()}
+        facts = {name: tokens.count_text(text) for name, text in view.prompt.parts.items()}
         instructions = view.fixed_tokens - self._tool_tokens - sum(facts.values())
         parts = {"Instructions": instructions, "Tools": self._tool_tokens, **facts}
         for message in view.shown:
@@ -122,17 +160,13 @@ class Context:
             parts[name] = parts.get(name, 0) + tokens.count_message(message)
         return parts
 
-    async def _summary(
-        self, view: View, control: RunControl, report: Report, io: Io
-    ) -> tuple[str, dict[str, int]]:
+    async def _summary(self, view: View, step: Step) -> tuple[str, Usage]:
         earlier = next((marks_of(m)["compaction"]["summary"] for m in view.shown[:1] if is_summary(m)), "")
         fresh, room = [message for message in view.shown if not is_summary(message)], self._room(view)
         budget = self.window.at_base_price * 6 // 10
-        summary, usage = await summarise(
-            self._model, earlier, fresh, budget, self._recovery, control, report, io
-        )
+        summary, usage = await summarise(self._model, earlier, fresh, budget, self._recovery, step)
         if not summary:
-            report("notice", text="The model gave no summary, so an extract of the latest steps stands in.")
+            step.notify("The model gave no summary, so an extract of the latest steps stands in.")
             size = min(room // 20, 4000)
             summary = f"{tokens.clip(earlier, size)}\n\n{abridged(fresh, size)}".strip()
         return tokens.clip(summary, room // 8), usage
@@ -148,7 +182,5 @@ class Context:
 def _archive(messages: Sequence[AnyMessage], control: RunControl) -> str:
     # Named after its first message, so that a subagent's history has a file of its own.
     name = f"history-{''.join(filter(str.isalnum, str(messages[0].id)))[:32]}.md"
-    data = "\n\n".join(as_text(message) for message in messages if not is_summary(message)).encode(
-        errors="replace"
-    )
-    return control.save(name, data)
+    text = "\n\n".join(as_text(message) for message in messages if not is_summary(message))
+    return control.save(name, well_formed(text).encode())

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.base.redaction import Redactor
+from benthic.base.secrets import Redactor
 from benthic.host import protocol
 from benthic.host.running import activity, builds, databases
 from benthic.host.running.builds import Build

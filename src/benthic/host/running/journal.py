@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from benthic.base.redaction import Redactor
+from benthic.base.secrets import Redactor
 from benthic.base.text import visible
 from benthic.host.store import logs
 from benthic.host.store.database import Store

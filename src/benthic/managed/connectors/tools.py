@@ -25,6 +25,7 @@ from benthic.mcp.pool import McpPool
 from benthic.mcp.schema import NotPortable, portable_schema
 from benthic.mcp.server import Server
 from benthic.mcp.tools import Catalog, Entry, McpTool
+from benthic.settings.paths import UserPaths
 from benthic.tools.base import Tool
 from managed_deepagents.connectors import McpServersDefinition
 
@@ -43,7 +44,7 @@ class ConnectorTools:
             for file, each in declared.connectors.items()
             if isinstance(each, McpServersDefinition) or hasattr(each, "tools")
         }
-        self._paths = environment.settings.paths
+        self._paths = UserPaths(environment.data)
         self._lock = threading.Lock()
         self._pools: list[McpPool] = []
         self._tools: list[Loaded] | None = None

@@ -9,8 +9,8 @@ from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.files.memory import USER
 from benthic.managed.files.mounts import is_mounted
+from benthic.managed.judge import Permissions
 from benthic.policy.actions import Read, Write
-from benthic.policy.permissions import Permissions
 from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
 from benthic.tools.file_tools import file_tools
 from benthic.tools.memory_guard import strictly

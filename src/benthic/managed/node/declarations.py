@@ -21,7 +21,7 @@ from benthic.managed.node.modules import DECLARATION, ENTRIES, first_missing, ne
 from benthic.managed.node.names import in_typescript_terms, snake
 from benthic.managed.node.process import Node
 from benthic.managed.node.schemas import CheckContext, CheckResponse
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 from managed_deepagents import _checks as check
 from managed_deepagents import define_deep_agent, define_identity, define_sandbox, define_schedule, providers
 from managed_deepagents.connectors import define_mcp_servers, langsmith
@@ -38,7 +38,7 @@ def declaration_files(names: Iterable[str]) -> list[str]:
     return [next(entry for entry in ENTRIES if entry in listed), *filter(DECLARATION.fullmatch, listed)]
 
 
-def load_typescript(root: Path, settings: Settings, variables: Mapping[str, str]) -> Declarations:
+def load_typescript(root: Path, settings: Configuration, variables: Mapping[str, str]) -> Declarations:
     if not (root / "package.json").is_file():
         raise BenthicError(f"{root} is not a build. Make one with `mda build`.")
     if lacking := first_missing(root, needed_packages(read_json(root / "package.json")), any_version=True):
@@ -54,7 +54,7 @@ def load_typescript(root: Path, settings: Settings, variables: Mapping[str, str]
 
 
 class Reader:
-    def __init__(self, node: Node, entry: str, settings: Settings | None = None) -> None:
+    def __init__(self, node: Node, entry: str, settings: Configuration | None = None) -> None:
         """`settings` are needed only by what will run."""
         self._node, self._entry, self._settings = node, entry, settings
         self._makers: dict[str, Callable[..., Any]] = {

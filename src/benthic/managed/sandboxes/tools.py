@@ -1,29 +1,34 @@
 """The shell tools, each passed on to the sandbox of the thread that calls it."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
-from benthic.agent.schemas import compact_schema
+from benthic.agent.toolbox import compact_schema
 from benthic.managed.call import current_call
 from benthic.policy.actions import Action, Harmless, RunCommand
-from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
-from benthic.tools.shell_tools import DEFAULT_TIMEOUT, ExecuteArguments, shell_tools
-from benthic.workspace.shell import Shell
+from benthic.tools.base import CallContext, Tool, ToolResult
+from benthic.tools.shell_tools import DEFAULT_TIMEOUT, Execute, ExecuteArguments, ReadJob, StopJob
 
 
 def sandbox_tools(options: Mapping[str, Any]) -> list[Tool[Any]]:
-    patterns = shell_tools(cast(Shell, None), "/")  # these only lend their names and schemas
-    return [_InSandbox(pattern, options.get("default_timeout", DEFAULT_TIMEOUT)) for pattern in patterns]
+    return [
+        _InSandbox(kind, options.get("default_timeout", DEFAULT_TIMEOUT))
+        for kind in (Execute, ReadJob, StopJob)
+    ]
 
 
-class _InSandbox(WrappedTool):
-    def __init__(self, pattern: Tool[Any], timeout: int) -> None:
-        super().__init__(pattern)
+class _InSandbox(Tool[Any]):
+    def __init__(self, kind: type[Tool[Any]], timeout: int) -> None:
+        self.name, self.description, self.arguments = kind.name, kind.description, kind.arguments
+        self.runs_alone = kind.runs_alone
         self._timeout = timeout
         if self.arguments is ExecuteArguments:
             self.json_schema = compact_schema(ExecuteArguments)
             del self.json_schema["properties"]["outside_sandbox"]
             self.json_schema["properties"]["timeout"]["description"] = f"Seconds, default {timeout}."
+
+    def subject(self, args: Any) -> str:
+        return args.command if isinstance(args, ExecuteArguments) else f"job {args.job_id}"
 
     def action(self, args: Any, context: CallContext) -> Action:
         """Asks nothing of the sandbox, so that a rejected call starts none."""

@@ -9,9 +9,10 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes.temporary import TemporarySandbox
+from benthic.remote.options import VendorNeeds
 from benthic.remote.sandbox import VendorSandbox
 from benthic.remote.vendors import langsmith
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 TEMPORARY = "temporary"
 DEFAULT_IDLE_SECONDS = 1800
@@ -34,9 +35,8 @@ def adapter(vendor: str, options: Mapping[str, Any], environment: Environment) -
         raise BenthicError(
             f"The {vendor} sandbox needs the package {error.name}. Add it to pyproject.toml."
         ) from None
-    except BenthicError as error:  # worded for `dcode`
-        needs = str(error).removeprefix(f"--sandbox {vendor} ").partition(" Set it in your shell")[0]
-        raise BenthicError(f"The {vendor} sandbox {needs}") from None
+    except VendorNeeds as needs:
+        raise BenthicError(f"The {vendor} sandbox needs {needs}.") from None
     return sandbox
 
 
@@ -54,7 +54,7 @@ def is_gone(error: BaseException) -> bool:
 
 
 class _LangSmith(langsmith.Adapter):
-    def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Configuration, options: Mapping[str, Any]) -> None:
         super().__init__(settings)
         self._options: dict[str, Any] = {"delete_after_stop_seconds": _STOPPED_KEPT_SECONDS}
         self._options |= {key: value for key, value in options.items() if key not in _OWN_OPTIONS}

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import boto3
 from botocore.config import Config
 
-from benthic.base.errors import BenthicError
-from benthic.remote.options import where_keys_go
+from benthic.remote.options import VendorNeeds
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 if TYPE_CHECKING:
     from types_boto3_bedrock_agentcore.client import BedrockAgentCoreClient
@@ -22,7 +21,7 @@ _BUILT_IN = "aws.codeinterpreter.v1"
 
 
 class Adapter(VendorSandbox):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Configuration) -> None:
         session = boto3.Session(
             aws_access_key_id=settings.variable("AWS_ACCESS_KEY_ID"),
             aws_secret_access_key=settings.variable("AWS_SECRET_ACCESS_KEY"),
@@ -31,12 +30,9 @@ class Adapter(VendorSandbox):
             profile_name=settings.variable("AWS_PROFILE"),
         )
         if not session.region_name:
-            raise BenthicError(f"--sandbox agentcore needs AWS_REGION. {where_keys_go(settings)}")
+            raise VendorNeeds("AWS_REGION")
         if session.get_credentials() is None:
-            raise BenthicError(
-                "--sandbox agentcore needs AWS_PROFILE, or AWS_ACCESS_KEY_ID with AWS_SECRET_ACCESS_KEY. "
-                + where_keys_go(settings)
-            )
+            raise VendorNeeds("AWS_PROFILE, or AWS_ACCESS_KEY_ID with AWS_SECRET_ACCESS_KEY")
         self._client: BedrockAgentCoreClient = session.client(
             "bedrock-agentcore",
             endpoint_url=settings.variable("AWS_ENDPOINT_URL_BEDROCK_AGENTCORE"),

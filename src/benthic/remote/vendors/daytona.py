@@ -6,12 +6,12 @@ from daytona.v2 import LifecyclePolicyOptions, SandboxEventsConfig
 from benthic.base.errors import BenthicError
 from benthic.remote.options import require_key
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 
 class Adapter(VendorSandbox):
-    def __init__(self, settings: Settings) -> None:
-        key = require_key(settings, "daytona", "DAYTONA_API_KEY")
+    def __init__(self, settings: Configuration) -> None:
+        key = require_key(settings, "DAYTONA_API_KEY")
         # The SDK would pass over any other address, and send the key to Daytona Cloud.
         meant = (settings.variable("DAYTONA_V2_API_URL", "DAYTONA_API_URL") or V0_API_URL).rstrip("/")
         if meant not in (V0_API_URL, DEFAULT_V2_API_URL) and not settings.launch_env.get(

@@ -7,7 +7,7 @@ import subprocess
 from benthic.base.errors import BenthicError
 from benthic.remote.options import DEFAULT_IMAGE
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 _PULL_SECONDS = 3600
 
@@ -15,7 +15,7 @@ _PULL_SECONDS = 3600
 class Adapter(VendorSandbox):
     folder = "/workspace"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Configuration) -> None:
         program = shutil.which("docker", path=settings.launch_env.get("PATH"))
         if program is None:
             raise BenthicError(

@@ -7,16 +7,16 @@ from langsmith.sandbox import Sandboxes
 from benthic.remote.options import require_key
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
 from benthic.sdk_clients import langsmith_client
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 _CLOUD = "https://api.smith.langchain.com"
 _DELETE_AFTER_STOP_SECONDS = 3600
 
 
 class Adapter(VendorSandbox):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Configuration) -> None:
         names = ("LANGSMITH_SANDBOX_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
-        key = require_key(settings, "langsmith", *names)
+        key = require_key(settings, *names)
         endpoint = (settings.variable("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT") or _CLOUD).rstrip("/")
         root = re.sub(r"/api(/v1)?$", "", endpoint)
         carrier = langsmith_client(

@@ -3,29 +3,27 @@
 import modal
 from modal.exception import AuthError
 
-from benthic.base.errors import BenthicError
-from benthic.remote.options import DEFAULT_IMAGE, where_keys_go
+from benthic.remote.options import DEFAULT_IMAGE, VendorNeeds
 from benthic.remote.sandbox import Execution, VendorSandbox
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 
 class Adapter(VendorSandbox):
     folder = "/workspace"
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Configuration) -> None:
         token_id, secret = settings.variable("MODAL_TOKEN_ID"), settings.variable("MODAL_TOKEN_SECRET")
-        fix = (
-            f"Run `modal setup`, or set both MODAL_TOKEN_ID and MODAL_TOKEN_SECRET. {where_keys_go(settings)}"
-        )
         if token_id and secret:
             self._client = modal.Client.from_credentials(token_id, secret)
         elif token_id or secret:
-            raise BenthicError(f"--sandbox modal has only half of a token. {fix}")
+            raise VendorNeeds("both MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, and has only half of a token")
         else:
             try:
                 self._client = modal.Client.from_env()  # what `modal setup` saved
             except AuthError:
-                raise BenthicError(f"--sandbox modal needs a token. {fix}") from None
+                raise VendorNeeds(
+                    "a token: run `modal setup`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET"
+                ) from None
 
     def prepare(self, image: str | None) -> None:
         self._app = modal.App.lookup("benthic", client=self._client, create_if_missing=True)

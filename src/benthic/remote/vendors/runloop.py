@@ -6,12 +6,12 @@ from runloop_api_client.lib.polling import PollingConfig
 from benthic.remote.options import require_key
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
 from benthic.sdk_clients import httpx_client
-from benthic.settings.load import Settings
+from benthic.settings.load import Configuration
 
 
 class Adapter(VendorSandbox):
-    def __init__(self, settings: Settings) -> None:
-        key = require_key(settings, "runloop", "RUNLOOP_API_KEY")
+    def __init__(self, settings: Configuration) -> None:
+        key = require_key(settings, "RUNLOOP_API_KEY")
         url, http = settings.variable("RUNLOOP_BASE_URL"), httpx_client(follow_redirects=True)
         self._devboxes = Runloop(bearer_token=key, base_url=url, http_client=http).devboxes
 

@@ -23,7 +23,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.base.id import UUID
 
-from benthic.base.redaction import hide_secrets
+from benthic.base.secrets import hide_secrets
 from benthic.server import limits
 from benthic.server.storage import checkpoints
 from benthic.server.storage.database import Database, Row

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from benthic.base.text import packaged_prompt
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.overview import find_memory_file, history, memory_files
-from benthic.knowledge.texts import packaged_prompt
 from benthic.knowledge.versions import Versions
 from benthic.session.command import Choice, Command, FrontEnd
 from benthic.session.prompt import Prompt
@@ -41,6 +41,7 @@ def _files(front: FrontEnd) -> list[Choice]:
 async def remember(front: FrontEnd, argument: str) -> None:
     settings = front.session.settings
     job = packaged_prompt(
+        "knowledge",
         "remember",
         agent=settings.agent_dir,
         project_file=_project_file(settings.project),
@@ -50,7 +51,7 @@ async def remember(front: FrontEnd, argument: str) -> None:
 
 
 async def init(front: FrontEnd, argument: str) -> None:
-    job = packaged_prompt("init", project_file=_project_file(front.session.settings.project))
+    job = packaged_prompt("knowledge", "init", project_file=_project_file(front.session.settings.project))
     await front.send(Prompt(f"/init {argument}".rstrip(), [job]))
 
 

@@ -85,19 +85,22 @@ def diff(path: str, before: str | None, after: str) -> Diff:
     added = sum(change.new_end - change.new_start for change in found)
     removed = sum(change.end - change.start for change in found)
     lines: list[str] = []
-    size, unshown = 0, added + removed
+    size, unshown, cut = 0, added + removed, False
     for line in _hunks(old, new, found):
         if size > MAX_DIFF_CHARS:
             lines.append(f"\\ {counted(unshown, 'more changed line')} not shown")
+            cut = True
             break
         text = line.removesuffix("\n")
         if len(text) > MAX_DIFF_LINE_CHARS:
             text = f"{text[:MAX_DIFF_LINE_CHARS]} [{len(text) - MAX_DIFF_LINE_CHARS:,} more characters]"
+            cut = True
         lines += [text] if line.endswith("\n") else [text, "\\ No newline at end of file"]
         size += len(text) + 1
         unshown -= line[0] in "+-"
     body = "".join(line + "\n" for line in lines)
-    return Diff(kind="diff", path=path, created=before is None, added=added, removed=removed, diff=body)
+    shown = Diff(kind="diff", path=path, created=before is None, added=added, removed=removed, diff=body)
+    return {**shown, "cut": True} if cut else shown
 
 
 def _hunks(old: list[str], new: list[str], found: list[Change]) -> Iterator[str]:

@@ -68,7 +68,8 @@ class _ChangeFile(Tool[_ArgumentsT]):
         if revision.replacements and staleness.changed_since_seen(context, path, revision.before):
             lines.append("The file has other changes since you last read it.")
             notes = staleness.still_unseen(context, path)
-        return ToolResult("\n".join(filter(None, lines)), changes, notes=notes)
+        changed = [] if revision.before == revision.after else [path]
+        return ToolResult("\n".join(filter(None, lines)), changes, notes=notes, changed=changed)
 
     def _target(self, args: _ArgumentsT) -> str:
         if args.file_path.endswith("/"):

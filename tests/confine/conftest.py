@@ -15,7 +15,8 @@ def start(project):
 
     yield start
     for each in started:
-        each.confinement.close()
+        each.shell.close()
+        each.plain.close()
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_the_temp_folder_lasts_for_the_session_and_no_longer(box):
     temp = Path(box.ok("echo kept > /tmp/note; mkdir -m 0 /tmp/locked; echo $TMPDIR"))
     assert box.ok("cat /tmp/note $TMPDIR/note") == "kept\nkept"
     assert (temp / "note").read_text() == "kept\n"
-    box.confinement.close()
+    box.shell.close()
     assert not temp.parent.exists()
 
 

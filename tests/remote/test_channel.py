@@ -2,6 +2,7 @@ import ast
 import glob
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -21,7 +22,8 @@ from support.waiting import eventually, is_running, pid_in
 
 def test_the_helper_needs_only_the_standard_library_of_python_3_9():
     for path, source in helper_modules().items():
-        for node in ast.walk(ast.parse(source, path, feature_version=(3, 9))):
+        executed = re.sub(r"(?m)^if TYPE_CHECKING:\n(    .*\n)+", "", source)
+        for node in ast.walk(ast.parse(executed, path, feature_version=(3, 9))):
             names = [node.module] if isinstance(node, ast.ImportFrom) else []
             names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             assert {name.split(".")[0] for name in names} <= {"benthic", *sys.stdlib_module_names}, path

@@ -1,0 +1,132 @@
+"""Puts tool calls, their results and a finished answer to the user's hooks, in Claude Code's terms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
+
+from benthic.agent.approval import CheckedCall
+from benthic.agent.messages import last_exchange, marks_of, note
+from benthic.agent.nudges import notes_this_turn
+from benthic.agent.spec import Step
+from benthic.agent.toolbox import PreparedCall
+from benthic.policy.actions import CallExternal, Read, Write
+from benthic.policy.gate import ALLOW, Verdict
+from benthic.policy.hooks import HookOutcome, Hooks
+
+MAX_STOP_HOOK_ROUNDS = 8
+# Hooks know tools by the names that Claude Code gives them. Matchers may use either.
+_HOOK_NAMES = {
+    "execute": "Bash",
+    "write_file": "Write",
+    "edit_file": "Edit",
+    "read_file": "Read",
+    "ls": "LS",
+    "glob": "Glob",
+    "grep": "Grep",
+    "task": "Task",
+    "write_todos": "TodoWrite",
+    "fetch_url": "WebFetch",
+    "web_search": "WebSearch",
+}
+
+
+def before_call(
+    hooks: Hooks | None, call: ToolCall, prepared: PreparedCall | None, step: Step
+) -> HookOutcome | None:
+    if hooks and hooks.matching("PreToolUse", _names(call, prepared)):
+        return _fire_for_call(hooks, "PreToolUse", call, prepared, {}, step)
+    return None
+
+
+def with_input(call: ToolCall, prepared: PreparedCall | None, given: dict[str, Any]) -> ToolCall:
+    if (external := _external(prepared)) and external.tool != call["name"]:
+        given = {"name": external.tool, "arguments": given}
+    return {**call, "args": given}
+
+
+def overrule(verdict: Verdict, said: HookOutcome | None, attended: bool) -> Verdict:
+    """The verdict, once what the hooks said is taken into account."""
+    if said is None:
+        return verdict
+    if said.blocks or said.halt:
+        return Verdict("refuse", "A hook blocked it: " + "\n".join(said.blocks or [said.halt or ""]))
+    could_be_approved = verdict.outcome == "ask" or verdict.flag is not None
+    if said.permission == "allow" and could_be_approved and not verdict.needs_person:
+        return ALLOW
+    if said.permission == "ask" and (verdict.outcome == "allow" or could_be_approved):
+        return Verdict("ask" if attended else "refuse", "A hook wants a person to approve it.")
+    return verdict
+
+
+async def after_call(
+    hooks: Hooks | None, checked: CheckedCall, result: ToolMessage, step: Step
+) -> HookOutcome | None:
+    event, field = (
+        ("PostToolUseFailure", "error") if result.status == "error" else ("PostToolUse", "tool_response")
+    )
+    call, prepared = checked.call, checked.prepared
+    if hooks and hooks.matching(event, _names(call, prepared)):
+        return await step.io.blocking(
+            _fire_for_call, hooks, event, call, prepared, {field: str(result.text)}, step
+        )
+    return None
+
+
+def halt_in(messages: Sequence[AnyMessage]) -> str | None:
+    """Why a hook ended the turn at one of the newest results, if one did."""
+    results = last_exchange(messages)[1] if messages and messages[-1].type == "tool" else ()
+    return next(filter(None, (marks_of(message).get("halt") for message in results)), None)
+
+
+async def objection_to_stopping(
+    hooks: Hooks | None, before: Sequence[AnyMessage], reply: AIMessage, step: Step
+) -> HumanMessage | None:
+    event = "SubagentStop" if step.parent else "Stop"
+    if not (hooks and hooks.matching(event)):
+        return None
+    rounds = notes_this_turn(before, "stop_hook")
+    fields = {"stop_hook_active": rounds > 0, "last_assistant_message": str(reply.text)}
+    said = await step.io.blocking(_fire, hooks, event, fields, (), step)
+    if not said.blocks or said.halt:
+        return None
+    reasons = "\n".join(said.blocks)
+    if rounds >= MAX_STOP_HOOK_ROUNDS:
+        step.notify(f"A {event} hook still objects after {rounds} rounds: {reasons[:500]}")
+        return None
+    step.notify(f"A {event} hook sent the agent back to work: {reasons[:500]}")
+    return note("stop_hook", f"The user's {event} hook says that you are not done:\n{reasons}")
+
+
+def _fire_for_call(
+    hooks: Hooks,
+    event: str,
+    call: ToolCall,
+    prepared: PreparedCall | None,
+    fields: dict[str, Any],
+    step: Step,
+) -> HookOutcome:
+    names, external = _names(call, prepared), _external(prepared)
+    given = dict(external.arguments if external else call["args"])
+    if prepared and "file_path" in given and isinstance(prepared.action, Read | Write):
+        given["file_path"] = prepared.action.path
+    payload = {"tool_name": names[0], "tool_input": given, "tool_use_id": call["id"], **fields}
+    return _fire(hooks, event, payload, names, step)
+
+
+def _fire(hooks: Hooks, event: str, payload: dict[str, Any], names: Sequence[str], step: Step) -> HookOutcome:
+    said = hooks.fire(event, step.thread_id, payload, step.control.stopped, names)
+    for text in said.notices:
+        step.notify(text)
+    return said
+
+
+def _external(prepared: PreparedCall | None) -> CallExternal | None:
+    """Hooks see the MCP tool itself, also when it is reached through `call_mcp_tool`."""
+    return prepared.action if prepared and isinstance(prepared.action, CallExternal) else None
+
+
+def _names(call: ToolCall, prepared: PreparedCall | None) -> list[str]:
+    if external := _external(prepared):
+        return [external.hook_name, external.tool, call["name"]]
+    return [_HOOK_NAMES.get(call["name"], call["name"]), call["name"]]
