@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # a test runs the released commit's code
       - name: Let bubblewrap make user namespaces on this throwaway machine
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -68,6 +68,10 @@ class ModelServer:
         self._added[name] = Model(**facts)
         self._retired.discard(name)
 
+    def sign_with(self, vendor, secret):
+        """To accept the reasoning that an earlier server signed with this secret."""
+        self._signers[vendor] = Signer(secret)
+
     def retire(self, *names):
         self._retired.update(names)
 

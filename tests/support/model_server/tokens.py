@@ -26,8 +26,8 @@ def nonce_of(signature):
 class Signer:
     """Each wire of each server has its own, so a signature from anywhere else is refused."""
 
-    def __init__(self):
-        self._secret = secrets.token_bytes()
+    def __init__(self, secret=None):
+        self._secret = secret or secrets.token_bytes()
 
     def sign(self, text="", nonce=None):
         return base64.b64encode(self._seal(nonce or secrets.token_bytes(NONCE_BYTES), text)).decode()
