@@ -1,4 +1,7 @@
-"""Times `POST /runs/wait` on a one-node graph, beside other servers. Linux only. See docs/server.md."""
+"""Times `POST /runs/wait` on a one-node graph, beside other servers. Linux only.
+
+See docs/develop/performance.md.
+"""
 
 import argparse
 import http.client

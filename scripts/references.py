@@ -1,4 +1,4 @@
-"""Writes docs/commands.md and docs/settings.md from the code: `uv run scripts/references.py`.
+"""Writes commands.md and settings.md in docs/reference from the code: `uv run scripts/references.py`.
 
 Variables are described in variables.toml, beside this file. With --check, it only reports stale pages.
 """
@@ -15,7 +15,7 @@ from benthic.session.command import Catalog
 from benthic.settings.config_keys import CONFIG_KEYS
 from benthic.tui.commands import CATALOG
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "reference"
 NOTICE = "<!-- Written by scripts/references.py. Change the code, then run that. -->"
 
 
@@ -24,13 +24,13 @@ def commands_page():
     for parser in (build_parser(), build_mda_parser()):
         yield from command_sections(parser, parser.prog, parser.description, level=2)
     yield "## Slash commands"
-    yield "Each skill also has one, `/skill:NAME [TEXT]`. All work in [the terminal](terminal.md)."
+    yield "Each skill also has one, `/skill:NAME [TEXT]`. All work in [the terminal](../use/terminal.md)."
     in_editors = Catalog().fixed()
     rows = [
         (code(f"/{name} {command.usage}".strip()), command.summary, "yes" if name in in_editors else "")
         for name, command in CATALOG.fixed().items()
     ]
-    yield table(("Command", "What it does", "In [editors](editors.md)"), rows)
+    yield table(("Command", "What it does", "In [editors](../use/terminal.md#editors)"), rows)
 
 
 def command_sections(parser, name, summary, level):
@@ -67,8 +67,9 @@ def settings_page():
     yield from ("# Settings", NOTICE, "## config.toml")
     yield (
         "The file is `~/.deepagents/config.toml`. A project's `.deepagents/config.toml` can add only to "
-        "`shell.allow_list`, once [trusted](approvals.md). Other keys are passed over, and "
-        "[`dcode doctor`](setup.md) lists them. A part in capitals is a name of your choice."
+        "`shell.allow_list`, once [trusted](../use/security.md#trusting-a-project). "
+        "Other keys are passed over, and [`dcode doctor`](../use/first-session.md#check-your-setup) "
+        "lists them. A part in capitals is a name of your choice."
     )
     rows = [
         (code(key.path), key.kind, "" if key.default is None else code(json.dumps(key.default)), key.meaning)
@@ -102,7 +103,7 @@ def main():
         if "--check" not in sys.argv:
             file.write_text(text)
         elif file.read_text() != text:
-            stale.append(f"docs/{name} is stale. Run: uv run scripts/references.py")
+            stale.append(f"docs/reference/{name} is stale. Run: uv run scripts/references.py")
     sys.exit("\n".join(stale) or None)
 
 

@@ -1,4 +1,4 @@
-"""Writes docs/screenshot.png: the real `dcode` in a pty, driven by a scripted model on loopback.
+"""Writes docs/use/screenshot.png: the real `dcode` in a pty, driven by a scripted model on loopback.
 
 Needs the dev dependencies and the DejaVu Sans Mono font.
 """
@@ -76,7 +76,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--theme", choices=THEMES, default="dark")
     parser.add_argument("--columns", type=int, default=92)
-    parser.add_argument("--out", type=Path, default=ROOT / "docs" / "screenshot.png")
+    parser.add_argument("--out", type=Path, default=ROOT / "docs" / "use" / "screenshot.png")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ModelServer() as server:
         home = Path(scratch).resolve()

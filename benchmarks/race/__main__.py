@@ -1,4 +1,7 @@
-"""Races Benthic against whichever other agents are installed. Linux only. See docs/performance.md."""
+"""Races Benthic against whichever other agents are installed. Linux only.
+
+See docs/develop/performance.md.
+"""
 
 import argparse
 import json

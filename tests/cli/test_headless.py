@@ -88,7 +88,7 @@ def test_json_events_are_documented_and_end_in_a_result(dcode, server):
     per_million = (usage["input_tokens"] - 7) * 2 + 7 * 0.1 + usage["output_tokens"] * 10
     assert result["cost_usd"] == pytest.approx(per_million / 1e6)
     assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "On it.Done."
-    manual = (Path(__file__).parents[2] / "docs" / "headless.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "use" / "headless.md").read_text()
     assert [name for e in events for name in (e["type"], *e) if f"`{name}`" not in manual] == []
 
 

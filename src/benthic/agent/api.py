@@ -65,7 +65,7 @@ def create_cli_agent(
 ) -> tuple[Graph, CompositeBackend]:
     """Return the agent's graph, and a backend for reaching its files and shell directly.
 
-    Each parameter is described in docs/python-api.md. Raises `BenthicError` when the model,
+    Each parameter is described in docs/use/python-api.md. Raises `BenthicError` when the model,
     a key or the configuration is wrong.
     """
     settings = load_settings(_project(cwd, project_context), assistant_id)

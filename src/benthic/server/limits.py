@@ -1,4 +1,4 @@
-"""Every limit of the server. docs/server.md lists them."""
+"""Every limit of the server. docs/serve/server.md lists them."""
 
 BODY_BYTES = 25 * 1024 * 1024
 NESTING = 100

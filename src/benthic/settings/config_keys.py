@@ -1,4 +1,4 @@
-"""Every key of config.toml that we read. `dcode doctor` checks files by it, and docs/settings.md lists it."""
+"""Every key of config.toml that we read. `dcode doctor` checks files by it, and docs/reference lists it."""
 
 from dataclasses import dataclass
 from typing import Literal
