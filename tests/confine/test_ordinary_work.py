@@ -1,7 +1,8 @@
 import os
 import shutil
-import sys
+import tempfile
 import threading
+import venv
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,6 @@ server.serve_forever()
 
 
 def test_pytest_passes_with_temporary_files_and_worker_processes(start, project, home):
-    if sys.prefix.startswith("/tmp/"):  # which the sandbox replaces
-        write(home / ".deepagents/config.toml", f'[confinement]\nwritable = ["{sys.prefix}"]')
     box = start()
     test = """
 import multiprocessing
@@ -154,3 +153,14 @@ def test_nothing_is_left_in_the_project(start, tmp_path):
     assert os.listdir(bare) == [".env"]
     (bare / ".env").unlink()
     assert box.ok("ls -A") == "" and os.listdir(bare) == []
+
+
+def test_a_virtualenv_on_the_path_works_from_a_folder_that_the_sandbox_replaces(start):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        venv.create(f"{folder}/venv", symlinks=True)
+        write(next(Path(folder).glob("venv/lib/*/site-packages")) / "mine.py", "print('found')")
+        write(Path(folder, "beside.txt"), "private")
+        box = start(PATH=f"{folder}/venv/bin:{os.environ['PATH']}")
+        assert box.ok("python -B -m mine") == "found"
+        assert "No such file" in box.fails(f"cat {folder}/beside.txt")
+        assert "Read-only" in box.fails(f"touch {folder}/venv/new")

@@ -12,12 +12,12 @@ from alembic.runtime.migration import MigrationContext
 from cryptography.fernet import Fernet
 
 from benthic.base.errors import BenthicError
-from benthic.db.postgres import migrate
+from benthic.db.engines import migrate
+from benthic.db.queries import now
 from benthic.host.folder import DataFolder
-from benthic.host.store import accounts, deployments, logs, migrations, tables
+from benthic.host.store import accounts, deployments, logs, tables
 from benthic.host.store.database import VERSION_TABLE, Store
 from benthic.host.store.vault import Vault
-from benthic.server.storage.tables import now
 from support.postgres import needs_postgres, new_database
 
 NEXT_FORMAT = """import sqlalchemy as sa
@@ -57,13 +57,13 @@ def test_the_migrations_make_exactly_the_tables_that_the_code_uses(store):
 
 def test_an_upgrade_is_whole_or_nothing_and_shuts_older_versions_out(store, folder, url, tmp_path):
     _, key = store.transact(accounts.create_key, "one", "")
-    scripts = shutil.copytree(Path(migrations.__file__).parent, tmp_path / "scripts")
-    (scripts / "versions" / "next.py").write_text(NEXT_FORMAT + "    raise OSError\n")
+    scripts = shutil.copytree(Path(tables.__file__).with_name("migrations"), tmp_path / "scripts")
+    (scripts / "next.py").write_text(NEXT_FORMAT + "    raise OSError\n")
     with pytest.raises(OSError):
         store.transact(migrate, str(scripts), version_table=VERSION_TABLE)
     Store(folder, url).close()
 
-    (scripts / "versions" / "next.py").write_text(NEXT_FORMAT)
+    (scripts / "next.py").write_text(NEXT_FORMAT)
     store.transact(migrate, str(scripts), version_table=VERSION_TABLE)
     assert store.transact(accounts.workspace_of_key, key) == "one"
     with pytest.raises(BenthicError, match="newer version of Benthic"):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from benthic.base.errors import BenthicError
+from benthic.hub.database import open_database
 from benthic.hub.store import Conflict, DatabaseHub
-from benthic.managed.database import open_database
 from support.managed import agent_file, identity_file, person, results
 from support.model_server import Call
 

@@ -3,7 +3,6 @@
 import re
 from contextlib import ExitStack
 from http.client import parse_headers
-from importlib import import_module
 
 import pytest
 from langchain_core.runnables import RunnableLambda
@@ -12,6 +11,7 @@ from benthic import network
 from benthic.agent.tracing import build_tracer
 from benthic.base.errors import BenthicError
 from benthic.host.running.process import machine_variables
+from benthic.remote.vendors import vendor_class
 from benthic.settings.tracing import Tracing
 from benthic.tools.async_subagents import async_subagent_tools
 from benthic.tools.base import CallContext
@@ -179,7 +179,7 @@ def test_sandbox_vendors_that_take_our_client(office, export, project, kind):
     with kind(machine=None) as vendor:
         vendor.url = office.publish("boxes.test", port_of(vendor.url))
         export(**office.env)
-        adapter = import_module(f"benthic.remote.vendors.{kind.kind}").Adapter
+        adapter = vendor_class(kind.kind)
         adapter(settings_for(project, **vendor.env())).create(None, 600)
         assert vendor.state == "running"
 

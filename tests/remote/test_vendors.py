@@ -24,7 +24,7 @@ def vendor(request, machine, monkeypatch):
         for name in running.env().keys() & {"DAYTONA_V2_API_URL", "MODAL_SERVER_URL"}:
             monkeypatch.setenv(name, running.env()[name])
         if running.kind == "modal":
-            monkeypatch.setattr("benthic.remote.vendors.modal.Adapter.folder", str(machine.cwd))
+            monkeypatch.setattr("benthic.remote.vendors.modal.ModalSandbox.folder", str(machine.cwd))
         yield running
 
 
@@ -124,7 +124,7 @@ cd "$BOX/work" && exec env -i HOME="$BOX/home" TMPDIR="$BOX/tmp dir" PATH="$BOX/
 
 
 def test_docker_is_driven_through_its_command(project, machine, monkeypatch):
-    monkeypatch.setattr("benthic.remote.vendors.docker.Adapter.folder", str(machine.cwd / "new"))
+    monkeypatch.setattr("benthic.remote.vendors.docker.DockerSandbox.folder", str(machine.cwd / "new"))
     with pytest.raises(BenthicError, match="needs the docker command"):
         open_sandbox(SandboxOptions("docker"), settings_for(project, PATH=str(project)), print).__enter__()
     write(project / "docker", FAKE_DOCKER).chmod(0o755)

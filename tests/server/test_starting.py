@@ -8,7 +8,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
-from benthic.db.postgres import postgres_url
+from benthic.db.engines import postgres_url
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import locked
 from benthic.server.options import Options

@@ -20,11 +20,12 @@ from langgraph.graph import StateGraph
 from langgraph.types import Command, interrupt
 
 from benthic.base.errors import BenthicError
-from benthic.db.postgres import migrate, postgres_engine
-from benthic.managed import database as managed
+from benthic.db.engines import migrate, postgres_engine
+from benthic.db.queries import now
+from benthic.hub import database as managed
 from benthic.server.backends.postgres import PostgresDatabase
 from benthic.server.backends.sqlite import SqliteDatabase, Store
-from benthic.server.storage import assistants, checkpoints, claims, migrations, runs, tables, threads
+from benthic.server.storage import assistants, checkpoints, claims, runs, tables, threads
 from benthic.server.storage.database import JSON_OPTIONS, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, containing, contains
 from benthic.server.storage.leases import EditLease, LeaseLost, RunLease, under
@@ -57,8 +58,8 @@ def test_the_migrations_make_exactly_the_tables(database, tmp_path):
 
 def test_an_upgrade_keeps_the_data_happens_whole_or_not_at_all_and_shuts_out_older_code(database, tmp_path):
     def upgrade_with(statement):
-        scripts = shutil.copytree(Path(migrations.__file__).parent, tmp_path / uuid.uuid4().hex)
-        (scripts / "versions" / "next.py").write_text(
+        scripts = shutil.copytree(Path(tables.__file__).with_name("migrations"), tmp_path / uuid.uuid4().hex)
+        (scripts / "next.py").write_text(
             f"from alembic import op\nrevision, down_revision = 'next', '{newest}'\n"
             f"def upgrade():\n op.execute('ALTER TABLE threads ADD COLUMN color TEXT')\n"
             f" op.execute('{statement}')"
@@ -164,7 +165,7 @@ def test_a_graph_that_was_one_of_several_is_not_taken_for_renamed(database):
 
 
 def new_run():
-    moment = tables.now()
+    moment = now()
     columns = {"run_id": "run", "thread_id": "1", "assistant_id": "a", "graph_id": "g", "status": "pending"}
     columns |= {"multitask_strategy": "reject", "claims": 0, "attempt": 0, "metadata": {}}
     columns |= {"kwargs": {"config": {}}, "start_at": moment, "created_at": moment, "updated_at": moment}

@@ -10,7 +10,7 @@ import httpx
 import sqlalchemy as sa
 from langgraph_sdk import get_client, get_sync_client
 
-from benthic.db.postgres import postgres_url
+from benthic.db.engines import postgres_url
 from support.postgres import new_database
 
 

@@ -8,7 +8,7 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.policy.actions import Read
 from benthic.tools.files import search
-from benthic.workspace.files import CHUNK_BYTES, Deadline
+from benthic.workspace.files import CHUNK_BYTES, Deadline, Prefilter
 from benthic.workspace.local_files import LocalFiles
 from support.file_conversation import FileConversation, make_files
 
@@ -145,7 +145,10 @@ def test_a_cancelled_search_stops_and_claims_nothing(project, chat):
 def test_ripgrep_rules_out_only_files_that_it_read(project):
     make_files(project, {str(n): "needle" if n == 7 else "hay" for n in range(40)})
     paths = [str(project / str(n)) for n in range(41)]
-    assert LocalFiles(project).shortlist(paths, ["needle"], False, Deadline(60)) == [paths[7], paths[40]]
+    assert LocalFiles(project).shortlist(paths, Prefilter(["needle"], False), Deadline(60)) == [
+        paths[7],
+        paths[40],
+    ]
 
 
 def random_regex(rng, depth=0):

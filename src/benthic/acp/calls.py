@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from acp import schema
-
 from benthic.acp import markdown
 from benthic.agent.events import ApprovalRequest, ToolFinished, ToolStarted
 from benthic.base.text import one_line
@@ -32,7 +31,7 @@ def heading(call: ToolStarted | ApprovalRequest, cwd: str) -> dict[str, Any]:
     file = call.args.get("file_path") if kind in ("read", "edit") else None
     return {
         "tool_call_id": call.id,
-        "title": one_line(title) + " (subagent)" * bool(call.parent),
+        "title": one_line(title) + (" (subagent)" if call.parent else ""),
         "kind": kind,
         "raw_input": call.args,
         "locations": [schema.ToolCallLocation(path=_absolute(file, cwd))] if isinstance(file, str) else [],
@@ -59,7 +58,7 @@ def result(end: ToolFinished, cwd: str) -> list[Any]:
     if end.display and end.display["kind"] == "diff" and end.display["diff"]:
         return diffs(end.display, cwd)
     left_out = len(end.text) - SHOWN_CHARACTERS
-    more = f"\n[{left_out:,} more characters]" * (left_out > 0)
+    more = f"\n[{left_out:,} more characters]" if left_out > 0 else ""
     return [text(markdown.block(end.text[:SHOWN_CHARACTERS] + more))]
 
 
@@ -81,7 +80,7 @@ def text(content: str) -> schema.ContentToolCallContent:
 def _side(hunk: str, sign: str) -> str:
     lines = hunk.split("\n")
     return "".join(
-        line[1:] + "\n" * (not following.startswith("\\ No newline"))
+        line[1:] + ("\n" if not following.startswith("\\ No newline") else "")
         for line, following in itertools.pairwise(lines)
         if line[0] in (" ", sign)
     )

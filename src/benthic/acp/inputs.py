@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
-
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
 from benthic.mcp.entries import McpServer
@@ -53,9 +52,9 @@ def typed_text(blocks: Sequence[Block], cwd: str) -> str:
         if isinstance(block, schema.TextContentBlock):
             text += block.text
         elif isinstance(block, schema.ResourceContentBlock):
-            text += " " * bool(text[-1:].strip()) + _mention(block.uri, cwd)
+            text += (" " if text[-1:].strip() else "") + _mention(block.uri, cwd)
         elif isinstance(block, schema.EmbeddedResourceContentBlock):
-            text += " " * bool(text[-1:].strip()) + f"`{_name(block.resource.uri, cwd)}`"
+            text += (" " if text[-1:].strip() else "") + f"`{_name(block.resource.uri, cwd)}`"
     if len(text) > MAX_MESSAGE_CHARS:
         raise BenthicError(f"That is over {MAX_MESSAGE_CHARS:,} characters. Save it and name the file.")
     return text.rstrip()

@@ -1,8 +1,6 @@
 """One conversation in the editor: carries out each message, and is the front end that commands see."""
 
 import asyncio
-import sys
-import threading
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -11,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import acp
 from acp import schema
-
 from benthic.acp import inputs, markdown, selectors
 from benthic.acp.outbox import Outbox
 from benthic.acp.questions import Questions
@@ -21,7 +18,7 @@ from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
 from benthic.session.command import TYPED_COMMAND, Catalog, Choice, Interrupted
 from benthic.session.commands.models import ask_for_models
-from benthic.session.engine import loading_engine
+from benthic.session.engine import open_session
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff, outcome_line
@@ -244,26 +241,9 @@ class Panel:
             await asyncio.gather(self._job, return_exceptions=True)
 
     async def _open(self, launch: Launch) -> None:
-        making = asyncio.create_task(asyncio.to_thread(self._make, launch))
-        try:
-            self.session = await asyncio.shield(making)
-        except asyncio.CancelledError:  # the thread goes on, and its session would hold servers and a lock
-            (await making).close()
-            raise
+        self.session = await open_session(launch, self._updates.show, self._questions)
         self._updates.cwd = self.session.files.cwd
         self.outbox.put(selectors.available_commands((await asyncio.to_thread(CATALOG.all, self)).values()))
-
-    def _make(self, launch: Launch) -> "Session":
-        with nullcontext() if "benthic.session.session" in sys.modules else loading_engine():
-            from benthic.session.session import Session
-
-            return Session(launch, self._emit, self._questions)
-
-    def _emit(self, event: events.Event) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._updates.show(event)
-        else:
-            self._loop.call_soon_threadsafe(self._updates.show, event)
 
     def _show_options(self) -> None:
         self.outbox.put(schema.ConfigOptionUpdate(config_options=selectors.config_options(self)))

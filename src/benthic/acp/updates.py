@@ -4,7 +4,6 @@ import asyncio
 from typing import Any
 
 from acp import schema
-
 from benthic.acp import calls, markdown
 from benthic.acp.outbox import Outbox
 from benthic.agent import events
@@ -81,7 +80,7 @@ class Updates:
         self._put(schema.SessionInfoUpdate(title=one_line(text, 120)))
 
     def _write(self, text: str, *, new_paragraph: bool) -> None:
-        gap = "\n\n" * (new_paragraph and self._after_text)  # editors join chunks end to end
+        gap = "\n\n" if new_paragraph and self._after_text else ""  # editors join chunks end to end
         self._after_text = True
         self._put(schema.AgentMessageChunk(content=schema.TextContentBlock(text=gap + text)))
 

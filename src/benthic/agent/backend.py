@@ -25,13 +25,14 @@ from benthic.agent.backend_results import (
     WriteResult,
 )
 from benthic.base.errors import BenthicError
+from benthic.base.safe_write import MAX_WHOLE_BYTES
 from benthic.tools.files.encoding import encoding_of, text_chunks
 from benthic.tools.files.listing import SEARCH_SECONDS, find_files
 from benthic.tools.files.paging import take_page
 from benthic.tools.files.patterns import compile_pattern
 from benthic.tools.files.revisions import apply, plan_edit, plan_write
 from benthic.tools.files.search import Search
-from benthic.workspace.files import MAX_WHOLE_BYTES, Deadline, Entry, Files, Stopped, read_whole, require_file
+from benthic.workspace.files import Deadline, Entry, Files, Stopped, read_whole, require_file
 from benthic.workspace.shell import Shell
 
 MAX_RESULTS = 10_000
@@ -62,7 +63,10 @@ class _Place:
         is_dir = entry.kind == "folder"
         modified = datetime.fromtimestamp(entry.modified, UTC).isoformat()
         return FileInfo(
-            path=self.public(path) + "/" * is_dir, is_dir=is_dir, size=entry.size, modified_at=modified
+            path=self.public(path) + ("/" if is_dir else ""),
+            is_dir=is_dir,
+            size=entry.size,
+            modified_at=modified,
         )
 
 

@@ -35,6 +35,7 @@ from benthic.tools.shell_tools import ConfinedCommands, shell_tools
 from benthic.tools.web_tools import web_tools
 from benthic.workspace.files import Files
 from benthic.workspace.local_files import LocalFiles
+from benthic.workspace.routed_files import RoutedFiles
 from benthic.workspace.shell import Shell
 
 if TYPE_CHECKING:
@@ -69,9 +70,12 @@ def open_workspace(
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
         return Workspace(files, local_shell, facts, zones, settings.launch_env)
-    from benthic.remote.workspace import describe_sandbox, files_in
+    from benthic.remote.workspace import describe_sandbox
 
-    routed, there = files_in(sandbox, files, [*knowledge.local_folders(), logs.resolve()]), sandbox.facts
+    routed, there = (
+        RoutedFiles(sandbox.files, [*knowledge.local_folders(), logs.resolve()], files),
+        sandbox.facts,
+    )
     zones = zones.in_sandbox(there.git_root or there.cwd, there.home, routed.local_folders)
     shell = sandbox.shell() if local_shell else None
     return Workspace(routed, shell, describe_sandbox(sandbox, knowledge), zones, there.env, sandbox.look)

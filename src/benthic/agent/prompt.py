@@ -121,7 +121,9 @@ def folder_listing(files: Files) -> str:
         entries = files.entries(files.cwd)
     except (OSError, BenthicError):
         return ""
-    names = sorted(entry.name + "/" * (entry.kind == "folder") for entry in entries if entry.name[0] != ".")
+    names = sorted(
+        entry.name + ("/" if entry.kind == "folder" else "") for entry in entries if entry.name[0] != "."
+    )
     more = f", and {len(names) - _LISTED_ENTRIES} more" if len(names) > _LISTED_ENTRIES else ""
     listed = ", ".join(one_line(name, 30) for name in names[:_LISTED_ENTRIES]) + more
     # Last in the prompt, since small models look for files under the last path that they read.

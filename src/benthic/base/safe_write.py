@@ -17,7 +17,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from benthic.base.errors import BenthicError
-from benthic.workspace.files import require_small
 
 WAIT_SECONDS = 20
 _UNSUPPORTED = {errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS}
@@ -233,3 +232,13 @@ def _copy_attributes(source: int, target: int) -> None:
             os.removexattr(target, name)
         for name, value in wanted.items() - inherited.items():
             os.setxattr(target, name, value)
+
+
+MAX_WHOLE_BYTES = 50_000_000  # the largest file that is ever held in memory
+
+
+def require_small(path: str, size: int) -> None:
+    if size > MAX_WHOLE_BYTES:
+        raise BenthicError(
+            f"{path} is over {MAX_WHOLE_BYTES // 10**6} MB, too large to handle whole. Use a shell command."
+        )

@@ -11,7 +11,6 @@ from urllib.parse import quote, quote_plus
 _MIN_LENGTH = 4
 _ORDINARY = {"true", "false", "none", "null", "info", "debug", "warning", "error"}
 _PASSWORD_IN_URL = re.compile(r"://[^/@\s:]*:([^/@\s]+)@")
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|WEBHOOK|DSN", re.IGNORECASE)
 _LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.-][\w+/=.-]{15,}|https?://\S+\?\S+")
 _MIN_SECRET_LENGTH = 8
 
@@ -35,7 +34,7 @@ _PUBLIC = re.compile(
 )
 _VARIABLE = re.compile(
     r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK"
-    r"|(^|_)(PASS|AUTH|AUTHORIZATION|PAT|DSN|HEADERS)(_|$)|_PWD$",
+    r"|((?<!BY)(?<!COM)PASS|AUTH|AUTHORIZATION|DSN|(^|_)(PAT|HEADERS))(_|$)|_PWD$",
     re.IGNORECASE,
 )
 _URL_WITH_LOGIN = re.compile(r"://[^/@\s]+@")
@@ -61,18 +60,28 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[tuple[str, str]]) -> None:
-        self._names = {
-            form: name
+    """Replaces each secret, however it is escaped, with its name in `marker`."""
+
+    def __init__(
+        self, secrets: Iterable[tuple[str, str]], marker: str = "[{}]", shortest: int = _MIN_LENGTH
+    ) -> None:
+        # Logs are read by the line, so each line of a value counts too.
+        self._markers = {
+            form: marker.format(name)
             for name, value in secrets
-            for form in _forms(value)
-            if len(form) >= _MIN_LENGTH and form.lower() not in _ORDINARY
+            for part in {value, *map(str.strip, value.splitlines()), *_PASSWORD_IN_URL.findall(value)}
+            if len(part) >= shortest and part.lower() not in _ORDINARY
+            for form in printed_forms(part)
         }
-        longest_first = sorted(self._names, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._pattern = re.compile(any_of(self._markers))
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda match: f"[{self._names[match[0]]}]", text)
+        return self._pattern.sub(lambda match: self._markers[match[0]], text)
+
+
+def conceal(text: str, values: Mapping[str, str]) -> str:
+    """Put `${NAME}` back in place of each value that a setting referred to: errors tend to quote them."""
+    return Redactor(values.items(), "${{{}}}", _MIN_SECRET_LENGTH)(text)
 
 
 def hide_secrets(text: str) -> str:
@@ -84,15 +93,25 @@ def hide_secrets(text: str) -> str:
 def _redactor(variables: frozenset[tuple[str, str]]) -> Redactor:
     secrets = []
     for name, value in sorted(variables):
-        is_secret = _SECRET_NAME.search(name) or _LOOKS_RANDOM.fullmatch(value)
+        is_secret = _VARIABLE.search(name) or _LOOKS_RANDOM.fullmatch(value)
         parts = [value] if is_secret else _PASSWORD_IN_URL.findall(value)
         secrets += [(name, part) for part in parts if len(part) >= _MIN_SECRET_LENGTH]
     return Redactor(secrets)
 
 
-def _forms(value: str) -> Iterator[str]:
-    """As programs print it. Logs are read by the line, so each line of a value counts too."""
-    for part in {value, *map(str.strip, value.splitlines()), *_PASSWORD_IN_URL.findall(value)}:
-        yield from (part, repr(part)[1:-1], ascii(part)[1:-1], repr(part.encode())[2:-1])
-        yield from (json.dumps(part)[1:-1], json.dumps(part, ensure_ascii=False)[1:-1])
-        yield from (quote(part), quote(part, safe=""), quote_plus(part))
+def printed_forms(value: str) -> Iterator[str]:
+    """A value as it is, and as shells, JSON, URLs and Python escape it."""
+    data = value.encode(errors="surrogatepass")
+    yield from (value, re.sub(r'[\\"$`]', r"\\\g<0>", value), value.replace("'", r"'\''"))
+    yield from (json.dumps(value)[1:-1], quote(data, safe=""), quote(data), quote_plus(data))
+    yield from (
+        json.dumps(value, ensure_ascii=False)[1:-1],
+        repr(value)[1:-1],
+        ascii(value)[1:-1],
+        repr(data)[2:-1],
+    )
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """A regex that matches the longest of them."""
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"

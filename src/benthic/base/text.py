@@ -52,3 +52,9 @@ def packaged_prompt(package: str, name: str, /, **values: object) -> str:
     """The file `prompts/NAME.md` of one of our packages, with its $names filled in."""
     file = Path(__file__).parents[1] / package / "prompts" / f"{name}.md"
     return Template(file.read_text(encoding="utf-8").strip()).substitute(values)
+
+
+def excerpt(text: str, start: int, size: int) -> str:
+    """A stretch of the text, with an ellipsis at each end that was cut."""
+    before, after = "…" if start > 0 else "", "…" if start + size < len(text) else ""
+    return f"{before}{text[start : start + size]}{after}"

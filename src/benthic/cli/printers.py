@@ -150,7 +150,7 @@ class ProgressPrinter(Printer):
 
     def _aside(self, text: str, parent: str | None = None) -> None:
         self._end_line()
-        line = "    " * bool(parent) + visible(text)
+        line = ("    " if parent else "") + visible(text)
         print(f"\x1b[2m{line}\x1b[0m" if self._dim else line, flush=True)
 
     @property

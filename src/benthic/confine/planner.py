@@ -10,16 +10,17 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.confine.bubblewrap import host_sockets
 from benthic.confine.policy import Policy, enclosing
-from benthic.confine.repositories import control_paths, git_folders
+from benthic.confine.repositories import control_paths
 from benthic.confine.settings import ConfinementSettings
 from benthic.confine.survey import Findings, holds_secrets
+from benthic.policy.zones import CONFIG_FILES
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
+from benthic.workspace.git import git_folders
 
 MAX_PROTECTED_PATHS = 1000
 
 PROJECT_CONFIG = (".deepagents", ".mcp.json", ".claude")
-_CONFIG_FILES = (".deepagents/.mcp.json", ".deepagents/hooks.json", ".deepagents/config.toml")
 # Each is searched for secrets, one level deep.
 _CREDENTIAL_HOLDERS = ("", ".config", ".deepagents", ".docker", ".cargo", ".codex", ".claude", "Library")
 _PRIVATE_AT_HOME = (
@@ -89,7 +90,10 @@ class Planner:
         replaced: dict[str, str | None] = {"/run": None, "/var/run": None}
         replaced |= {"/tmp": self.temp, "/var/tmp": self.temp}
         readable = [str(home), "/run/current-system", *search_path(self._settings)]
-        readable += ["/etc/resolv.conf"] * options.network
+        # A virtualenv's programs need the packages beside them.
+        readable += [str(Path(path).parent) for path in readable if os.path.isfile(f"{path}/../pyvenv.cfg")]
+        if options.network:
+            readable.append("/etc/resolv.conf")
         readable += [git for git in git_folders(f"{project}/.git") if os.path.isfile(f"{git}/HEAD")]
         if sys.platform == "linux":
             with suppress(OSError):
@@ -111,7 +115,7 @@ class Planner:
         return [
             *self._programs(found),
             *self.config_paths(),
-            *(f"{project}/{name}" for name in _CONFIG_FILES),  # any of these may be a link to elsewhere
+            *(f"{project}/{name}" for name in CONFIG_FILES),  # any of these may be a link to elsewhere
             *map(str, [paths.root, paths.config, paths.root / "hooks.json", paths.root / ".mcp.json"]),
             self.stand_ins,
         ]

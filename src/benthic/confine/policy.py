@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from benthic.workspace.files import is_inside
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -45,5 +47,4 @@ class Policy:
 
 def enclosing(path: str, folders: Iterable[str]) -> str | None:
     """The innermost of `folders` that is `path` or holds it."""
-    holders = (folder for folder in folders if f"{path}/".startswith(f"{folder.rstrip('/')}/"))
-    return max(holders, key=len, default=None)
+    return max((folder for folder in folders if is_inside(path, folder)), key=len, default=None)

@@ -5,11 +5,10 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 from benthic.confine.policy import enclosing
+from benthic.workspace.git import MAX_GIT_FILE_BYTES, git_folders, git_text
 
-_MAX_BYTES = 1_000_000
 _HOOKS_PATH = re.compile(r'^\s*hookspath\s*=\s*"?([^"\n]*?)"?\s*$', re.IGNORECASE | re.MULTILINE)
 # All that `git init` and `git clone` write, and a name to commit under.
 _PLAIN_LINE = re.compile(
@@ -26,18 +25,11 @@ _ASSUME_UNCHANGED = (
 )
 
 
-def git_folders(dot_git: str) -> tuple[str, str]:
-    """A repository's own folder and its common one. They differ in a linked worktree."""
-    pointer = _text(dot_git).removeprefix("gitdir:").strip()
-    own = os.path.realpath(os.path.join(os.path.dirname(dot_git), pointer or dot_git))
-    return own, os.path.realpath(os.path.join(own, _text(f"{own}/commondir").strip()))
-
-
 def control_paths(dot_git: str) -> list[str]:
     """Everything that tells git what to run, such as the `.husky` folder that `core.hooksPath` may name."""
     own, common = git_folders(dot_git)
     hooks = [
-        os.path.join(os.path.dirname(dot_git), p) for p in _HOOKS_PATH.findall(_text(f"{common}/config"))
+        os.path.join(os.path.dirname(dot_git), p) for p in _HOOKS_PATH.findall(git_text(f"{common}/config"))
     ]
     return [dot_git, own, common, f"{common}/hooks", *hooks]
 
@@ -49,14 +41,14 @@ def could_run_code(dot_git: str, trusted: Iterable[str]) -> bool:
         return not (enclosing(own, trusted) and enclosing(common, trusted))
     try:
         hooks = os.listdir(f"{own}/hooks") if os.path.lexists(f"{own}/hooks") else []
-        config = _text(f"{own}/config")
+        config = git_text(f"{own}/config")
     except OSError:
         return True
     return (
         any(not name.endswith(".sample") for name in hooks)
         or any(os.path.islink(f"{own}/{name}") for name in ("config", "hooks", "commondir"))
         or any(os.path.lexists(f"{own}/{name}") for name in ("config.worktree", "modules"))
-        or len(config.encode(errors="replace")) >= _MAX_BYTES
+        or len(config.encode(errors="replace")) >= MAX_GIT_FILE_BYTES
         or not all(map(_PLAIN_LINE.fullmatch, config.split("\n")))
     )
 
@@ -104,11 +96,3 @@ class IndexCopies:
             return copy
         shutil.rmtree(folder, ignore_errors=True)
         return None
-
-
-def _text(path: str) -> str:
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as stream:
-                return os.fsdecode(stream.read(_MAX_BYTES)).replace("\0", "\\")
-    return ""

@@ -83,7 +83,7 @@ class ConfinedShell:
         text = result.output.text
         if remarks:
             on_output(remarks)
-            text += "\n" * (text[-1:] not in "\n") + remarks
+            text += ("\n" if text[-1:] not in "\n" else "") + remarks
         # By the host's name, a private folder is the same place for a later command that is not confined.
         return replace(result, output=replace(result.output, text=text), cwd=sandbox.base.on_host(result.cwd))
 

@@ -1,13 +1,16 @@
 """A host's data folder. Light to import."""
 
-import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    locked,
+    try_lock,
+    write_private,
+)
 from benthic.settings.paths import UserPaths
 
 DEFAULT_PORT = 2025
@@ -44,17 +47,9 @@ class DataFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.make()
-        with self._lock_file.open("a") as lock:
-            for _ in range(10):  # a command that looks for the host holds it for an instant
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    time.sleep(0.05)
-            else:
-                raise BenthicError(
-                    f"Another host is using {self.path}. End it with `mda host stop`, or pass another --data."
-                )
+        busy = f"Another host is using {self.path}. End it with `mda host stop`, or pass another --data."
+        # A command that looks for the host holds the lock for an instant.
+        with locked(self._lock_file, busy, wait=0.5) as lock:
             lock.truncate(0)
             print(os.getpid(), file=lock, flush=True)
             for name in ("deployments", "uploads"):
@@ -80,18 +75,4 @@ class DataFolder:
         if not self._lock_file.exists():
             return []
         with self._lock_file.open() as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return lock.read().split()
-        return []
-
-
-def write_private(file: Path, text: str) -> None:
-    """Whole or not at all, and for this user only."""
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+            return [] if try_lock(lock, shared=True) else lock.read().split()

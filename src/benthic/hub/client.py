@@ -4,28 +4,10 @@ import threading
 from collections import OrderedDict
 from types import MappingProxyType
 
-import sqlalchemy as sql
-
-from benthic.base.errors import BenthicError
-from benthic.hub.store import Changes, Conflict, DatabaseHub, Hub, NoSuchCommit, Tree
-from benthic.managed.environment import Environment
+from benthic.hub.store import Changes, Conflict, NoSuchCommit, Tree
 from benthic.web.client import Rest
 
 _TREES_KEPT = 64
-
-
-def open_hub(environment: Environment, database: sql.Engine) -> Hub:
-    """A deployed build uses the hub that it was deployed to. Any other keeps one in its own database."""
-    if not environment.pin:
-        return DatabaseHub(database)
-    variable = environment.variable
-    if url := variable("MDA_HUB_URL"):
-        return HttpHub(Rest(url, {"x-api-key": variable("MDA_HUB_KEY")}))
-    if not (key := variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")):
-        raise BenthicError("This build reads its instructions from the Context Hub. Set LANGSMITH_API_KEY.")
-    return HttpHub(
-        Rest(environment.pin.url, {"x-api-key": key, "x-tenant-id": variable("LANGSMITH_WORKSPACE_ID")})
-    )
 
 
 class HttpHub:

@@ -13,7 +13,7 @@ from typing import Protocol
 import sqlalchemy as sql
 
 from benthic.base.errors import BenthicError
-from benthic.managed.database import commits, versions
+from benthic.hub.database import commits, versions
 
 Changes = Mapping[str, str | None]  # None deletes
 _TREES_KEPT = 64

@@ -15,7 +15,7 @@ from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant
 from benthic.workspace.files import Deadline, Stopped
-from benthic.workspace.project_files import project_files
+from benthic.workspace.git import project_files
 
 _SKIPS_TOLD = 3
 _LINK_SEARCH_SECONDS = 10

@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from benthic.base.text import excerpt
+
 MAX_TERMS = 24
 _ENDING = re.compile(r"(?<=[a-z]{4})(ations?|ments?|ing|ies|ed|es|s|e|y)$")
 _WORD = re.compile(r"[^\W_]+")
@@ -41,7 +43,7 @@ def passage(text: str, terms: Sequence[str], size: int) -> str:
     starts = range(0, len(text) - size // 2, size // 2)
     best = rank([text[start : start + size] for start in starts], terms)
     start = starts[best[0]] if best else 0
-    return "…" * (start > 0) + text[start : start + size] + "…" * (start + size < len(text))
+    return excerpt(text, start, size)
 
 
 def _count(term: str, text: str) -> int:

@@ -1,6 +1,5 @@
 """Earlier versions of memory files, so that an overwrite can be taken back."""
 
-import fcntl
 import hashlib
 import os
 import time
@@ -10,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.base.safe_write import update_file
+from benthic.base.safe_write import require_small, update_file
+from benthic.base.storage import (
+    locked,
+)
 from benthic.base.text import counted
 from benthic.settings.paths import UserPaths
-from benthic.workspace.files import require_small
 
 FORMAT_VERSION = 1
 KEPT = 50  # of each file
@@ -51,8 +52,7 @@ class Versions:
         """Keep what the file holds now, while no other session changes it."""
         self._paths.make_state()
         self._folder.mkdir(parents=True, exist_ok=True)
-        with open(self._folder / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self._folder / "lock"):
             before, kept = self.current(), self.newest_first()
             # Numbered past the newest, in case the clock was set back.
             number = max([time.time_ns(), *(int(version.copy.name) + 1 for version in kept[:1])])

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def sync(hub: Hub, repo: str, root: Path) -> str | None:
     """Make the repo's copy match the project, and return the commit. Callers' memory is never touched."""
-    owned = (INSTRUCTIONS, SKILLS, *[ORG_MEMORY] * (root / ORG_MEMORY).is_dir())
+    owned = (INSTRUCTIONS, SKILLS, *([ORG_MEMORY] if (root / ORG_MEMORY).is_dir() else []))
     local = read_context(root)
     return revise(hub, repo, lambda stored: mirror(stored, local, owned))
 

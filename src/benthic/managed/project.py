@@ -13,10 +13,9 @@ from starlette.applications import Starlette
 
 from benthic.agent.graph import Graph
 from benthic.base.errors import BenthicError
-from benthic.hub.client import open_hub
+from benthic.hub.database import open_database
 from benthic.managed.connectors.tools import ConnectorTools
 from benthic.managed.context import Context, sync
-from benthic.managed.database import open_database
 from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
@@ -27,7 +26,7 @@ from benthic.managed.identity.runtime import CONFIG_KEY, Identities, add_runtime
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
-from benthic.managed.services import Services
+from benthic.managed.services import Services, open_hub
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.tracing import tracing_asked_for
 from benthic.settings.variables import read_env_file

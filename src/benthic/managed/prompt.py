@@ -27,11 +27,15 @@ def memory_part(memory: Memory) -> str:
     files, parts = memory.contents(), []
     if HOT in files:
         hot = files.pop(HOT).strip() or "(empty)"
-        cut = "\n[Cut short. Read the file for the rest, and shorten it.]" * (len(hot) > MAX_HOT_CHARACTERS)
+        cut = (
+            "\n[Cut short. Read the file for the rest, and shorten it.]"
+            if len(hot) > MAX_HOT_CHARACTERS
+            else ""
+        )
         parts.append(packaged_prompt("managed", "memory", hot=hot[:MAX_HOT_CHARACTERS] + cut))
     for mount, heading in ((USER, "Other memory files"), (ORG, "The organisation's facts, read-only")):
         if names := sorted(path for path in files if path.startswith(mount)):
-            more = f", and {len(names) - _MAX_LISTED} more" * (len(names) > _MAX_LISTED)
+            more = f", and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
             parts.append(f"{heading}: {', '.join(names[:_MAX_LISTED])}{more}")
     return "\n".join(parts)
 

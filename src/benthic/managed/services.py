@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
-from benthic.hub.store import Hub
+import sqlalchemy as sql
+
+from benthic.base.errors import BenthicError
+from benthic.hub.client import HttpHub
+from benthic.hub.store import DatabaseHub, Hub
 from benthic.managed.connectors.tools import ConnectorTools
 from benthic.managed.context import Context
 from benthic.managed.declarations import Declarations
@@ -10,6 +14,7 @@ from benthic.managed.environment import Environment
 from benthic.managed.files.memory import Memory
 from benthic.managed.identity.caller import Caller
 from benthic.managed.sandboxes.pool import Sandboxes
+from benthic.web.client import Rest
 
 
 @dataclass(frozen=True)
@@ -32,3 +37,17 @@ class Services:
         self.declared.close()
         if self.sandboxes:
             self.sandboxes.close()
+
+
+def open_hub(environment: Environment, database: sql.Engine) -> Hub:
+    """A deployed build uses the hub that it was deployed to. Any other keeps one in its own database."""
+    if not environment.pin:
+        return DatabaseHub(database)
+    variable = environment.variable
+    if url := variable("MDA_HUB_URL"):
+        return HttpHub(Rest(url, {"x-api-key": variable("MDA_HUB_KEY")}))
+    if not (key := variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")):
+        raise BenthicError("This build reads its instructions from the Context Hub. Set LANGSMITH_API_KEY.")
+    return HttpHub(
+        Rest(environment.pin.url, {"x-api-key": key, "x-tenant-id": variable("LANGSMITH_WORKSPACE_ID")})
+    )

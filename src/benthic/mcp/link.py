@@ -17,8 +17,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types import Implementation
 
 from benthic import network
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
 from benthic.mcp import oauth
 from benthic.mcp.entries import McpServer
 from benthic.mcp.remote_tool import LoginNeeded, RemoteTool, SessionLost

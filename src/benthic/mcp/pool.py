@@ -8,8 +8,8 @@ from collections.abc import Coroutine, Iterable
 from concurrent.futures import wait
 from typing import Any, TypeVar
 
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
 from benthic.mcp.config import McpConfig
 from benthic.mcp.server import Server
 from benthic.settings.paths import UserPaths

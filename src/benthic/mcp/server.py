@@ -3,13 +3,13 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
+from benthic.base.secrets import conceal
 from benthic.mcp.entries import McpServer
 from benthic.mcp.info import MCPServerInfo, MCPToolInfo, Status
 from benthic.mcp.remote_tool import LoginNeeded, RemoteTool, SessionLost
 from benthic.settings.paths import UserPaths
-from benthic.settings.references import conceal
 
 if TYPE_CHECKING:
     from benthic.mcp.link import Link

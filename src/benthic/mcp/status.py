@@ -24,8 +24,8 @@ def _describe(server: Server) -> list[str]:
     state = _STATES.get(server.status) or f"connected, {counted(len(server.tools), 'tool')}"
     lines = [f"{one_line(server.name)}: {state} ({config.transport}, from {config.file})"]
     if server.status == "ok":
-        return lines + [f"  {one_line(', '.join(tool.name for tool in server.tools), 1000)}"] * bool(
-            server.tools
+        return lines + (
+            [f"  {one_line(', '.join(tool.name for tool in server.tools), 1000)}"] if server.tools else []
         )
     lines += [f"  {one_line(server.error, 1000)}"] if server.error else []
     return lines + [f"  | {one_line(line, 300)}" for line in server.log.splitlines()]

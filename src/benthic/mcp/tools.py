@@ -1,7 +1,6 @@
 """What the model calls: a server's tool directly, or a fixed pair that finds and calls any of them."""
 
 import json
-import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from benthic.base.errors import BenthicError
-from benthic.base.text import counted
+from benthic.base.text import counted, well_formed
+from benthic.knowledge import ranking
 from benthic.mcp.names import hook_name, tool_names
 from benthic.mcp.pool import McpPool
 from benthic.mcp.remote_tool import RemoteTool
@@ -25,7 +25,7 @@ from benthic.tools.overflow import within_limit
 SEARCH, CALL = "search_mcp_tools", "call_mcp_tool"
 _FULL_MATCHES = 5
 _NAMED_MATCHES = 200
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+")
+_NAME_WEIGHT = 3
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Catalog:
         raise BenthicError(f"No connected MCP server has a tool {name!r}. Find its name with {SEARCH}.")
 
     def call(self, entry: Entry, given: dict[str, Any], context: CallContext) -> ToolResult:
-        sendable = json.loads(_compact(given).encode(errors="replace"))  # no half of a surrogate pair
+        sendable = well_formed(given)
         arguments = restore_arguments(sendable, entry.tool.schema)
         return to_result(self.pool.call(entry.server, entry.tool.name, arguments, context.cancelled), context)
 
@@ -179,20 +179,10 @@ def _ranked(entries: list[Entry], query: str) -> list[Entry]:
     asked = set(re.split(r"[\s,]+", query))
     if exact := [entry for entry in entries if entry.name in asked or entry.tool.name == query.strip()]:
         return exact
-    if not (wanted := _words(query)):
+    if not (terms := ranking.terms_of(query.replace("_", " "))):
         return entries
-    hits = [(_words(entry.name) & wanted, _words(entry.tool.description) & wanted) for entry in entries]
-    weights = {
-        word: math.log(1 + len(entries) / (1 + sum(word in name or word in text for name, text in hits)))
-        for word in wanted
-    }
-    scores = [sum(3 * weights[w] for w in name) + sum(weights[w] for w in text) for name, text in hits]
-    order = sorted(range(len(entries)), key=lambda index: -scores[index])
-    return [entries[index] for index in order if scores[index]]
-
-
-def _words(text: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in _WORD.findall(text)}
+    texts = [f"{entry.name} " * _NAME_WEIGHT + entry.tool.description for entry in entries]
+    return [entries[index] for index in ranking.rank(texts, terms)]
 
 
 def _compact(value: Any) -> str:

@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from benthic.base.secrets import is_secret
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
+from benthic.workspace.files import is_inside
 
 # Files that this agent, another one, git or a shell will run or obey the next time it starts.
 _RUNS_CODE = re.compile(
@@ -17,9 +18,10 @@ _RUNS_CODE = re.compile(
     r"|\.(bash|zsh)rc|\.(bash_|z)?(profile|login|logout)|\.zshenv)$",
     re.IGNORECASE,
 )
-_PROJECT_CONFIG = (".mcp.json", ".deepagents/.mcp.json", ".deepagents/hooks.json", ".deepagents/config.toml")
+CONFIG_FILES = (".deepagents/.mcp.json", ".deepagents/hooks.json", ".deepagents/config.toml")
+_PROJECT_CONFIG = (".mcp.json", *CONFIG_FILES)
 _HOME_CONFIG = (
-    *_PROJECT_CONFIG[1:],
+    *CONFIG_FILES,
     *(".deepagents/.env", ".claude/settings.json", ".gitconfig"),
     *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zprofile", ".zshenv"),
 )
@@ -61,7 +63,7 @@ class Zones:
     def in_sandbox(self, project: str, home: str, local_folders: tuple[str, ...]) -> "Zones":
         """For a project in a remote sandbox, where paths in `local_folders` still mean this machine."""
         config = [f"{project}/{name}" for name in _PROJECT_CONFIG]
-        if _within(home, project):
+        if is_inside(home, project):
             config += [f"{home}/.config", f"{home}/.local"]
         return replace(self, project=project, config=(*self.config, *config), host=local_folders)
 
@@ -70,24 +72,20 @@ class Zones:
             return Zone.SECRET
         if ".git" in path.lower().split("/"):
             return Zone.GIT
-        if any(_within(path, memory) for memory in self.memories):
+        if any(is_inside(path, memory) for memory in self.memories):
             return Zone.MEMORY
-        if _RUNS_CODE.search(path) or any(_within(path.lower(), folder.lower()) for folder in self.config):
+        if _RUNS_CODE.search(path) or any(is_inside(path.lower(), folder.lower()) for folder in self.config):
             return Zone.CONFIG
         if self.on_host(path):
             return Zone.HOST
-        return Zone.PROJECT if _within(path, self.project) else Zone.OUTSIDE
+        return Zone.PROJECT if is_inside(path, self.project) else Zone.OUTSIDE
 
     def on_host(self, path: str) -> bool:
         """Whether an agent in a remote sandbox finds this machine there."""
-        return any(_within(path, folder) for folder in self.host)
+        return any(is_inside(path, folder) for folder in self.host)
 
     def is_local(self, path: str) -> bool:
         return not self.host or self.on_host(path)
 
     def is_prose(self, path: str) -> bool:
         return path.lower().endswith(".md") or self.classify(path) is Zone.MEMORY
-
-
-def _within(path: str, folder: str) -> bool:
-    return PurePosixPath(path).is_relative_to(folder)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.base.safe_write import WAIT_SECONDS
+from benthic.base.safe_write import WAIT_SECONDS, require_small
 from benthic.remote.channel import Channel
 from benthic.remote.wire import Reply
-from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, read_whole, require_file, require_small
+from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, Prefilter, read_whole, require_file
 
 _FIRST_PAGE_BYTES = 4 * CHUNK_BYTES
 _LARGEST_PAGE_BYTES = 32 * CHUNK_BYTES
@@ -99,17 +99,9 @@ class RemoteFiles:
             start = {}
             yield from paths
 
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Iterator[str]:
+    def shortlist(self, paths: Sequence[str], wanted: Prefilter, deadline: Deadline) -> Iterator[str]:
         """Files that may match are fetched many at a time, as the search reaches them."""
-        search = {"needles": list(needles), "ignore_case": ignore_case, "regex": regex}
-        indexes = self._call("shortlist", paths=list(paths), tick=deadline.check, **search).value
+        indexes = self._call("shortlist", paths=list(paths), tick=deadline.check, **wanted._asdict()).value
         kept = [paths[index] for index in indexes]
         try:
             while kept:

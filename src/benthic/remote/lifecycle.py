@@ -1,6 +1,5 @@
 """Opens the sandbox that the command line asks for, and stops it at any exit if we created it."""
 
-import importlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from benthic.remote.options import SandboxOptions, VendorNeeds, sandbox_config, 
 from benthic.remote.sandbox import VendorSandbox
 from benthic.remote.setup_script import load_setup_script
 from benthic.remote.transport import vendor_errors
+from benthic.remote.vendors import vendor_class
 from benthic.settings.load import Settings
 
 Report = Callable[[str], None]
@@ -58,19 +58,16 @@ def open_sandbox(options: SandboxOptions, settings: Settings, report: Report) ->
 
 def _vendor(kind: str, settings: Settings) -> VendorSandbox:
     try:
-        module = importlib.import_module(f"benthic.remote.vendors.{kind}")
+        return vendor_class(kind)(settings)
     except ImportError as error:
         raise BenthicError(
             f"--sandbox {kind} needs the {kind} extra ({error}). In Benthic's source folder, run: "
             f"uv tool install --reinstall '.[{kind}]' (or pip install '.[{kind}]')"
         ) from None
-    try:
-        sandbox: VendorSandbox = module.Adapter(settings)
     except VendorNeeds as needs:
         raise BenthicError(
             f"--sandbox {kind} needs {needs}. Set it in your shell, or in ~/.deepagents/.env."
         ) from None
-    return sandbox
 
 
 def _stop(sandbox: VendorSandbox, kind: str, report: Report) -> None:

@@ -1,7 +1,7 @@
 """What the coding agent needs in order to work in a remote sandbox: its files, facts and skills."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,17 +10,11 @@ from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
 from benthic.remote.connection import Connection
 from benthic.workspace.files import Deadline, Stopped
-from benthic.workspace.local_files import LocalFiles
-from benthic.workspace.project_files import project_files
-from benthic.workspace.routed_files import RoutedFiles
+from benthic.workspace.git import project_files
 
 MAX_SKILL_BYTES = 10_000_000
 MAX_ALL_SKILLS_BYTES = 40_000_000
 _SKILL_LISTING_SECONDS = 5
-
-
-def files_in(sandbox: Connection, local: LocalFiles, kept_local: Sequence[Path]) -> RoutedFiles:
-    return RoutedFiles(sandbox.files, kept_local, local)
 
 
 def describe_sandbox(sandbox: Connection, knowledge: Knowledge) -> list[str]:

@@ -11,10 +11,11 @@ from langgraph_sdk import Auth
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from benthic.server.sdk_compat import authenticator, handler_for
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.users import User
-from benthic.server.wire import Json
 from benthic.web.errors import Forbidden, Problem, Unauthenticated
+from benthic.web.routing import Json
 
 
 class Refusal(Problem):
@@ -45,7 +46,7 @@ class Caller:
     async def authorize(self, resource: Any, action: Any, value: Json) -> Scope:
         """Asks the most specific handler, which may change `value`. With no handler, anything goes."""
         scope = EVERYTHING
-        if self.auth and (handler := _handler(self.auth, resource, action)):
+        if self.auth and (handler := handler_for(self.auth, resource, action)):
             if not self.user:
                 raise Forbidden("This needs an authenticated user.")
             for name in ("thread_id", "run_id", "assistant_id", "cron_id"):
@@ -66,17 +67,10 @@ class Caller:
         return scope
 
 
-def _handler(auth: Auth, resource: str, action: str) -> Any:
-    for key in ((resource, action), (resource, "*"), ("*", action)):
-        if handlers := auth._handlers.get(key):
-            return handlers[-1]
-    return next(iter(auth._global_handlers), None)
-
-
 async def authenticate(auth: Auth | None, request: Request) -> Caller:
     if auth is None:
         return Caller(None, None)
-    handler = auth._authenticate_handler
+    handler = authenticator(auth)
     assert handler
     offered = {
         "request": request,

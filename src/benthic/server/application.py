@@ -14,9 +14,11 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_valid
 from starlette.applications import Starlette
 
 from benthic.base.errors import BenthicError
-from benthic.server.bodies import DeclaredCron, describe
+from benthic.server.bodies import DeclaredCron
 from benthic.server.graphs import GraphSource
+from benthic.server.sdk_compat import authenticator, require_known_handlers
 from benthic.settings.variables import read_env_file
+from benthic.web.routing import describe
 
 T = TypeVar("T")
 
@@ -114,8 +116,10 @@ def load_application(folder: Path) -> Application:
         reference = Reference(path=entry) if isinstance(entry, str) else entry
         graphs[name] = GraphSource(name, _load(reference.path, object), reference.description)
     auth = _load(manifest.auth.path, Auth) if manifest.auth else None
-    if auth and not auth._authenticate_handler:
+    if auth and not authenticator(auth):
         raise BenthicError("The Auth object in langgraph.json needs an @auth.authenticate handler.")
+    if auth:
+        require_known_handlers(auth)
     index = manifest.store.index.model_dump(exclude_none=True) if manifest.store.index else None
     if index and ".py:" in index["embed"]:
         index["embed"] = _load(index["embed"], object)

@@ -13,24 +13,14 @@ from pydantic import (
     ConfigDict,
     Field,
     RootModel,
-    ValidationError,
     model_validator,
 )
 from pydantic_core import from_json, to_json
 
 from benthic.server import limits
-from benthic.server.wire import Json
+from benthic.web.routing import Json
 
 T = TypeVar("T")
-
-
-def describe(error: ValidationError) -> str:
-    """Fields and causes, without the values, which may be secret."""
-    causes = [
-        f"{'.'.join(map(str, fault['loc'])) or 'body'}: {fault['msg'].removeprefix('Value error, ')}"
-        for fault in error.errors()[:5]
-    ]
-    return "; ".join(causes)
 
 
 def next_tick(schedule: str, timezone: str | None, after: datetime) -> datetime:

@@ -6,7 +6,7 @@ from typing import Any, cast
 from langchain_core.runnables import RunnableConfig
 
 from benthic.server.users import User
-from benthic.server.wire import Json
+from benthic.web.routing import Json
 
 _RESERVED = {
     "assistant_id",

@@ -17,9 +17,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
-from langgraph_sdk.runtime import AccessContext, _ExecutionRuntime, _ReadRuntime
+from langgraph_sdk.runtime import AccessContext
 
 from benthic.base.errors import BenthicError
+from benthic.server.sdk_compat import ExecutionRuntime, ReadRuntime
 from benthic.web.errors import Invalid
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -88,9 +89,9 @@ class Graphs:
         user = config["configurable"].get("langgraph_auth_user")
         runtime: Any
         if purpose == "threads.create_run":
-            runtime = _ExecutionRuntime(access_context=purpose, user=user, store=self._store, context=context)
+            runtime = ExecutionRuntime(access_context=purpose, user=user, store=self._store, context=context)
         else:
-            runtime = _ReadRuntime(access_context=purpose, user=user, store=self._store)
+            runtime = ReadRuntime(access_context=purpose, user=user, store=self._store)
         arguments = {}
         for name, parameter in inspect.signature(factory).parameters.items():
             if name == "runtime" or "Runtime" in str(parameter.annotation):

@@ -1,7 +1,6 @@
 """Every limit of the server. docs/serve/server.md lists them."""
 
 BODY_BYTES = 25 * 1024 * 1024
-NESTING = 100
 PAGE_ITEMS = 1000
 BATCH_RUNS = 100
 RUNNING_RUNS = 100

@@ -1,24 +1,13 @@
 """LangGraph's values as the JSON that clients expect."""
 
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph.types import PregelTask, Send, StateSnapshot
-from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+from langgraph.types import PregelTask, StateSnapshot
+from pydantic_core import from_json, to_jsonable_python
 
-from benthic.base.secrets import hide_secrets
 from benthic.base.text import well_formed
-
-Json = dict[str, Any]
-_OPTIONS: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return to_json(value, fallback=_unknown, **_OPTIONS)
-    except PydanticSerializationError as error:
-        raise ValueError(f"A value can't be sent as JSON: {error}") from error
+from benthic.web.routing import _OPTIONS, Json, _unknown, encode
 
 
 def encode_streamed(value: Any) -> bytes:
@@ -31,25 +20,6 @@ def encode_streamed(value: Any) -> bytes:
 
 def plain(value: Any) -> Any:
     return from_json(encode(value))
-
-
-def _unknown(value: Any) -> Any:
-    if isinstance(value, BaseException):
-        return failure(value)
-    if isinstance(value, Send):
-        return {"node": value.node, "input": value.arg}
-    if isinstance(value, Mapping | ChainMap):
-        return dict(value)
-    if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy
-        return value.tolist()
-    return None  # not its repr, which may show a key
-
-
-def failure(error: BaseException) -> Json:
-    return {
-        "error": type(error).__name__,
-        "message": hide_secrets(str(error)).encode(errors="replace").decode(),
-    }
 
 
 def checkpoint(config: Mapping[str, Any] | None) -> Json | None:

@@ -7,9 +7,11 @@ from langgraph.errors import GraphRecursionError
 
 from benthic.agent.graph import MAX_GRAPH_STEPS
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    storage_error,
+)
 from benthic.base.text import one_line
 from benthic.models.faults import explanation_of
-from benthic.session.threads import storage_error
 
 
 def describe(error: BaseException, database: Path) -> str:

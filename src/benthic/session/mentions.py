@@ -71,7 +71,7 @@ def _read(name: str, files: Files, accepts_images: bool) -> ToolResult:
         raise BenthicError("It may hold secrets. The agent can ask to read it.")
     entry = files.stat(path)
     if entry and entry.kind == "folder":
-        names = sorted(item.name + "/" * (item.kind == "folder") for item in files.entries(path))
-        more = [f"[and {len(names) - _MAX_ENTRIES} more]"] * (len(names) > _MAX_ENTRIES)
+        names = sorted(item.name + ("/" if item.kind == "folder" else "") for item in files.entries(path))
+        more = [f"[and {len(names) - _MAX_ENTRIES} more]"] if len(names) > _MAX_ENTRIES else []
         return ToolResult("\n".join([*names[:_MAX_ENTRIES], *more]), summary("folder"))
     return ReadFile(files).run(ReadArguments.parse({"file_path": name}), CallContext(Path(), accepts_images))

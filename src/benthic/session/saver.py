@@ -9,7 +9,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from benthic.session.threads import FORMAT_VERSION, check_format, storage_error
+from benthic.base.storage import (
+    open_sqlite,
+    set_up,
+    storage_error,
+)
+from benthic.session.threads import FORMAT_VERSION
 
 
 class ThreadSaver(SqliteSaver):
@@ -17,9 +22,8 @@ class ThreadSaver(SqliteSaver):
 
     def __init__(self, file: Path) -> None:
         try:
-            super().__init__(sqlite3.connect(file, check_same_thread=False))
-            if not check_format(self.conn, file):
-                self.conn.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            super().__init__(open_sqlite(file))
+            set_up(self.conn, file, FORMAT_VERSION)
             self.setup()
             # With a write-ahead log this survives any crash of ours; a power cut may drop the last steps.
             self.conn.execute("PRAGMA synchronous = NORMAL")

@@ -3,34 +3,38 @@
 Separate folders mean that runs never wait for each other, and that deleting a thread frees its space.
 """
 
-import fcntl
 import secrets
 import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
-from typing import IO
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    locked,
+    open_sqlite,
+    set_up,
+    storage_error,
+)
 from benthic.base.text import one_line
 from benthic.knowledge import ranking
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
 
 FORMAT_VERSION = 1
-_SCHEMA = (
-    """CREATE TABLE threads (
-        id TEXT PRIMARY KEY, project TEXT NOT NULL, cwd TEXT NOT NULL, agent TEXT NOT NULL,
-        model TEXT NOT NULL, sandbox TEXT NOT NULL, title TEXT NOT NULL,
-        created REAL NOT NULL, updated REAL NOT NULL)""",
-    "CREATE INDEX threads_by_project ON threads (project, updated)",
-    "CREATE INDEX threads_by_time ON threads (updated)",
-    # Trigrams find parts of identifiers, and text in languages that don't put spaces between words.
-    "CREATE VIRTUAL TABLE said USING fts5 (text, thread_id UNINDEXED, tokenize = 'trigram')",
-)
+# Trigrams find parts of identifiers, and text in languages that don't put spaces between words.
+_TABLES = """
+CREATE TABLE threads (
+    id TEXT PRIMARY KEY, project TEXT NOT NULL, cwd TEXT NOT NULL, agent TEXT NOT NULL,
+    model TEXT NOT NULL, sandbox TEXT NOT NULL, title TEXT NOT NULL,
+    created REAL NOT NULL, updated REAL NOT NULL);
+CREATE INDEX threads_by_project ON threads (project, updated);
+CREATE INDEX threads_by_time ON threads (updated);
+CREATE VIRTUAL TABLE said USING fts5 (text, thread_id UNINDEXED, tokenize = 'trigram')
+"""
 _INDEXED_CHARACTERS = 20_000  # of each message
 _CANDIDATE_MESSAGES = 200
 _RECALLED_THREADS = 4
@@ -66,21 +70,14 @@ class ThreadStore:
         self._paths = paths
 
     def folder(self, thread_id: str) -> Path:
-        return self._paths.state / "threads" / thread_id
+        return self._paths.thread(thread_id)
 
-    def claim(self, thread_id: str) -> IO[str]:
-        """Become the thread's only writer, until the returned file is closed or this process ends."""
+    def claim(self, thread_id: str) -> AbstractContextManager[object]:
+        """Become the thread's only writer, until the context or this process ends."""
         self._paths.make_state()
         self.folder(thread_id).mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (self.folder(thread_id) / "lock").open("w")
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
-            raise BenthicError(
-                f"Thread {thread_id} is in use by another run. Wait for that one, or end it."
-            ) from None
-        return lock
+        busy = f"Thread {thread_id} is in use by another run. Wait for that one, or end it."
+        return locked(self.folder(thread_id) / "lock", busy)
 
     def record(self, thread: Thread, text: str) -> None:
         """Note something that was said. The first call lists the thread, with that text as its title."""
@@ -170,43 +167,16 @@ class ThreadStore:
     def _index(self) -> Iterator[sqlite3.Connection]:
         file = self._paths.make_state() / "threads.db"
         try:
-            with closing(sqlite3.connect(file, timeout=30)) as index, index:
-                _prepare(index, file)
+            with closing(open_sqlite(file)) as index, index:
+                set_up(index, file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL")
                 yield index
         except sqlite3.Error as error:
             raise storage_error(file, error) from error
 
 
-def storage_error(file: Path, error: sqlite3.Error) -> BenthicError:
-    damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-    fix = (
-        "Restore it from a backup, or move it away." if damaged else "Check the disk's space and permissions."
-    )
-    return BenthicError(f"Can't use {file}: {error}. {fix}")
-
-
-def check_format(database: sqlite3.Connection, file: Path) -> int:
-    version: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if version > FORMAT_VERSION:
-        raise BenthicError(f"{file} was written by a newer Benthic. Upgrade to use it.")
-    return version
-
-
-def _prepare(index: sqlite3.Connection, file: Path) -> None:
-    if check_format(index, file):
-        return
-    index.execute("PRAGMA auto_vacuum = FULL")
-    index.execute("BEGIN IMMEDIATE")
-    if not check_format(index, file):  # another run may have got here first
-        for statement in _SCHEMA:
-            index.execute(statement)
-        index.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    index.commit()
-
-
 def _excerpt(text: str, word: str) -> str:
     start = max(0, text.lower().find(word) - 40)
-    return "…" * (start > 0) + one_line(text[start:], 160)
+    return ("…" if start > 0 else "") + one_line(text[start:], 160)
 
 
 def _recalled(index: sqlite3.Connection, thread: Thread, row: int, terms: list[str]) -> str:

@@ -1,9 +1,6 @@
 """A small private JSON file that many processes may update at once."""
 
-import fcntl
 import json
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    NewerFormat,
+    locked,
+    write_private,
+)
 from benthic.settings.paths import UserPaths
 
 FORMAT_VERSION = 1
@@ -34,7 +36,7 @@ class JsonStore:
         except (ValueError, KeyError, TypeError) as error:
             raise BenthicError(f"{self.path} is damaged ({error}). Repair it or delete it.") from error
         if version != FORMAT_VERSION:
-            raise BenthicError(f"{self.path} was written by a newer Benthic. Upgrade to use it.")
+            raise NewerFormat(self.path)
         return entries
 
     @contextmanager
@@ -42,12 +44,7 @@ class JsonStore:
         """Yield the entries under a lock, then replace the file in one step."""
         self.paths.make_state()
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(self.path.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self.path.with_suffix(".lock")):
             entries = self.read()
             yield entries
-            with tempfile.NamedTemporaryFile("w", dir=self.path.parent, delete=False) as draft:
-                json.dump({"version": FORMAT_VERSION, "entries": entries}, draft, indent=2)
-                draft.flush()
-                os.fsync(draft.fileno())
-            os.replace(draft.name, self.path)
+            write_private(self.path, json.dumps({"version": FORMAT_VERSION, "entries": entries}, indent=2))

@@ -28,6 +28,9 @@ class UserPaths:
         """Ours alone. Other programs may share the rest of `root`."""
         return self.root / ".benthic"
 
+    def thread(self, thread_id: str) -> Path:
+        return self.state / "threads" / thread_id
+
     def make_state(self) -> Path:
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.state

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from benthic.base.errors import BenthicError
 
 _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w{0,200})(?::-([^{}]*))?\}")
-_SHORTEST_SECRET = 8
 
 
 def referenced(*texts: str) -> list[str]:
@@ -21,11 +20,3 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
         return found
 
     return _REFERENCE.sub(value, text)
-
-
-def conceal(text: str, values: Mapping[str, str]) -> str:
-    """Put references back in place of their values, which errors tend to quote."""
-    for name, value in values.items():
-        if len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, f"${{{name}}}")
-    return text

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
+from benthic.base.secrets import conceal
 from benthic.base.text import counted, one_line
 from benthic.policy.actions import Action, Delegate, Harmless
 from benthic.settings.async_subagents import AsyncSubAgent
-from benthic.settings.references import conceal, expand, referenced
+from benthic.settings.references import expand, referenced
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.overflow import within_limit

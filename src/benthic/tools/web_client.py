@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -13,6 +12,7 @@ import httpx2
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
+from benthic.workspace.files import Deadline
 
 MAX_BODY_BYTES = 5_000_000  # after decompression
 MAX_REDIRECTS = 10
@@ -22,22 +22,11 @@ _TIMEOUT = httpx2.Timeout(None, connect=20)  # the deadline bounds the rest
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 
 
-class Deadline:
-    """Covers a whole call: name look-up, redirects, download and conversion."""
-
-    def __init__(self, seconds: float, cancelled: threading.Event) -> None:
-        self._seconds = seconds
-        self._end = time.monotonic() + seconds
-        self._cancelled = cancelled
-
-    def check(self) -> None:
-        if self._cancelled.is_set():
-            raise BenthicError("Interrupted. The server may already have acted on the request.")
-        if time.monotonic() > self._end:
-            raise BenthicError(
-                f"Not finished after {self._seconds:g} s; the server may have acted on the request. "
-                "Try a longer timeout."
-            )
+def deadline_of(seconds: float, cancelled: threading.Event) -> Deadline:
+    """For a whole call: name look-up, redirects, download and conversion."""
+    return Deadline(
+        seconds, cancelled, "The server may have acted on the request. If not, try a longer timeout."
+    )
 
 
 @dataclass(frozen=True)

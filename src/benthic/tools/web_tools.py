@@ -63,14 +63,14 @@ class WebSearch(Tool[WebSearchArguments]):
         return Network(self._endpoint)
 
     def run(self, args: WebSearchArguments, context: CallContext) -> ToolResult:
-        from benthic.tools.web_client import Deadline, parse_url, send
+        from benthic.tools.web_client import deadline_of, parse_url, send
 
         if not re.fullmatch(r"[!-~]+", self._key):  # httpx2 would quote the key in its own error
             raise BenthicError("TAVILY_API_KEY holds a space or a character that no key has. Set it again.")
         reply = send(
             "POST",
             parse_url(self._endpoint),
-            Deadline(_SEARCH_TIMEOUT, context.cancelled),
+            deadline_of(_SEARCH_TIMEOUT, context.cancelled),
             [("Authorization", f"Bearer {self._key}"), ("Content-Type", "application/json")],
             json.dumps(args.model_dump()).encode(),
         )
@@ -122,9 +122,9 @@ class FetchUrl(Tool[FetchUrlArguments]):
         return Network(str(parse_url(args.url)))
 
     def run(self, args: FetchUrlArguments, context: CallContext) -> ToolResult:
-        from benthic.tools.web_client import Deadline, parse_url, send
+        from benthic.tools.web_client import deadline_of, parse_url, send
 
-        url, deadline = parse_url(args.url), Deadline(args.timeout, context.cancelled)
+        url, deadline = parse_url(args.url), deadline_of(args.timeout, context.cancelled)
         reply = send("GET", url, deadline, [("Accept", "text/markdown, text/html;q=0.9, */*;q=0.8")])
         text = _decode(reply)
         if text and reply.media_type in ("text/html", "application/xhtml+xml"):
@@ -175,7 +175,7 @@ class HttpRequest(Tool[HttpRequestArguments]):
         return Network(str(self._url(args)), args.method.upper() in ("GET", "HEAD"))
 
     def run(self, args: HttpRequestArguments, context: CallContext) -> ToolResult:
-        from benthic.tools.web_client import Deadline, send
+        from benthic.tools.web_client import deadline_of, send
 
         headers = _pairs(args.headers, ":", "Name: value")
         headers = [(name.strip(), value.strip()) for name, value in headers]
@@ -184,7 +184,7 @@ class HttpRequest(Tool[HttpRequestArguments]):
             headers.append(("Content-Type", "application/json" if is_json else "text/plain; charset=utf-8"))
         content = None if args.data is None else args.data.encode(errors="replace")
         reply = send(
-            args.method, self._url(args), Deadline(args.timeout, context.cancelled), headers, content
+            args.method, self._url(args), deadline_of(args.timeout, context.cancelled), headers, content
         )
         received = [f"{name}: {value}" for name, value in reply.headers.multi_items()]
         return _result(reply, [_status_line(reply), *received], _decode(reply), context)

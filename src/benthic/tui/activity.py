@@ -64,7 +64,9 @@ class Activity:
 
     def _call(self, running: RunningCall, width: int, rows: int) -> list[Line]:
         seconds = time.monotonic() - running.since
-        facts = [counted(running.steps, "call")] * (running.steps > 0) + [duration(seconds)] * (seconds >= 2)
+        facts = ([counted(running.steps, "call")] if running.steps > 0 else []) + (
+            [duration(seconds)] if seconds >= 2 else []
+        )
         lines = [blocks.call_line(("class:accent", "○ "), running.call, ("dim", ", ".join(facts)), width)]
         if latest := running.latest:
             return lines + blocks.output_tail(f"{label(latest.name)} {one_line(latest.subject)}", width, 1)

@@ -117,7 +117,7 @@ class Menu(Dialog):
             option = self._options[number]
             chosen = self.listening and number == self._index
             style = "class:accent bold" if chosen else "" if self.listening else "dim"
-            box = ("[x] " if option.key in self._ticked else "[ ] ") * self._multiple
+            box = ("[x] " if option.key in self._ticked else "[ ] ") if self._multiple else ""
             marker = f"{'❯' if chosen else ' '} {option.key.rjust(key_width)}  {box}"
             rows = wrap([(style, option.label)], self._screen.width - len(marker))
             lines += indent(rows, ("class:accent bold" if self.listening else "dim", marker))

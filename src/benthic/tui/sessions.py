@@ -2,9 +2,7 @@
 
 import asyncio
 import importlib
-import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,7 +10,7 @@ from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
 from benthic.session.cost import price
-from benthic.session.engine import loading_engine
+from benthic.session.engine import open_session
 from benthic.session.launch import Launch, LaunchOptions
 from benthic.tui.commands import CATALOG
 
@@ -30,7 +28,6 @@ class Sessions:
         self._responder = responder
         self._loop = asyncio.get_running_loop()
         self._opening: asyncio.Future[Session] | None = None
-        self._closing = False
         self._before_auto = Mode.ASK
         self.after_plan = Mode.ASK
 
@@ -65,7 +62,7 @@ class Sessions:
         """The old session stays if the new one can't be opened, unless they share a thread."""
         if self.current and launch.thread and launch.thread.id == self.current.thread.id:
             await self._close_current()
-        self._opening = asyncio.ensure_future(asyncio.to_thread(self._make, launch, self._opening is None))
+        self._opening = asyncio.ensure_future(open_session(launch, self._show, self._responder, _preload))
         session = await asyncio.shield(self._opening)
         await self._close_current()
         self.current = session
@@ -75,8 +72,8 @@ class Sessions:
         self._loop.run_in_executor(None, price, events.Usage(input_tokens=1), session.model.spec)
 
     async def close(self) -> None:
-        self._closing = True
         if self._opening:
+            self._opening.cancel()
             (opened,) = await asyncio.gather(self._opening, return_exceptions=True)
             if not isinstance(opened, BaseException) and opened is not self.current:
                 await asyncio.to_thread(opened.close)
@@ -87,18 +84,7 @@ class Sessions:
         if session:
             await asyncio.to_thread(session.close)
 
-    def _make(self, launch: Launch, first: bool) -> "Session":
-        with loading_engine() if first else nullcontext():
-            CATALOG.fixed()
-            importlib.import_module("benthic.tui.streaming")
-            from benthic.session.session import Session
 
-            if self._closing:
-                raise BenthicError("The terminal was closed.")
-            return Session(launch, self._emit, self._responder)
-
-    def _emit(self, event: events.Event) -> None:
-        if threading.current_thread() is threading.main_thread():
-            self._show(event)
-        else:
-            self._loop.call_soon_threadsafe(self._show, event)
+def _preload() -> None:
+    CATALOG.fixed()
+    importlib.import_module("benthic.tui.streaming")

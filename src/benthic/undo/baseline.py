@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from benthic.undo.capture import Viewer, status_of
 from benthic.undo.coverage import Scope
 from benthic.undo.scan import Scan, TooLarge
-from benthic.undo.states import ABSENT, Change, State, is_inside, mark
+from benthic.undo.states import ABSENT, Change, State, mark
 from benthic.undo.store import Store
+from benthic.workspace.files import is_inside
 
 
 @dataclass

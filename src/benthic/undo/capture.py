@@ -4,9 +4,9 @@ import os
 import time
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 
+from benthic.base.safe_write import MAX_WHOLE_BYTES
 from benthic.undo.states import ABSENT, State, uncovered
 from benthic.undo.store import Store
-from benthic.workspace.files import MAX_WHOLE_BYTES
 
 REPOSITORY_NAMES = frozenset({".git", ".hg", ".svn", ".jj"})
 # Some file systems keep time in steps of two seconds. Within a step, a file can change and keep its stamp.

@@ -6,10 +6,10 @@ from stat import S_IFMT
 from typing import NamedTuple
 
 from benthic.undo.capture import status_of
-from benthic.undo.states import State, is_inside
+from benthic.undo.states import State
 from benthic.undo.store import content_id
-from benthic.workspace.gitignore import IgnoreFile, is_ignored
-from benthic.workspace.project_files import MAX_IGNORE_FILE_BYTES
+from benthic.workspace.files import is_inside
+from benthic.workspace.git import IgnoreFile, git_file, git_folders, is_ignored
 
 FILE_BYTES = 10_000_000
 SMALL_FILE_BYTES = 1_000_000  # the limit for ignored files, and for all files of a heavy project
@@ -48,9 +48,9 @@ class Rules(NamedTuple):
         """`folder` has a final slash."""
         rules = self
         if ".git" in names:  # a repository answers to its own rules alone
-            rules = Rules()._with(folder, _content(folder + ".git/info/exclude"))
+            rules = Rules()._with(folder, git_file(folder + ".git/info/exclude"))
         if ".gitignore" in names:
-            rules = rules._with(folder, _content(folder + ".gitignore"))
+            rules = rules._with(folder, git_file(folder + ".gitignore"))
         return rules
 
     def ignores_file(self, path: str, name: str) -> bool:
@@ -69,21 +69,10 @@ class Rules(NamedTuple):
 
 def repository_state(path: str, status: os.stat_result) -> State:
     """Its mark changes with a commit, checkout or reset, but not when git only refreshes its index."""
-    pointer = os.fsdecode(_content(path)).removeprefix("gitdir:").strip()
-    folder = os.path.join(os.path.dirname(path), pointer) if pointer and "\0" not in pointer else path
+    folder, _ = git_folders(path)
     log = status_of(folder + "/logs/HEAD")
-    head = content_id(_content(folder + "/HEAD"))
+    head = content_id(git_file(folder + "/HEAD"))
     return State("uncovered", S_IFMT(status.st_mode), f"{head}:{log and log.st_size}", "repository")
 
 
 _compiled = lru_cache(maxsize=4096)(IgnoreFile)
-
-
-def _content(path: str) -> bytes:
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as stream:
-                return stream.read(MAX_IGNORE_FILE_BYTES)
-    except OSError:
-        pass
-    return b""

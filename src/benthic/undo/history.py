@@ -127,7 +127,7 @@ class History:
         changes = [change for target in kept for change in self._journal.changes(target.id)]
         found = Planner(self._store, self._merge, (change.reversed() for change in reversed(changes)))
         remarks = list(dict.fromkeys(remark for target in kept for remark in target.remarks))
-        remarks += [_PRUNED] * (kept != targets)
+        remarks += [_PRUNED] if kept != targets else []
         first, ids = targets[0], [target.id for target in targets]
         return Plan(kind, first.thread, first.title, first.time, ids, None, *_findings(found), remarks)
 

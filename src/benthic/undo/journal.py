@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
+from benthic.base.storage import (
+    try_lock,
+)
 from benthic.undo.baseline import Baseline, Comparison
 from benthic.undo.blame import Activity, attribute
 from benthic.undo.capture import Viewer
 from benthic.undo.states import Change, by_path
-from benthic.undo.store import Store, try_lock
+from benthic.undo.store import Store
 
 Kind = Literal["turn", "undo", "redo"]
 Status = Literal["open", "done", "reversed", "pruned"]
@@ -134,13 +137,13 @@ class Journal:
     def claim(self, record: int) -> IO[bytes]:
         """The turn counts as running until this is closed, or its process ends."""
         file = self._claim_file(record).open("ab")
-        try_lock(file.fileno())
+        try_lock(file)
         return file
 
     def is_running(self, record: int) -> bool:
         try:
             with self._claim_file(record).open("rb") as file:
-                return not try_lock(file.fileno())
+                return not try_lock(file)
         except FileNotFoundError:
             return False
 

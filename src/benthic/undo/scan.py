@@ -12,9 +12,9 @@ from stat import S_IMODE, S_ISDIR
 from benthic.base.errors import BenthicError
 from benthic.undo import capture, coverage
 from benthic.undo.coverage import Rules, Scope
-from benthic.undo.states import ABSENT, State, Why, is_inside, uncovered
+from benthic.undo.states import ABSENT, State, Why, uncovered
 from benthic.undo.store import Store
-from benthic.workspace.files import Stopped
+from benthic.workspace.files import Stopped, is_inside
 
 MIN_FREE_BYTES = 200_000_000  # a snapshot must not be what fills the disk
 _COMMIT_BYTES = 16_000_000

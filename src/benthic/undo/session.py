@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from benthic.base.text import one_line
-from benthic.session.threads import ThreadStore
 from benthic.settings.load import Settings
 from benthic.tools.base import Tool
 from benthic.tools.display import Diff
@@ -28,7 +27,7 @@ class Undo:
 
     def __init__(self, settings: Settings, thread_id: str | None = None) -> None:
         self._settings = UndoSettings.of(settings)
-        self._threads = ThreadStore(settings.paths)
+        self._paths = settings.paths
         self._thread_id = thread_id
         self._cwd = str(settings.project.user_cwd)
 
@@ -69,7 +68,7 @@ class Undo:
 
     def _tell_model(self, thread_id: str, line: str) -> None:
         """Through a file, so that it waits for a thread that isn't open now. The thread may be gone."""
-        with suppress(OSError), (self._threads.folder(thread_id) / _NOTES).open("ab") as notes:
+        with suppress(OSError), (self._paths.thread(thread_id) / _NOTES).open("ab") as notes:
             notes.write(line.encode() + b"\n")
 
     def _history(self) -> History:
@@ -89,7 +88,7 @@ class SessionUndo(Undo):
             return {job.id for job in shell.jobs() if job.status == "background"}
 
         self._recorder = Recorder(self._settings, thread_id, running_jobs)
-        self._notes = self._threads.folder(thread_id) / _NOTES
+        self._notes = self._paths.thread(thread_id) / _NOTES
         self._told: set[str] = set()
 
     def wrap(self, tool: Tool[Any]) -> Tool[Any]:

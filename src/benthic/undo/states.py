@@ -64,7 +64,3 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
         if change.before != change.after:
             chain.append(change)
     return {path: chain for path, chain in sorted(chains.items()) if chain}
-
-
-def is_inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(os.path.join(folder, ""))

@@ -4,26 +4,27 @@ A lock on the folder lets in one user at a time and ends with the process that t
 transaction, so a kill at any point leaves a store that is whole.
 """
 
-import fcntl
 import hashlib
 import json
 import os
 import sqlite3
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    locked,
+    open_sqlite,
+    set_up,
+    storage_error,
+)
 from benthic.undo.states import State
 
 FORMAT_VERSION = 1
 WAIT_SECONDS = 300
-_SCHEMA = f"""
-PRAGMA auto_vacuum = FULL;
-PRAGMA journal_mode = WAL;
-BEGIN;
+_TABLES = """
 CREATE TABLE objects (id TEXT PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE folders (
     path BLOB PRIMARY KEY, key BLOB NOT NULL, listing TEXT NOT NULL, bytes INTEGER NOT NULL) WITHOUT ROWID;
@@ -36,14 +37,8 @@ CREATE TABLE records (
 CREATE TABLE changes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, record INTEGER NOT NULL,
     exact INTEGER NOT NULL, data TEXT NOT NULL);
-CREATE INDEX changes_by_record ON changes (record);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
+CREATE INDEX changes_by_record ON changes (record)
 """
-
-
-class Busy(BenthicError):
-    """Another session holds the store."""
 
 
 def store_folder(snapshots: Path, project: str) -> Path:
@@ -62,6 +57,7 @@ class Store:
         self.file = folder / "store.db"
         self._db: sqlite3.Connection | None = None
         self._inode = 0
+        self._repair = f"Delete {folder} to start afresh"
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -77,21 +73,15 @@ class Store:
             self.close()
             for folder in (self.folder.parent.parent, self.folder.parent, self.folder):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(self.folder / "lock", "ab") as lock:
-            give_up = time.monotonic() + wait
-            while not try_lock(lock.fileno()):
-                check()
-                if time.monotonic() > give_up:
-                    raise Busy("Another session is using this project's snapshots. Wait for it, or end it.")
-                time.sleep(0.01)
+        busy = "Another session is using this project's snapshots. Wait for it, or end it."
+        with locked(self.folder / "lock", busy, wait=wait, check=check):
             try:
                 self._db = self._db or self._connect()
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 with self._db:
                     yield
             except sqlite3.Error as error:
-                damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-                raise self._error(str(error), damaged) from error
+                raise storage_error(f"the snapshots in {self.file}", error, self._repair) from error
 
     def sync(self) -> None:
         """Make all that is committed durable."""
@@ -119,7 +109,7 @@ class Store:
                 return data
         except zlib.error:
             pass
-        raise self._error("a saved copy is missing or damaged", damaged=True)
+        raise BenthicError(f"A saved copy in {self.file} is missing or damaged. {self._repair}.")
 
     def put_listing(self, entries: dict[str, State]) -> str:
         return self.put(json.dumps(entries, sort_keys=True, separators=(",", ":")).encode())
@@ -133,30 +123,8 @@ class Store:
         return {name: State(*entry) for name, entry in json.loads(self.get(state.ref)).items()}
 
     def _connect(self) -> sqlite3.Connection:
-        if not self.file.exists():
-            self.file.touch(mode=0o600)
+        db = open_sqlite(self.file)
         self._inode = self.file.stat().st_ino
-        db = sqlite3.connect(self.file, timeout=30, check_same_thread=False)
-        try:
-            version = db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                raise BenthicError(f"{self.file} was written by a newer Benthic. Upgrade to use it.")
-            if not version:
-                db.executescript(_SCHEMA)
-            db.execute("PRAGMA journal_size_limit = 4000000")
-        except BaseException:
-            db.close()
-            raise
+        set_up(db, self.file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA journal_size_limit = 4000000")
         return db
-
-    def _error(self, problem: str, damaged: bool) -> BenthicError:
-        fix = f"Delete {self.folder} to start afresh" if damaged else "Check the disk's space and permissions"
-        return BenthicError(f"Can't use the snapshots in {self.file}: {problem}. {fix}.")
-
-
-def try_lock(file: int) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -29,7 +29,7 @@ def preview(plan: Plan, read: Read, cwd: str) -> list[str]:
     elif plan.kind == "redo":
         lines = [f'Redo "{plan.title}" (undone {when}):']
     else:
-        later = f" and {counted(len(plan.reverses) - 1, 'later turn')}" * (len(plan.reverses) > 1)
+        later = f" and {counted(len(plan.reverses) - 1, 'later turn')}" if len(plan.reverses) > 1 else ""
         lines = [f'Undo "{plan.title}" ({when}){later}:']
     # Deletions first, so that a long list can't hide them.
     steps = sorted(plan.steps, key=lambda step: step.after != ABSENT)
@@ -37,8 +37,10 @@ def preview(plan: Plan, read: Read, cwd: str) -> list[str]:
         verb = "delete" if step.after == ABSENT else "recreate" if step.before == ABSENT else "restore"
         changed = _diff(step, read, cwd)
         details = [f"+{changed['added']} -{changed['removed']}"] if changed else []
-        details += _other_details(step) + ["keeps the changes made since"] * (step.path in plan.merged)
-        lines.append(f"  {verb:8} {_name(step, cwd)}" + f" ({', '.join(details)})" * bool(details))
+        details += _other_details(step) + (
+            ["keeps the changes made since"] if step.path in plan.merged else []
+        )
+        lines.append(f"  {verb:8} {_name(step, cwd)}" + (f" ({', '.join(details)})" if details else ""))
     lines += _more(steps) if steps else ["  No file would change."]
     return lines + _left("Left as it is:", plan.left, cwd) + plan.remarks
 
@@ -62,11 +64,11 @@ def for_model(plan: Plan, outcome: Outcome, cwd: str) -> str:
 
     def listed(paths: list[str]) -> str:
         rest = len(paths) - _MAX_FOR_MODEL
-        return ", ".join(_short(path, cwd) for path in paths[:_MAX_FOR_MODEL]) + f" and {rest} more" * (
-            rest > 0
+        return ", ".join(_short(path, cwd) for path in paths[:_MAX_FOR_MODEL]) + (
+            f" and {rest} more" if rest > 0 else ""
         )
 
-    turns = f'the turn "{plan.title}"' + " and all later ones" * (len(plan.reverses) > 1)
+    turns = f'the turn "{plan.title}"' + (" and all later ones" if len(plan.reverses) > 1 else "")
     what = "undid the file changes" if plan.kind == "undo" else "brought back the undone file changes"
     text = f"The user {what} of {turns}. Changed on disk: {listed([step.path for step in outcome.done])}."
     if left := [left.path for left in [*plan.left, *outcome.failed]]:
@@ -119,12 +121,12 @@ def _left(heading: str, left: Sequence[Left], cwd: str) -> list[str]:
 
 
 def _more(items: Sequence[object]) -> list[str]:
-    return [f"  and {len(items) - MAX_LISTED:,} more"] * (len(items) > MAX_LISTED)
+    return [f"  and {len(items) - MAX_LISTED:,} more"] if len(items) > MAX_LISTED else []
 
 
 def _name(change: Change, cwd: str) -> str:
     state = change.before if change.after == ABSENT else change.after
-    return _short(change.path, cwd) + "/" * state.is_folder
+    return _short(change.path, cwd) + ("/" if state.is_folder else "")
 
 
 def _short(path: str, cwd: str) -> str:

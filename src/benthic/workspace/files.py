@@ -1,15 +1,17 @@
 """Where files live. Tools do all their I/O through `Files`, so that they behave alike on any store."""
 
+import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from benthic.base.errors import BenthicError
+from benthic.base.safe_write import require_small
 
 CHUNK_BYTES = 256 * 1024
-MAX_WHOLE_BYTES = 50_000_000  # the largest file that is ever held in memory
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,17 @@ class Stopped(BenthicError):
 
 
 class Deadline:
-    def __init__(self, seconds: float, cancelled: threading.Event | None = None) -> None:
+    def __init__(self, seconds: float, cancelled: threading.Event | None = None, caveat: str = "") -> None:
+        self._caveat = caveat
         self._seconds = seconds
         self._end = time.monotonic() + seconds
         self._cancelled = cancelled
 
     def check(self) -> None:
         if self._cancelled is not None and self._cancelled.is_set():
-            raise Stopped("Interrupted.")
+            raise Stopped(f"Interrupted. {self._caveat}".rstrip())
         if time.monotonic() > self._end:
-            raise Stopped(f"Stopped after {self._seconds:g} seconds.")
+            raise Stopped(f"Stopped after {self._seconds:g} seconds. {self._caveat}".rstrip())
 
 
 class Files(Protocol):
@@ -65,19 +68,49 @@ class Files(Protocol):
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
         """The files below `folder` that git would not ignore, relative to it, in a fixed order."""
 
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Iterable[str]:
-        """Speed up a search by dropping paths in which no line matches `regex`.
 
-        Each match holds one of `needles`, which are ASCII strings, unless there are none.
-        Returning all of `paths` is always right.
-        """
+class Prefilter(NamedTuple):
+    """What a store may rule files out by. Each match holds one of `needles`, unless there are none."""
+
+    needles: list[str]  # ASCII
+    ignore_case: bool
+    regex: str = ""
+
+
+def shortlist(files: Files, paths: Sequence[str], wanted: Prefilter, deadline: Deadline) -> Iterable[str]:
+    """Drop paths of one `walk` in which no line can match, if `files` has a quick `shortlist` of its own."""
+    own = getattr(files, "shortlist", None)
+    return own(paths, wanted, deadline) if own and paths else paths
+
+
+class MountedFiles(ABC):
+    """`Files` over several stores, of which each path is in one."""
+
+    @abstractmethod
+    def store_of(self, path: str) -> Files: ...
+
+    def stat(self, path: str) -> Entry | None:
+        return self.store_of(path).stat(path)
+
+    def entries(self, folder: str) -> list[Entry]:
+        return self.store_of(folder).entries(folder)
+
+    def read(self, path: str) -> Iterator[bytes]:
+        return self.store_of(path).read(path)
+
+    def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
+        self.store_of(path).update(path, change)
+
+    def delete(self, path: str) -> None:
+        self.store_of(path).delete(path)
+
+    def shortlist(self, paths: Sequence[str], wanted: Prefilter, deadline: Deadline) -> Iterable[str]:
+        return shortlist(self.store_of(paths[0]), paths, wanted, deadline)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether a normalized path is `folder` or below it."""
+    return path == folder or path.startswith(os.path.join(folder, ""))
 
 
 def require_file(path: str, entry: Entry | None) -> Entry:
@@ -95,13 +128,6 @@ def require_folder(path: str, entry: Entry | None) -> None:
         raise BenthicError(f"{path} does not exist.")
     if entry.kind != "folder":
         raise BenthicError(f"{path} is not a folder.")
-
-
-def require_small(path: str, size: int) -> None:
-    if size > MAX_WHOLE_BYTES:
-        raise BenthicError(
-            f"{path} is over {MAX_WHOLE_BYTES // 10**6} MB, too large to handle whole. Use a shell command."
-        )
 
 
 def read_whole(files: Files, path: str) -> bytes:

@@ -7,12 +7,12 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benthic.base import processes
-from benthic.base.watchdog import Watchdog
+from benthic.base.children import Watchdog
 from benthic.workspace.command_log import CommandLog
 from benthic.workspace.shell import Status
 
@@ -41,6 +41,7 @@ class LocalCommand:
         command: str,
         cwd: str,
         log_dir: Path,
+        new_log: Callable[[Path], CommandLog],
         env: Mapping[str, str],
         bash: Sequence[str],
         watchdog: Watchdog,
@@ -60,7 +61,7 @@ class LocalCommand:
         self._stopping = threading.Event()
 
         with ExitStack() as on_failure:
-            self.log = CommandLog(log_dir)
+            self.log = new_log(log_dir)
             on_failure.callback(self.log.remove_if_all_taken)
             on_failure.callback(self.log.close)
             self._exchange = on_failure.enter_context(tempfile.TemporaryFile(dir=log_dir, buffering=0))

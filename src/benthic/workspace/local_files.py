@@ -9,8 +9,8 @@ from stat import S_ISDIR, S_ISREG
 
 from benthic.base.errors import BenthicError
 from benthic.base.safe_write import update_file
-from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, require_file, require_folder
-from benthic.workspace.project_files import project_files
+from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, Prefilter, require_file, require_folder
+from benthic.workspace.git import project_files
 from benthic.workspace.ripgrep import without_needles
 
 
@@ -57,15 +57,10 @@ class LocalFiles:
         require_folder(folder, self.stat(folder))
         return project_files(folder, self.cwd, deadline)
 
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Sequence[str]:
-        ruled_out = without_needles(paths, needles, ignore_case, deadline) if needles else ()
+    def shortlist(self, paths: Sequence[str], wanted: Prefilter, deadline: Deadline) -> Sequence[str]:
+        ruled_out = (
+            without_needles(paths, wanted.needles, wanted.ignore_case, deadline) if wanted.needles else ()
+        )
         return [path for path in paths if path not in ruled_out]
 
 

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
+from benthic.workspace.command_log import CommandLog
 from benthic.workspace.local_command import LocalCommand
 from benthic.workspace.shell import CommandResult, Job, Output, Status
 
@@ -43,7 +44,8 @@ class Wrapper:
 
 
 class LocalShell:
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], new_log: Callable[[Path], CommandLog] = CommandLog) -> None:
+        self._new_log = new_log
         """`env` is the environment that the agent was launched with, without any value from `.env`."""
         self._unwrapped = Wrapper((), dict(env))
         self._bash = shutil.which("bash", path=env.get("PATH", os.defpath)) or "/bin/bash"
@@ -148,7 +150,7 @@ class LocalShell:
             if self._closed:
                 raise BenthicError("The agent is shutting down, so the command was not run.")
             running = LocalCommand(
-                command, cwd, log_dir, {**wrapper.env, **_UNATTENDED}, bash, self._watchdog
+                command, cwd, log_dir, self._new_log, {**wrapper.env, **_UNATTENDED}, bash, self._watchdog
             )
             self._running = [each for each in self._running if not each.ended.is_set()] + [running]
         return running

@@ -8,7 +8,8 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 
-from benthic.workspace.files import MAX_WHOLE_BYTES, Deadline
+from benthic.base.safe_write import MAX_WHOLE_BYTES
+from benthic.workspace.files import Deadline
 
 FEWEST_PATHS = 32  # below this, starting a process costs more than it saves
 _ARGUMENT_BYTES = 120_000
@@ -22,7 +23,9 @@ def without_needles(
     if program is None:
         return set()
     command = [program, "--no-config", "--files-without-match", "--null", "--text", "--fixed-strings"]
-    command += ["--ignore-case"] * ignore_case + [f"--regexp={needle}" for needle in needles] + ["--"]
+    command += (
+        (["--ignore-case"] if ignore_case else []) + [f"--regexp={needle}" for needle in needles] + ["--"]
+    )
     ruled_out: set[str] = set()
     for batch in _batches(paths):
         ruled_out.update(os.fsdecode(_output(command + batch, deadline)).split("\0")[:-1])

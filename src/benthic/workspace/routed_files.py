@@ -1,14 +1,14 @@
 """One `Files` over two stores: a few folders stay on this machine, and all else is in a sandbox."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.workspace.files import Deadline, Entry, Files
+from benthic.workspace.files import Deadline, Files, MountedFiles, is_inside
 
 
-class RoutedFiles:
+class RoutedFiles(MountedFiles):
     """A link can't lead from one store into the other, nor out of the local folders."""
 
     def __init__(self, default: Files, local_folders: Iterable[str | Path], local: Files) -> None:
@@ -31,45 +31,17 @@ class RoutedFiles:
             )
         return resolved
 
-    def stat(self, path: str) -> Entry | None:
-        return self._store(path).stat(path)
-
-    def entries(self, folder: str) -> list[Entry]:
-        return self._store(folder).entries(folder)
-
-    def read(self, path: str) -> Iterator[bytes]:
-        return self._store(path).read(path)
-
-    def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
-        self._store(path).update(path, change)
-
-    def delete(self, path: str) -> None:
-        self._store(path).delete(path)
-
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
-        store = self._store(folder)
+        store = self.store_of(folder)
         found = store.walk(folder, deadline)
         if store is self._local:
             return found
         # What the sandbox has at a local folder's path can't be opened, so it isn't listed.
-        inside = [path for path in self.local_folders if _within(path, folder)]
+        inside = [path for path in self.local_folders if is_inside(path, folder)]
         hidden = tuple(f"{os.path.relpath(path, folder)}/" for path in inside)
         return (name for name in found if not f"{name}/".startswith(hidden))
 
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Iterable[str]:
-        """All of `paths` come from one `walk`."""
-        if not paths or self._is_local(paths[0]):
-            return paths
-        return self._default.shortlist(paths, needles, ignore_case, deadline, regex)
-
-    def _store(self, path: str) -> Files:
+    def store_of(self, path: str) -> Files:
         if not self._is_local(path):
             return self._default
         self._confined(path)
@@ -85,8 +57,4 @@ class RoutedFiles:
 
     def _is_local(self, path: str) -> bool:
         plain = os.path.normpath(path)
-        return any(_within(plain, folder) for folder in self.local_folders)
-
-
-def _within(path: str, folder: str) -> bool:
-    return PurePosixPath(path).is_relative_to(folder)
+        return any(is_inside(plain, folder) for folder in self.local_folders)

@@ -93,7 +93,7 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "--sandbox-id": args.sandbox_id,
     }
     flags = [word for flag, value in valued.items() if value for word in (flag, value)]
-    return flags + ["--auto-approve"] * args.auto_approve
+    return flags + (["--auto-approve"] if args.auto_approve else [])
 
 
 def _settings(args: argparse.Namespace) -> Settings:

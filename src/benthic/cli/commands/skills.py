@@ -52,11 +52,11 @@ def _show(skill: Definition) -> None:
         say(f"Name: {skill.name}\n{skill.status}")
         return
     resources = sorted(
-        name + "/" * os.path.isdir(skill.folder / name)
+        name + ("/" if os.path.isdir(skill.folder / name) else "")
         for name in os.listdir(skill.folder)
         if skill.folder / name != skill.file and not name.startswith(".")
     )
-    more = ", …" * (len(resources) > _LISTED_RESOURCES)
+    more = ", …" if len(resources) > _LISTED_RESOURCES else ""
     say(f"Name: {skill.name}\nDescription: {skill.description}\nFrom: {skill.scope}\nFile: {skill.file}")
     say(f"Resources: {', '.join(resources[:_LISTED_RESOURCES]) or 'none'}{more}")
     if skill.status:

@@ -1,7 +1,5 @@
 """Puts the host's routes together."""
 
-import ipaddress
-import re
 from collections.abc import Sequence
 
 from starlette.applications import Starlette
@@ -17,12 +15,13 @@ from benthic.host.api import dashboard, deployments, hub, proxy, uploads, worksp
 from benthic.host.api.routing import DASHBOARD
 from benthic.host.running.fleet import Fleet
 from benthic.host.running.grounds import Grounds
-from benthic.server.api.routing import refusal, reply
 from benthic.web.errors import Forbidden, Problem
+from benthic.web.routing import error_response, refusal, reply
+from benthic.web.serving import require_known_host
 
 
-def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str] | None) -> Starlette:
-    """`names` are those that it answers to, or None for any."""
+def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str]) -> Starlette:
+    """`names` are those that it answers to, with * for any."""
     receiver = uploads.Uploads()
     control = [*deployments.routes, *uploads.routes]
     routes: list[BaseRoute] = [
@@ -38,8 +37,10 @@ def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str] | None) -> St
     ]
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(_KnownNames, names)] if names is not None else [],
-        exception_handlers=dict.fromkeys((Problem, HTTPException, ClientDisconnect, Exception), _as_json),
+        middleware=[Middleware(_KnownNames, names)],
+        exception_handlers=dict.fromkeys(
+            (Problem, HTTPException, ClientDisconnect, Exception), error_response
+        ),
     )
     app.state.grounds, app.state.fleet, app.state.uploads = grounds, fleet, receiver
     return app
@@ -57,28 +58,15 @@ async def _ok(_: Request) -> Response:
     return reply({"ok": True})
 
 
-async def _as_json(_: Request, error: Exception) -> Response:
-    if isinstance(error, Problem):
-        return refusal(error)
-    if isinstance(error, HTTPException):
-        return reply({"detail": error.detail}, error.status_code, error.headers)
-    if isinstance(error, ClientDisconnect):
-        return Response(status_code=400)
-    return reply({"detail": "Internal error. The host's log has the cause."}, 500)
-
-
 class _KnownNames:
     """Keeps out a web page that points its own name at loopback, to reach an agent that takes guests."""
 
     def __init__(self, app: ASGIApp, names: Sequence[str]) -> None:
-        self._app, self._names = app, {"localhost", *(name.lower() for name in names)}
+        self._app, self._names = app, names
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        name = re.sub(r":\d*$", "", Headers(scope=scope).get("host", "").lower())
         try:
-            if name not in self._names:
-                ipaddress.ip_address(name.strip("[]"))
-        except ValueError:
-            problem = Forbidden(f"This host doesn't answer to '{name}'. Start it with --allow-host {name}.")
+            require_known_host(Headers(scope=scope).get("host", ""), self._names)
+        except Forbidden as problem:
             return await refusal(problem)(scope, receive, send)
         return await self._app(scope, receive, send)

@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.api import proxy
 from benthic.host.api.routing import (
@@ -20,7 +21,6 @@ from benthic.host.pages import page_file
 from benthic.host.store import accounts, repos
 from benthic.hub.store import NoSuchCommit
 from benthic.managed.context import INSTRUCTIONS, SKILLS
-from benthic.server.storage.database import Row
 from benthic.web.errors import NotFound, Unauthenticated
 
 METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]

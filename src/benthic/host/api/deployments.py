@@ -3,12 +3,12 @@
 import sqlalchemy as sa
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments, logs
-from benthic.server.storage.database import Row
 from benthic.web.errors import Conflict, Invalid
 
 routes = Routes()

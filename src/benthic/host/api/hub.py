@@ -6,14 +6,13 @@ from collections.abc import Mapping
 
 from starlette.responses import Response
 
+from benthic.db.queries import Row, now
 from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.store import repos
 from benthic.hub import store
-from benthic.server.api.routing import reply
-from benthic.server.storage.database import Row
-from benthic.server.storage.tables import now
 from benthic.web.errors import Conflict, Forbidden, NotFound, TooLarge
+from benthic.web.routing import reply
 
 MAX_FILES, MAX_CHARACTERS = 50_000, 64_000_000
 routes = Routes()

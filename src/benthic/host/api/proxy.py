@@ -15,8 +15,8 @@ from benthic.host.api.routing import COOKIE
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
-from benthic.server.api.routing import reply
 from benthic.web.errors import Problem, Unauthenticated
+from benthic.web.routing import reply
 
 WAIT_SECONDS = 60  # for an agent that is starting
 Headers = list[tuple[bytes, bytes]]

@@ -2,12 +2,11 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -15,13 +14,11 @@ from starlette.routing import Route
 from benthic.host.running.fleet import Fleet
 from benthic.host.running.grounds import Grounds
 from benthic.host.store import accounts
-from benthic.server.api.routing import reply
-from benthic.server.bodies import describe
-from benthic.web.errors import Forbidden, Invalid, NotFound, TooLarge, Unauthenticated
+from benthic.web.errors import Forbidden, Invalid, NotFound, Unauthenticated
+from benthic.web.routing import MB, describe, parse_json, read_body, reply
 
 COOKIE = "mda_session"
 DASHBOARD = "/o/"
-_MB = 1024 * 1024
 Handler = Callable[..., Any]
 
 
@@ -64,23 +61,9 @@ def refuse_other_sites(request: Request) -> None:
         raise Forbidden("Other sites may not call the dashboard.")
 
 
-async def limited(request: Request, limit: int) -> AsyncIterator[bytes]:
-    too_large = TooLarge(f"The body is larger than {limit // _MB} MB.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    async for chunk in request.stream():
-        if (limit := limit - len(chunk)) < 0:
-            raise too_large
-        yield chunk
-
-
 async def given(request: Request, megabytes: int = 1) -> Any:
     """The query and the JSON body, as one."""
-    body = b"".join([chunk async for chunk in limited(request, megabytes * _MB)])
-    try:
-        sent = from_json(body or b"{}", allow_inf_nan=False)
-    except ValueError as error:
-        raise Invalid(f"The body is not valid JSON: {error}.") from error
+    sent = parse_json(await read_body(request, megabytes * MB) or b"{}")
     return dict(request.query_params) | sent if isinstance(sent, dict) else sent
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from starlette.requests import Request
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.host import archives
-from benthic.host.api.routing import Call, Routes, limited
+from benthic.host.api.routing import Call, Routes
 from benthic.host.protocol import MAX_ARCHIVE_BYTES
-from benthic.server.storage.database import Row
 from benthic.web.errors import Forbidden
+from benthic.web.routing import limited
 
 VALID_SECONDS = 3600
 routes = Routes()

@@ -1,10 +1,10 @@
 """The caller's workspace, and the secrets that all its deployments get."""
 
+from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.api import bodies
 from benthic.host.api.routing import Call, Routes
 from benthic.host.store import accounts
-from benthic.server.storage.database import Row
 from benthic.web.errors import Invalid
 
 routes = Routes()

@@ -8,10 +8,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from benthic.base.text import one_line
-from benthic.db.postgres import postgres_engine
+from benthic.db.engines import postgres_engine
+from benthic.db.queries import Row, rows
 from benthic.host.store import logs
 from benthic.server.storage import tables
-from benthic.server.storage.database import Row, rows
 
 RECENT_RUNS = 30
 RUN_LINES = logs.Query(query="run status=", limit=RECENT_RUNS)

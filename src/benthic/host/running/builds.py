@@ -13,14 +13,14 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
+from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.running.journal import Journal
-from benthic.host.running.process import Process, machine_variables, outcome
+from benthic.host.running.process import Process, machine_variables
 from benthic.managed.environment import Pin
 from benthic.managed.node.modules import node_install_command
-from benthic.server.storage.database import Row
 
 BUILD_SECONDS = 1800
 BUILDS_KEPT = 10
@@ -101,8 +101,8 @@ class Build:
         journal.note(f"Installing dependencies with {name}.")
         process = Process(command, self.app, variables, journal, watchdog)
         try:
-            if code := await process.ended():
-                raise BenthicError(f"{name} could not install the dependencies ({outcome(code)}).")
+            if await process.ended():
+                raise BenthicError(f"{name} could not install the dependencies ({process.child.outcome}).")
         finally:
             await process.kill()
 

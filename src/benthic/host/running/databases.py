@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from psycopg import sql
 
 from benthic.base.errors import BenthicError
-from benthic.server.storage.database import connect
+from benthic.db.engines import connect
 
 
 def _name(deployment_id: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor
+from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.running import activity, builds, databases
 from benthic.host.running.builds import Build
@@ -19,7 +20,6 @@ from benthic.host.running.process import machine_variables
 from benthic.host.store import accounts, deployments, logs, repos
 from benthic.hub.store import revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
-from benthic.server.storage.database import Row
 from benthic.web.errors import Conflict, Invalid
 from benthic.web.logs import log
 

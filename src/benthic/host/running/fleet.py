@@ -9,11 +9,11 @@ from collections.abc import Mapping
 import sqlalchemy as sa
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import Row
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.grounds import Grounds
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments
-from benthic.server.storage.database import Row
 from benthic.web.errors import Conflict, NotFound
 from benthic.web.logs import log
 

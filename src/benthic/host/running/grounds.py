@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benthic.base.watchdog import Watchdog
+from benthic.base.children import Watchdog
 from benthic.host.folder import DataFolder
 from benthic.host.store.database import Store
 from benthic.host.store.vault import Vault

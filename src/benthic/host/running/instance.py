@@ -10,13 +10,13 @@ from pathlib import Path
 
 import httpx2
 
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
+from benthic.db.queries import Row
 from benthic.host.running.builds import Build
 from benthic.host.running.child import READY
 from benthic.host.running.journal import Journal
-from benthic.host.running.process import Process, outcome
-from benthic.server.storage.database import Row
+from benthic.host.running.process import Process
 
 START_SECONDS = 300
 DRAIN_SECONDS = 3600
@@ -45,7 +45,7 @@ class Instance:
 
     @property
     def is_up(self) -> bool:
-        return self._is_ready and self._process is not None and self._process.is_running
+        return self._is_ready and self._process is not None and self._process.child.poll() is None
 
     @contextmanager
     def asking(self) -> Iterator[None]:
@@ -78,14 +78,14 @@ class Instance:
     async def take_runs(self) -> None:
         self._takes_runs = True
         if self._process and self._is_ready:
-            self._process.signal(signal.SIGUSR1)
+            self._process.child.send_signal(signal.SIGUSR1)
             await self._process.prints("Active", START_SECONDS)
 
     def leave_runs(self) -> None:
         """Those that it has begun go on."""
         self._takes_runs = False
         if self._process and self._is_ready:
-            self._process.signal(signal.SIGUSR2)
+            self._process.child.send_signal(signal.SIGUSR2)
 
     def keep_running(self, start: "Starter") -> None:
         self._takes_runs = True
@@ -101,7 +101,7 @@ class Instance:
                     await asyncio.sleep(0.02)
         if self._process and self._is_ready:
             self._is_ready = False
-            self._process.signal(signal.SIGTERM)
+            self._process.child.send_signal(signal.SIGTERM)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.ended(), seconds)
         await self.kill()
@@ -140,8 +140,8 @@ class Instance:
         silences = 0
         while silences < _SILENT_CHECKS:
             with suppress(TimeoutError):
-                code = await asyncio.wait_for(self._process.ended(), _CHECK_SECONDS / 2)
-                return f"The agent ended with {outcome(code)}."
+                await asyncio.wait_for(self._process.ended(), _CHECK_SECONDS / 2)
+                return f"The agent ended with {self._process.child.outcome}."
             silences = 0 if await self._answers(_CHECK_SECONDS / 2) else silences + 1
         return f"The agent has not answered for {_CHECK_SECONDS * _SILENT_CHECKS} seconds."
 

@@ -11,10 +11,9 @@ import sqlalchemy as sa
 
 from benthic.base.secrets import Redactor
 from benthic.base.text import visible
+from benthic.db.queries import Row, now
 from benthic.host.store import logs
 from benthic.host.store.database import Store
-from benthic.server.storage.database import Row
-from benthic.server.storage.tables import now
 from benthic.web.logs import log
 
 MAX_MESSAGE = 16_000

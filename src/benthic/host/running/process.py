@@ -4,16 +4,13 @@ import asyncio
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
+from benthic.base.children import Child, Watchdog, reading
 from benthic.base.errors import BenthicError
-from benthic.base.processes import end_sessions
 from benthic.base.proxies import network_variables
-from benthic.base.watchdog import Watchdog
 from benthic.host.running.journal import Journal, lines
-
-_POLL_SECONDS = 0.1
 
 
 class Process:
@@ -25,37 +22,21 @@ class Process:
         journal: Journal,
         watchdog: Watchdog,
     ) -> None:
-        # Not asyncio's, whose wait() also waits for any grandchild that holds the pipes.
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         try:
-            self._popen = subprocess.Popen(
-                command,
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            )
+            self.child = Child(command, watchdog, cwd=folder, env=variables, **pipes)
         except OSError as error:
             raise BenthicError(f"Can't run {command[0]}: {error.strerror}.") from error
-        watchdog.watch(self._popen.pid)
-        self._journal, self._watchdog = journal, watchdog
+        self._journal = journal
         self._awaited: tuple[str, asyncio.Future[None]] | None = None
         self._ended = asyncio.create_task(self._follow())
-
-    @property
-    def is_running(self) -> bool:
-        return self._popen.poll() is None
-
-    def signal(self, number: int) -> None:
-        self._popen.send_signal(number)
 
     async def ended(self) -> int:
         """Its exit code, once its children are gone and its log is written."""
         return await asyncio.shield(self._ended)
 
     async def kill(self) -> None:
-        self._popen.kill()
+        self.child.kill()
         await self.ended()
 
     async def prints(self, word: str, seconds: float) -> None:
@@ -64,40 +45,28 @@ class Process:
         await asyncio.wait([seen, self._ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         self._awaited = None
         if self._ended.done():
-            raise BenthicError(f"The agent ended with {outcome(self._ended.result())} before it was ready.")
+            raise BenthicError(f"The agent ended with {self.child.outcome} before it was ready.")
         if not seen.done():
             raise BenthicError(f"The agent was not ready within {seconds:g} seconds.")
 
     async def _follow(self) -> int:
-        readers = [asyncio.create_task(self._read(pipe)) for pipe in (self._popen.stdout, self._popen.stderr)]
-        while self.is_running:
-            await asyncio.sleep(_POLL_SECONDS)
-        await asyncio.to_thread(end_sessions, [self._popen.pid])
-        self._watchdog.forget(self._popen.pid)
+        readers = [asyncio.create_task(self._read(pipe)) for pipe in (self.child.stdout, self.child.stderr)]
+        await self.child.exited(poll_seconds=0.1)
+        await asyncio.to_thread(self.child.end)
         await asyncio.wait(readers, timeout=1)  # a child that left the session may keep them open
         for reader in readers:
             reader.cancel()
         await self._journal.flush()
-        return self._popen.returncode
+        return self.child.returncode
 
-    async def _read(self, pipe: object) -> None:
-        stream = asyncio.StreamReader()
-        protocol = asyncio.StreamReaderProtocol(stream)
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
-        try:
+    async def _read(self, pipe: IO[bytes] | None) -> None:
+        async with reading(pipe) as stream:
             async for line in lines(stream):
-                if pipe is self._popen.stdout and self._awaited and line.endswith(self._awaited[0]):
+                if pipe is self.child.stdout and self._awaited and line.endswith(self._awaited[0]):
                     (word, seen), self._awaited = self._awaited, None
                     seen.set_result(None)
                     line = line.removesuffix(word)
                 self._journal.printed(line)
-        finally:
-            with suppress(OSError):
-                transport.close()
-
-
-def outcome(code: int) -> str:
-    return f"signal {-code}" if code < 0 else f"exit code {code}"
 
 
 _SHARED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR")

@@ -8,9 +8,8 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import Row, first, now, rows
 from benthic.host.store.tables import keys, sessions, workspaces
-from benthic.server.storage.database import Row, first, rows
-from benthic.server.storage.tables import now
 
 SESSION_LENGTH = timedelta(hours=12)
 _USABLE = sa.select(keys.c.id, keys.c.workspace).where(keys.c.revoked_at.is_(None))

@@ -7,12 +7,12 @@ from typing import Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 
 from benthic.base.errors import BenthicError
-from benthic.db.postgres import migrate, postgres_engine
+from benthic.db.engines import open_engine, postgres_url
 from benthic.host.folder import DataFolder
-from benthic.server.storage.database import connect
 
 P = ParamSpec("P")
 T = TypeVar("T")
+MIGRATIONS = "benthic.host.store:migrations"
 VERSION_TABLE = "host_format"
 
 
@@ -29,22 +29,10 @@ class Store:
             )
         if not database_url and marker.exists():
             raise BenthicError(f"{folder.path} is a PostgreSQL host's. Pass its --database-url.")
+        url = database_url or f"sqlite:///{file}"
         if database_url:
-            self.engine = postgres_engine(database_url, pool_pre_ping=True)
-        else:
-            # With one connection, threads queue for it. With more, they sleep in SQLite's busy handler.
-            self.engine = sa.create_engine(
-                f"sqlite:///{file}",
-                creator=lambda: connect(file, isolation_level=None),
-                pool_size=1,
-                max_overflow=0,
-                hide_parameters=True,
-            )
-            sa.event.listen(self.engine, "begin", lambda db: db.exec_driver_sql("BEGIN IMMEDIATE"))
-        try:
-            self.transact(migrate, "benthic.host.store:migrations", version_table=VERSION_TABLE)
-        except sa.exc.DBAPIError as error:
-            raise BenthicError(f"Can't open the host's database: {error.orig}") from error
+            postgres_url(url)  # refuses any other kind
+        self.engine = open_engine(url, MIGRATIONS, VERSION_TABLE, one_at_a_time=True)
         if database_url:
             marker.touch()
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from benthic.db.queries import Row, count, first, now, rows
 from benthic.host import protocol
 from benthic.host.store.tables import deployments, revisions
-from benthic.server.storage.database import Row, count, first, rows
-from benthic.server.storage.tables import now
 from benthic.web.errors import Conflict, NotFound, QueueFull
 
 MAX_PER_WORKSPACE = 1000

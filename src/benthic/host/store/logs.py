@@ -7,8 +7,8 @@ from typing import Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from benthic.db.queries import Row, rows
 from benthic.host.store.tables import logs, revisions
-from benthic.server.storage.database import Row, rows
 
 LINES_KEPT = 10_000  # of each kind, for each revision
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from benthic.db.queries import Row, count, first, now, rows
 from benthic.host.store.tables import repos
-from benthic.server.storage.database import Row, count, first, rows
-from benthic.server.storage.tables import now
 from benthic.web.errors import Conflict, NotFound
 
 

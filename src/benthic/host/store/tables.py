@@ -1,10 +1,10 @@
-"""The host's tables. A change here needs a module in migrations/versions/."""
+"""The host's tables. A change here needs a module in migrations/."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from benthic.server.storage.tables import Moment, Serial
+from benthic.db.queries import Moment, Serial
 
 schema = sa.MetaData()
 

@@ -8,7 +8,10 @@ import sqlalchemy as sa
 from cryptography.fernet import Fernet, InvalidToken
 
 from benthic.base.errors import BenthicError
-from benthic.host.folder import DataFolder, write_private
+from benthic.base.storage import (
+    write_private,
+)
+from benthic.host.folder import DataFolder
 from benthic.host.store.tables import seal
 
 KEY_VARIABLE = "MDA_HOST_SECRET_KEY"

@@ -15,12 +15,14 @@ from pydantic_core import to_jsonable_python
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from benthic.base.text import well_formed
 from benthic.managed.connectors.langsmith import LangSmith, Use, within
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
 from benthic.managed.identity.tokens import Refusal
+from benthic.web.errors import TooLarge
+from benthic.web.routing import MB, read_body
 
-MAX_BODY_BYTES = 1_000_000
 _NOT_YOURS = "There is no such run or thread of yours."
 _STATUSES = {
     errors.LangSmithNotFoundError: 404,
@@ -114,13 +116,10 @@ async def _thread(use: Use, server: LangGraphClient) -> dict[str, Any]:
 
 
 async def _body(request: Request) -> dict[str, Any]:
-    data = b""
-    async for chunk in request.stream():
-        if len(data := data + chunk) > MAX_BODY_BYTES:
-            raise Refusal(413, f"The body is over {MAX_BODY_BYTES // 10**6} MB.")
     try:
-        # A page that cuts a text short can leave half a surrogate pair.
-        body = json.loads(json.dumps(json.loads(data), ensure_ascii=False).encode(errors="replace"))
+        body = well_formed(json.loads(await read_body(request, MB)))
+    except TooLarge as error:
+        raise Refusal(error.status, str(error)) from None
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):

@@ -114,7 +114,7 @@ class ConnectorTools:
                     raise BenthicError(f"{file}: {problem}") from error
                 log.warning("%s: going on without the %s", file, problem)
                 continue
-            prefix = f"{name}__" * bool(config["prefix_tool_name_with_server_name"])
+            prefix = f"{name}__" if config["prefix_tool_name_with_server_name"] else ""
             tools += _selected(file, pool, pool.server(name), options, prefix)
         return tools
 

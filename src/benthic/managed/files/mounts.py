@@ -1,7 +1,7 @@
 """`Files` over context, memory and a thread's files. None of it is on the server's disk."""
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from benthic.base.errors import BenthicError
@@ -63,16 +63,6 @@ class Mounts:
 
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
         return iter(sorted(self._below(folder)))
-
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Iterable[str]:
-        return paths
 
     def _files(self) -> dict[str, str | bytes]:
         if self._read is None:

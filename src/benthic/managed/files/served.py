@@ -2,7 +2,7 @@
 
 import errno
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from benthic.base.errors import BenthicError
@@ -14,7 +14,7 @@ from benthic.policy.actions import Read, Write
 from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
 from benthic.tools.file_tools import file_tools
 from benthic.tools.memory_guard import strictly
-from benthic.workspace.files import Deadline, Entry, Files
+from benthic.workspace.files import Deadline, Entry, Files, MountedFiles
 
 
 def served_file_tools(permissions: Permissions) -> list[Tool[Any]]:
@@ -30,7 +30,7 @@ class _KeepsUnreadMemory(WrappedTool):
         return self.inner.run(args, context)
 
 
-class ServedFiles:
+class ServedFiles(MountedFiles):
     """Sends each path to the current call's mounts or sandbox, and keeps searches from what is off limits."""
 
     cwd = "/."  # no path starts with this, so that tools show each one whole
@@ -50,11 +50,12 @@ class ServedFiles:
             )
         return resolved
 
-    def stat(self, path: str) -> Entry | None:
-        return _store(path).stat(path)
+    def store_of(self, path: str) -> Files:
+        call = current_call.get()
+        return call.mounts if call.sandbox is None or is_mounted(path) else call.sandbox().files
 
     def entries(self, folder: str) -> list[Entry]:
-        found = _store(folder).entries(folder)
+        found = self.store_of(folder).entries(folder)
         return [entry for entry in found if self._mode(posixpath.join(folder, entry.name)) != "deny"]
 
     def read(self, path: str) -> Iterator[bytes]:
@@ -65,7 +66,7 @@ class ServedFiles:
             and self._mode(target) != "allow"
         ):
             raise PermissionError(errno.EACCES, "This agent has no permission to read it", path)
-        return _store(path).read(path)
+        return self.store_of(path).read(path)
 
     def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
         def checked(before: bytes | None) -> bytes:
@@ -73,31 +74,13 @@ class ServedFiles:
                 raise BenthicError(f"This agent has no permission to read {path}, so it can't change it.")
             return change(before)
 
-        _store(path).update(path, checked)
-
-    def delete(self, path: str) -> None:
-        _store(path).delete(path)
+        self.store_of(path).update(path, checked)
 
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
         # The gate judged only the folder. If it asked about that, the answer covers what is in it.
         shown = {"allow", self._mode(folder)}
-        names = _store(folder).walk(folder, deadline)
+        names = self.store_of(folder).walk(folder, deadline)
         return (name for name in names if self._mode(posixpath.join(folder, name)) in shown)
-
-    def shortlist(
-        self,
-        paths: Sequence[str],
-        needles: Sequence[str],
-        ignore_case: bool,
-        deadline: Deadline,
-        regex: str = "",
-    ) -> Iterable[str]:
-        return _store(paths[0]).shortlist(paths, needles, ignore_case, deadline, regex) if paths else ()
 
     def _mode(self, path: str) -> str:
         return self._permissions.mode("read", path)
-
-
-def _store(path: str) -> Files:
-    call = current_call.get()
-    return call.mounts if call.sandbox is None or is_mounted(path) else call.sandbox().files

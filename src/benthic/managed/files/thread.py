@@ -90,7 +90,7 @@ class ThreadFiles:
 
     def keep(self, name: str, data: bytes) -> str:
         """For results and histories that are too large to show."""
-        ending = b"\n[The rest was too large to keep.]" * (len(data) > MAX_BYTES)
+        ending = b"\n[The rest was too large to keep.]" if len(data) > MAX_BYTES else b""
         with self.step.lock:
             self._put(f"{OVERFLOW}/{name}", data[:MAX_BYTES] + ending)
         return f"{OVERFLOW}/{name}"

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from langgraph.config import get_config
-from langgraph.prebuilt import ToolRuntime
-from langgraph.runtime import Runtime
 
+from benthic.langgraph_compat import add_runtime_attribute
 from benthic.managed.identity.caller import Caller, frozen
 from benthic.managed.identity.credentials import Credentials, Resolver
 
@@ -29,10 +28,8 @@ def current_caller() -> Caller | None:
 
 
 def add_runtime_attributes() -> None:
-    """LangGraph makes these objects itself, in every node and subgraph, with no hook for adding to them."""
-    for kind in (Runtime, ToolRuntime):
-        for name, read in (("identity", _identity), ("credentials", _credentials)):
-            setattr(kind, name, property(read))
+    add_runtime_attribute("identity", _identity)
+    add_runtime_attribute("credentials", _credentials)
 
 
 def _identities() -> Identities | None:

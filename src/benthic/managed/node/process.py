@@ -17,6 +17,7 @@ from typing import IO, Any
 from langgraph.errors import GraphBubbleUp
 from pydantic_core import to_jsonable_python
 
+from benthic.base.children import Child, Watchdog
 from benthic.base.errors import BenthicError
 from benthic.managed.node.modules import PACKAGE, find_node
 
@@ -27,6 +28,7 @@ STUCK_SECONDS = 30  # how long Node may take to notice a cancellation
 _BUFFER_BYTES = 2**21  # or a long thread crosses in many pieces, each of which waits for the scheduler
 _LONGEST_LOG_LINE = 16_000
 
+_watchdog = Watchdog()
 log = logging.getLogger("benthic.node")
 
 
@@ -124,8 +126,9 @@ class _Process:
         self._socket, theirs = socket.socketpair()
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         with theirs:
-            self._child = subprocess.Popen(
+            self._child = Child(
                 [*command, str(theirs.fileno()), *files],
+                _watchdog,
                 cwd=root,
                 env=variables,
                 stdin=subprocess.DEVNULL,
@@ -198,8 +201,7 @@ class _Process:
         self.is_stopping = True
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(1)
-        self._child.kill()
-        self._child.wait()
+        self._child.end()
         self._stderr.join(1)
         self.send(b"")
         self._socket.close()
@@ -213,10 +215,8 @@ class _Process:
                 deliver(self._failure())
 
     def _failure(self) -> NodeError:
-        code = self._child.returncode
-        cause = f"signal {-code}" if code < 0 else f"exit code {code}"
         unlogged = "".join(f"\n{line}" for line in self._last_errors if self._quiet)
-        return NodeError(f"The project's Node process ended with {cause}.{unlogged}")
+        return NodeError(f"The project's Node process ended with {self._child.outcome}.{unlogged}")
 
     def _relay(self, stream: IO[bytes], level: int) -> None:
         with stream:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import sqlalchemy as sql
 
 from benthic.base.errors import BenthicError
+from benthic.hub.database import sandboxes
 from benthic.managed.context import Context
-from benthic.managed.database import sandboxes
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes import vendors
 from benthic.managed.sandboxes.box import Box

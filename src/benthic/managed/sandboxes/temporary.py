@@ -157,7 +157,7 @@ class TemporarySandbox(VendorSandbox):
             replaced["/tmp"] = f"{self.id}/tmp"
         python = os.path.realpath(sys.base_prefix)
         writable = tuple(f"{self.id}/{name}" for name in ("work", "home", "tmp"))
-        readable = (f"{self.id}/bin", *[python] * bool(enclosing(python, replaced)))
+        readable = (f"{self.id}/bin", *([python] if enclosing(python, replaced) else []))
         sockets = [path for path in map(os.path.realpath, host_sockets()) if Path(path).is_socket()]
         hidden = {path: os.devnull for path in sockets if not enclosing(path, replaced)}
         return Policy(

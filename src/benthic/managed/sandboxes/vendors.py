@@ -1,6 +1,5 @@
 """`dcode`'s sandbox adapters, set up from a declaration."""
 
-import importlib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +10,7 @@ from benthic.managed.environment import Environment
 from benthic.managed.sandboxes.temporary import TemporarySandbox
 from benthic.remote.options import VendorNeeds
 from benthic.remote.sandbox import VendorSandbox
-from benthic.remote.vendors import langsmith
+from benthic.remote.vendors import langsmith, vendor_class
 from benthic.settings.load import Configuration
 
 TEMPORARY = "temporary"
@@ -29,15 +28,13 @@ def adapter(vendor: str, options: Mapping[str, Any], environment: Environment) -
     if "api_key" in options and vendor in _KEYS:
         settings = replace(settings, variables={**settings.variables, _KEYS[vendor]: options["api_key"]})
     try:
-        kind = importlib.import_module(f"benthic.remote.vendors.{vendor}").Adapter
-        sandbox: VendorSandbox = _LangSmith(settings, options) if vendor == "langsmith" else kind(settings)
+        return _LangSmith(settings, options) if vendor == "langsmith" else vendor_class(vendor)(settings)
     except ImportError as error:
         raise BenthicError(
             f"The {vendor} sandbox needs the package {error.name}. Add it to pyproject.toml."
         ) from None
     except VendorNeeds as needs:
         raise BenthicError(f"The {vendor} sandbox needs {needs}.") from None
-    return sandbox
 
 
 def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
@@ -53,7 +50,7 @@ def is_gone(error: BaseException) -> bool:
     return any(sign in text for sign in ("notfound", "nosuch", "terminated", "shutdown"))
 
 
-class _LangSmith(langsmith.Adapter):
+class _LangSmith(langsmith.LangSmithSandbox):
     def __init__(self, settings: Configuration, options: Mapping[str, Any]) -> None:
         super().__init__(settings)
         self._options: dict[str, Any] = {"delete_after_stop_seconds": _STOPPED_KEPT_SECONDS}

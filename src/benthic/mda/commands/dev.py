@@ -1,6 +1,4 @@
 import argparse
-import ipaddress
-import os
 import signal
 import socket
 import sys
@@ -9,15 +7,15 @@ import time
 import webbrowser
 
 from benthic.base.console import say, warn
-from benthic.base.errors import BenthicError
 from benthic.mda.compiler.folders import claim_build
 from benthic.mda.compiler.project import find_root
 from benthic.mda.dev.supervisor import Supervisor
+from benthic.web.serving import is_exposed, listen, url_of
 
 
 def run(args: argparse.Namespace) -> int:
     root = find_root(args.path)
-    with claim_build(root), _listen(args.hostname, args.port) as listener:
+    with claim_build(root), listen(args.hostname, args.port) as listener:
         url = _announce(listener)
         wants_browser = args.browser
 
@@ -40,26 +38,11 @@ def run(args: argparse.Namespace) -> int:
                 signal.signal(number, signal.SIG_DFL)
 
 
-def _listen(hostname: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (hostname, port), family=socket.AF_INET6 if ":" in hostname else socket.AF_INET
-        )
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise BenthicError(
-            f"Can't listen on {hostname}:{port}: {cause}. Pass another --port or --hostname."
-        ) from error
-
-
 def _announce(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    address = ipaddress.ip_address(host)
-    if not address.is_loopback:
-        warn(f"warning: other machines can reach {host}, and with it this agent and its tools.")
-    if address.is_unspecified:
-        host = "::1" if address.version == 6 else "127.0.0.1"
-    url = f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
+    if is_exposed(listener):
+        address = listener.getsockname()[0]
+        warn(f"warning: other machines can reach {address}, and with it this agent and its tools.")
+    url = url_of(listener)
     say(f"Chat page and API: {url}  (Ctrl+C stops)")
     return url
 

@@ -1,6 +1,5 @@
 """Puts a build on disk, whole or not at all."""
 
-import fcntl
 import json
 import os
 import tempfile
@@ -10,6 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    locked,
+)
 from benthic.mda.compiler.build import Build
 from benthic.mda.compiler.project import BUILD_MARKER, work_folder, write_files
 
@@ -28,14 +30,8 @@ def claim_build(root: Path, out: Path | None = None) -> Iterator[Path]:
         yield out.resolve()
         return
     work_folder(root)
-    with (work / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BenthicError(
-                f"Another `mda dev` or `mda build` is using {work / 'build'}. "
-                "Stop it, or build elsewhere with `mda build --out DIR`."
-            ) from None
+    busy = f"Another `mda dev` or `mda build` is using {work / 'build'}."
+    with locked(work / "lock", f"{busy} Stop it, or build elsewhere with `mda build --out DIR`."):
         yield work / "build"
 
 

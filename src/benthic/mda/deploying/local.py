@@ -1,6 +1,5 @@
 """`--local`: the host in the default data folder, which is started if it isn't running."""
 
-import fcntl
 import os
 import socket
 import subprocess
@@ -16,7 +15,11 @@ from benthic import network
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError
 from benthic.base.proxies import network_variables
-from benthic.host.folder import DEFAULT_PORT, DataFolder, write_private
+from benthic.base.storage import (
+    locked,
+    write_private,
+)
+from benthic.host.folder import DEFAULT_PORT, DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
 from benthic.mda.deploying.target import Target
@@ -31,8 +34,7 @@ def local_target(workspace: str, flags: str, *, may_create: bool) -> Target:
     was_used = key_file.exists() or (workspace == DEFAULT_WORKSPACE and folder.address_file.exists())
     if not (may_create or was_used):
         raise BenthicError(f"Nothing has been deployed with --local to the workspace {workspace}.")
-    with (folder.path / "local.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two commands at once must not start two hosts
+    with locked(folder.path / "local.lock"):  # two commands at once must not start two hosts
         started = None if folder.running_pid() else _start(folder)
         url = _await_host(folder, started)
         if started:

@@ -2,6 +2,10 @@
 
 from pathlib import Path
 
+from benthic.base.storage import (
+    write_private,
+)
+
 
 class Layout:
     def __init__(self, root: Path) -> None:
@@ -15,6 +19,4 @@ class Layout:
         return self._problem.read_text(encoding="utf-8")
 
     def set_problem(self, text: str) -> None:
-        draft = self._problem.with_suffix(".new")
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        draft.replace(self._problem)
+        write_private(self._problem, text)

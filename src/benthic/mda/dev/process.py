@@ -7,8 +7,7 @@ import subprocess
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-from benthic.base.processes import end_sessions
-from benthic.base.watchdog import Watchdog
+from benthic.base.children import Child, Watchdog
 
 _STOP_SECONDS = 8
 READY = "ready"
@@ -26,7 +25,6 @@ class Job:
 class ServerProcess:
     def __init__(self, python: str, job: Job, listener: socket.socket, watchdog: Watchdog) -> None:
         self.job = job
-        self._watchdog = watchdog
         self._reports, writer = os.pipe()
         os.set_blocking(self._reports, False)
         self._received = b""
@@ -35,10 +33,9 @@ class ServerProcess:
         command = [python, "-P", "-m", "benthic.mda.dev.child", json.dumps(asdict(job)), *map(str, handles)]
         variables = {**os.environ, "MDA_LOCAL_DEV": "1", "PYTHONUNBUFFERED": "1"}
         try:
-            self._process = subprocess.Popen(command, env=variables, pass_fds=handles, start_new_session=True)
+            self._process = Child(command, watchdog, env=variables, pass_fds=handles)
         finally:
             os.close(writer)
-        watchdog.watch(self._process.pid)
 
     def outcome(self) -> str | None:
         """None while it starts, READY while it serves, and after that the reason why it doesn't."""
@@ -49,7 +46,7 @@ class ServerProcess:
         lines = self._received.split(b"\n")[:-1]
         last: str | None = json.loads(lines[-1]) if lines else None
         if code is not None and last in (None, READY):
-            return f"The server ended with {f'signal {-code}' if code < 0 else f'exit code {code}'}."
+            return f"The server ended with {self._process.outcome}."
         return last
 
     def stop(self) -> None:
@@ -58,7 +55,5 @@ class ServerProcess:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_STOP_SECONDS if self.outcome() == READY else 0)
         finally:  # a second Ctrl+C only cuts the wait short
-            end_sessions([self._process.pid])
-            self._process.wait()
-            self._watchdog.forget(self._process.pid)
+            self._process.end()
             os.close(self._reports)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from benthic.base.children import Watchdog
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
-from benthic.base.watchdog import Watchdog
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import staged
 from benthic.mda.dev.environment import UvMissing, python_for

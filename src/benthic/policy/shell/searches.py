@@ -5,12 +5,10 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
-from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from benthic.policy.shell.files import Search, ancestors, repository_of
 from benthic.policy.shell.options import Options, Use, among, fixed, scan
+from benthic.workspace.git import MAX_GIT_FILE_BYTES, IgnoreFile, git_file
 
 _SHARED = """-efmABC= --regexp= --file= --max-count= --after-context= --before-context= --context=
     --fixed-strings --ignore-case --word-regexp --line-regexp --invert-match --line-number --with-filename
@@ -89,7 +87,7 @@ class _Ripgrep:
         self.hidden = options.has("-. --hidden -u --unrestricted")
         self.ignore_files = cache(self._ignore_files)
         self.root = os.path.realpath(root)
-        self.specs: dict[str, GitIgnoreSpec | None] = {}
+        self.read = cache(self._read)
         # rg searches a folder that is named to it, ignored or not.
         self.ignores = not (
             options.has("--no-ignore --no-ignore-vcs -u --unrestricted -L --follow")
@@ -113,32 +111,27 @@ class _Ripgrep:
         return not (name.startswith(".") and not self.hidden) and not (self.ignores and True in verdicts)
 
     def _verdicts(self, path: str, is_folder: bool) -> set[bool | None]:
-        path += "/" if is_folder else ""
-        return {
-            spec.check_file(path[len(base) :].lstrip("/")).include
-            for base, spec in self.ignore_files(os.path.dirname(path.rstrip("/")) or "/")
-        }
+        folder, name = os.path.split(path)
+        return {rules.verdict(path, name, is_folder) for rules in self.ignore_files(folder)}
 
-    def _ignore_files(self, folder: str) -> list[tuple[str, GitIgnoreSpec]]:
+    def _ignore_files(self, folder: str) -> list[IgnoreFile]:
         found = []
         repository = repository_of(folder)
         for above in ancestors(folder):
             in_repository = repository is not None and len(above) >= len(repository)
             for name in (".rgignore", ".ignore", ".gitignore")[: 3 if in_repository else 2]:
-                if spec := self._read(os.path.join(above, name)):
-                    found.append((above, spec))
+                if rules := self.read(os.path.join(above, name)):
+                    found.append(rules)
         return found
 
-    def _read(self, path: str) -> GitIgnoreSpec | None:
-        if path not in self.specs:
-            try:
-                lines = Path(path).read_text(errors="replace").splitlines() if os.path.isfile(path) else []
-                if len(os.path.dirname(path)) < len(self.root):  # from above, rg can miss `build/*`
-                    lines = [line for line in lines if line.startswith("!") or "/" not in line.rstrip("/")]
-                self.specs[path] = GitIgnoreSpec.from_lines(lines) if lines else None
-            except (OSError, ValueError):
-                self.specs[path] = GitIgnoreSpec.from_lines(["!*"])
-        return self.specs[path]
+    def _read(self, path: str) -> IgnoreFile | None:
+        folder, content = os.path.dirname(path), git_file(path)
+        if os.path.isfile(path) and not (os.access(path, os.R_OK) and len(content) < MAX_GIT_FILE_BYTES):
+            content = b"!*"
+        lines = content.splitlines()
+        if len(folder) < len(self.root):  # from above, rg can miss `build/*`
+            lines = [line for line in lines if line.startswith(b"!") or b"/" not in line.rstrip(b"/")]
+        return IgnoreFile(os.path.join(folder, ""), b"\n".join(lines)) if lines else None
 
 
 def diff(arguments: Sequence[str], cwd: str) -> Use:

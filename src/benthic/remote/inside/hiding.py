@@ -1,12 +1,11 @@
 """Replaces the values given to a setup script with markers, before any output or file leaves the sandbox."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote
 
 from benthic.base.errors import BenthicError
+from benthic.base.secrets import any_of, printed_forms
 
 SHORTEST_HIDDEN = 6  # below this, a value would be found in all sorts of other text
 
@@ -57,15 +56,10 @@ class Hider:
 
 
 def _any_of(texts: Iterable[bytes]) -> re.Pattern[bytes]:
-    return re.compile(b"|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or b"(?!)")
+    return re.compile(os.fsencode(any_of(map(os.fsdecode, texts))))
 
 
 def _forms(value: str) -> Iterator[str]:
-    """Each line of the value, as it is and as shells, JSON and URLs escape it."""
     for line in map(str.strip, value.splitlines()):
         if len(line) >= SHORTEST_HIDDEN:
-            yield line
-            yield re.sub(r'[\\"$`]', r"\\\g<0>", line)
-            yield line.replace("'", r"'\''")
-            yield json.dumps(line)[1:-1]
-            yield quote(os.fsencode(line), safe="")
+            yield from printed_forms(line)

@@ -12,7 +12,6 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.remote.inside.hiding import Hider
 from benthic.remote.wire import Reply
-from benthic.workspace import local_command
 from benthic.workspace.command_log import LIVE_BATCH_BYTES, CommandLog
 from benthic.workspace.local_shell import LocalShell
 from benthic.workspace.shell import Output
@@ -87,7 +86,7 @@ class ShellService:
         self._tasks: dict[str, _Task] = {}
         # Apart from the tasks, because a cancellation can overtake the start.
         self._cancelled: dict[str, threading.Event] = defaultdict(threading.Event)
-        vars(local_command)["CommandLog"] = partial(HidingLog, hider)  # every log in this process
+        self._new_log = partial(HidingLog, hider)
 
     def operations(self) -> dict[str, Callable[..., Reply]]:
         names = "run read_job poll cancel is_folder jobs stop_job close"
@@ -142,7 +141,7 @@ class ShellService:
     def _shell(self, name: str, env: dict[str, str] | None = None) -> LocalShell:
         with self._lock:
             if name not in self._shells:
-                self._shells[name] = LocalShell({**self.env, **(env or {})})
+                self._shells[name] = LocalShell({**self.env, **(env or {})}, self._new_log)
             return self._shells[name]
 
     def _cancellation(self, task: str) -> threading.Event:

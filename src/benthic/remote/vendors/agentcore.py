@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _BUILT_IN = "aws.codeinterpreter.v1"
 
 
-class Adapter(VendorSandbox):
+class AgentCoreSandbox(VendorSandbox):
     def __init__(self, settings: Configuration) -> None:
         session = boto3.Session(
             aws_access_key_id=settings.variable("AWS_ACCESS_KEY_ID"),

@@ -9,7 +9,7 @@ from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
 from benthic.settings.load import Configuration
 
 
-class Adapter(VendorSandbox):
+class DaytonaSandbox(VendorSandbox):
     def __init__(self, settings: Configuration) -> None:
         key = require_key(settings, "DAYTONA_API_KEY")
         # The SDK would pass over any other address, and send the key to Daytona Cloud.

@@ -12,7 +12,7 @@ from benthic.settings.load import Configuration
 _PULL_SECONDS = 3600
 
 
-class Adapter(VendorSandbox):
+class DockerSandbox(VendorSandbox):
     folder = "/workspace"
 
     def __init__(self, settings: Configuration) -> None:

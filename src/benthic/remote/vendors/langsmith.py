@@ -13,7 +13,7 @@ _CLOUD = "https://api.smith.langchain.com"
 _DELETE_AFTER_STOP_SECONDS = 3600
 
 
-class Adapter(VendorSandbox):
+class LangSmithSandbox(VendorSandbox):
     def __init__(self, settings: Configuration) -> None:
         names = ("LANGSMITH_SANDBOX_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
         key = require_key(settings, *names)

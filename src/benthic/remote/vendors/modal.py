@@ -8,7 +8,7 @@ from benthic.remote.sandbox import Execution, VendorSandbox
 from benthic.settings.load import Configuration
 
 
-class Adapter(VendorSandbox):
+class ModalSandbox(VendorSandbox):
     folder = "/workspace"
 
     def __init__(self, settings: Configuration) -> None:

@@ -9,7 +9,7 @@ from benthic.sdk_clients import httpx_client
 from benthic.settings.load import Configuration
 
 
-class Adapter(VendorSandbox):
+class RunloopSandbox(VendorSandbox):
     def __init__(self, settings: Configuration) -> None:
         key = require_key(settings, "RUNLOOP_API_KEY")
         url, http = settings.variable("RUNLOOP_BASE_URL"), httpx_client(follow_redirects=True)

@@ -1,29 +1,24 @@
 """Puts the API, the app's custom routes and the guard together."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import httpx
-from langgraph_sdk._async import client as sdk_client
-from langgraph_sdk._shared.utilities import _registered_transports, configure_loopback_transports
 from starlette.applications import Starlette
 from starlette.authentication import AuthCredentials
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from benthic.server.access import authenticate
 from benthic.server.api import assistants, crons, meta, runs, state, store, streams, threads
 from benthic.server.api.guard import Guard
-from benthic.server.api.routing import Endpoint, refusal, reply
+from benthic.server.api.routing import Endpoint
 from benthic.server.application import Http
 from benthic.server.services import Services
-from benthic.server.wire import Json
 from benthic.web.errors import Problem
+from benthic.web.routing import Json, error_response, refusal
 
 
 def endpoints(http: Http) -> list[Endpoint]:
@@ -38,8 +33,8 @@ def endpoints(http: Http) -> list[Endpoint]:
 
 def build_app(services: Services, extra_routes: Sequence[BaseRoute], hosts: Sequence[str]) -> Guard:
     http = services.application.http
-    app = services.application.custom or Starlette(exception_handlers={HTTPException: _as_json})
-    app.add_exception_handler(Problem, _as_refusal)
+    app = services.application.custom or Starlette(exception_handlers={HTTPException: error_response})
+    app.add_exception_handler(Problem, error_response)
     custom_routes = list(app.router.routes)
     api = endpoints(http)
     app.router.routes[:] = [
@@ -55,16 +50,6 @@ def build_app(services: Services, extra_routes: Sequence[BaseRoute], hosts: Sequ
     exposed = ["Content-Location", "Location", "X-Pagination-Next", *http.cors.expose_headers]
     cors: Json = http.cors.model_dump() | {"expose_headers": exposed}
     return Guard(CORSMiddleware(app, **cors), hosts, http.cors)
-
-
-def _as_refusal(_: Request, error: Exception) -> Response:
-    assert isinstance(error, Problem)
-    return refusal(error)
-
-
-def _as_json(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return reply({"detail": error.detail}, error.status_code, error.headers)
 
 
 class _CustomRouteAuth:
@@ -99,15 +84,3 @@ class _CustomRouteAuth:
 
 def _matches(routes: Sequence[BaseRoute], scope: Scope) -> bool:
     return any(route.matches(scope)[0] == Match.FULL for route in routes)
-
-
-def connect_local_clients(guard: Guard) -> None:
-    """Makes `langgraph_sdk.get_client()`, with no URL, call this server without leaving the process."""
-
-    class Transport(httpx.ASGITransport):
-        def __init__(self, app: Any, root_path: str) -> None:
-            super().__init__(guard.app)
-            _registered_transports.clear()  # the SDK would keep every one
-
-    configure_loopback_transports(guard.app)  # for clients made while the app was imported
-    sdk_client.get_asgi_transport = lambda: Transport  # type: ignore[attr-defined, assignment]

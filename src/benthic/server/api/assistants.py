@@ -9,14 +9,14 @@ from langchain_core.utils.pydantic import create_model_v2 as create_model
 from pydantic import PydanticUserError
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.server import bodies, configs
-from benthic.server.api.routing import Call, Routes, no_content, paged
+from benthic.server.api.routing import Call, Routes, paged
 from benthic.server.graphs import Graph
 from benthic.server.storage import assistants, threads
-from benthic.server.storage.database import Row
 from benthic.server.storage.filters import Scope
-from benthic.server.wire import Json
 from benthic.web.errors import Forbidden, NotFound
+from benthic.web.routing import Json, no_content
 
 routes = Routes()
 

@@ -4,13 +4,14 @@ from uuid import uuid4
 
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.server import bodies, users
-from benthic.server.api.routing import Call, Routes, no_content, paged
+from benthic.server.api.routing import Call, Routes, paged
 from benthic.server.running.schedules import PAYLOAD, TIMING, cron_columns, run_request
 from benthic.server.storage import crons, threads
-from benthic.server.storage.database import Row
 from benthic.server.storage.filters import Scope
 from benthic.web.errors import Conflict
+from benthic.web.routing import no_content
 
 routes = Routes()
 

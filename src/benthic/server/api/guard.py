@@ -1,6 +1,5 @@
 """In front of every route, custom ones too: keeps out foreign web pages and large bodies, and logs."""
 
-import ipaddress
 import logging
 import re
 import time
@@ -10,16 +9,17 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from benthic.server import limits
-from benthic.server.api.routing import refusal
 from benthic.server.application import Cors
-from benthic.web.errors import Forbidden, Problem, TooLarge
+from benthic.web.errors import Forbidden, Problem
 from benthic.web.logs import log
+from benthic.web.routing import refusal, require_within
+from benthic.web.serving import require_known_host
 
 
 class Guard:
     def __init__(self, app: ASGIApp, hosts: Sequence[str], cors: Cors | None) -> None:
         self.app = app
-        self._hosts = {"localhost", *(host.lower() for host in hosts)}
+        self._hosts = hosts
         self._cors = cors or Cors()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -31,7 +31,7 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            _check_size(received)
+            require_within(received, limits.BODY_BYTES)
             return message
 
         async def send_noting_status(message: Message) -> None:
@@ -57,8 +57,7 @@ class Guard:
 
     def _check(self, headers: Headers) -> None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        if not self._knows(name := re.sub(r":\d*$", "", host)):
-            raise Forbidden(f"This server doesn't answer to '{name}'. Start it with --allow-host {name}.")
+        require_known_host(host, self._hosts)
         if origin is not None:
             if origin.lower() not in (f"http://{host}", f"https://{host}") and not self._invites(origin):
                 raise Forbidden(
@@ -70,21 +69,8 @@ class Guard:
             and headers.get("sec-fetch-dest") != "document"
         ):
             raise Forbidden("Other sites may not embed this server.")
-        _check_size(int(headers.get("content-length", 0)))
-
-    def _knows(self, name: str) -> bool:
-        """A page can point its own name at this machine, but it can't come from an address that is ours."""
-        try:
-            ipaddress.ip_address(name.strip("[]"))
-        except ValueError:
-            return name in self._hosts or "*" in self._hosts
-        return True
+        require_within(int(headers.get("content-length", 0)), limits.BODY_BYTES)
 
     def _invites(self, origin: str) -> bool:
         origins, pattern = self._cors.allow_origins, self._cors.allow_origin_regex
         return origin in origins or "*" in origins or bool(pattern and re.fullmatch(pattern, origin))
-
-
-def _check_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
-        raise TooLarge(f"The body is larger than {limits.BODY_BYTES // 2**20} MB.")

@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from benthic.server.api.routing import Endpoint, reply
-from benthic.server.wire import Json
+from benthic.server.api.routing import Endpoint
+from benthic.web.routing import Json, reply
 
 
 def routes(api: Sequence[Endpoint], *, only_health: bool, has_auth: bool) -> list[Route]:

@@ -3,26 +3,27 @@
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from benthic.server import limits, metrics, wire
+from benthic.db.queries import Row
+from benthic.server import metrics
 from benthic.server.access import Caller, authenticate
-from benthic.server.bodies import Page, describe
+from benthic.server.bodies import Page
 from benthic.server.running.admission import Admission
 from benthic.server.services import Services
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.server.storage.filters import Scope
 from benthic.web.errors import Invalid, NotJson, Problem
 from benthic.web.logs import log
+from benthic.web.routing import error_response, parse_json, reply
 
 Handler = Callable[..., Awaitable[Any]]
 _UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")
@@ -84,15 +85,11 @@ class Endpoint:
                     arguments["asked"] = model.model_validate(await _given(request))
                 answer = await self.handler(Call(request, caller, services), **arguments)
                 return answer if isinstance(answer, Response) else reply(answer)
-            except ValidationError as error:
-                return refusal(Invalid(describe(error)))
-            except Problem as problem:
-                return refusal(problem)
-            except ClientDisconnect:
-                return Response(status_code=400)
+            except (ValidationError, Problem, ClientDisconnect) as error:
+                return error_response(request, error)
             except Exception as error:  # noqa: BLE001 - the edge of a request
                 log("request failed", level=logging.ERROR, error=error, path=request.scope["path"])
-                return reply({"detail": "Internal error. The server's log has the cause."}, 500)
+                return error_response(request, RuntimeError())
 
         return Route(self.path, measured, methods=[self.method], name=self.handler.__name__)
 
@@ -122,35 +119,8 @@ async def _given(request: Request) -> Any:
         return query
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise NotJson("Send the body with `Content-Type: application/json`.")
-    try:
-        given = from_json(body.removeprefix(b"\xef\xbb\xbf"), allow_inf_nan=False, cache_strings="keys")
-    except ValueError as error:
-        raise Invalid(f"The body is not valid JSON: {error}.") from error
-    if _is_deeper(given, limits.NESTING):
-        raise Invalid(f"The body is nested more than {limits.NESTING} levels deep.")
+    given = parse_json(body)
     return query | given if isinstance(given, dict) else query if given is None else given
-
-
-def _is_deeper(value: Any, levels: int) -> bool:
-    layer = [value]
-    for _ in range(levels + 1):
-        if not (nested := [one for one in layer if isinstance(one, dict | list)]):
-            return False
-        layer = [inner for one in nested for inner in (one.values() if isinstance(one, dict) else one)]
-    return True
-
-
-def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(wire.encode(value), status, headers, media_type="application/json")
-
-
-def refusal(problem: Problem) -> Response:
-    headers = {"Retry-After": "1"} if problem.status in (429, 503) else getattr(problem, "headers", None)
-    return reply({"detail": problem.args[0]}, problem.status, headers)
-
-
-def no_content() -> Response:
-    return Response(status_code=204)
 
 
 def selected(row: Row, names: Sequence[str]) -> Row:

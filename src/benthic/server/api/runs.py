@@ -3,13 +3,14 @@
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.server import bodies
-from benthic.server.api.routing import Call, Routes, no_content, paged, reply
+from benthic.server.api.routing import Call, Routes, paged
 from benthic.server.api.state import check_address
 from benthic.server.storage import runs, threads
-from benthic.server.storage.database import Row
 from benthic.server.storage.tables import UNFINISHED
 from benthic.web.errors import NotFound
+from benthic.web.routing import no_content, reply
 
 routes = Routes()
 

@@ -8,15 +8,15 @@ from uuid import uuid4
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import InvalidUpdateError
 
+from benthic.db.queries import Row
 from benthic.server import bodies, configs, wire
 from benthic.server.api.routing import Call, Routes
 from benthic.server.graphs import Graph
 from benthic.server.storage import checkpoints, threads
-from benthic.server.storage.database import Row
 from benthic.server.storage.filters import Scope
 from benthic.server.storage.leases import EditLease, under
-from benthic.server.wire import Json
 from benthic.web.errors import Invalid, NotFound, Unavailable
+from benthic.web.routing import Json
 
 routes = Routes()
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from starlette.responses import Response
 
 from benthic.server import bodies
-from benthic.server.api.routing import Call, Routes, no_content
-from benthic.server.wire import Json
+from benthic.server.api.routing import Call, Routes
 from benthic.web.errors import Forbidden, Invalid
+from benthic.web.routing import Json, no_content
 
 routes = Routes()
 T = TypeVar("T")

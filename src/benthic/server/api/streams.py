@@ -9,17 +9,18 @@ from typing import Any
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from benthic.server import bodies, wire
+from benthic.db.queries import Row
+from benthic.server import bodies
 from benthic.server.api.routing import Call, Routes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
 from benthic.server.running.frames import mode_of
 from benthic.server.services import Services
 from benthic.server.storage import events, filters, runs, threads
-from benthic.server.storage.database import Row
 from benthic.server.storage.events import Event
 from benthic.server.storage.tables import UNFINISHED
 from benthic.web.errors import Unavailable
+from benthic.web.routing import encode
 
 routes = Routes()
 
@@ -63,7 +64,7 @@ def _frame(name: str, data: bytes, sequence: int | None = None) -> bytes:
 
 
 def _gap(reason: str) -> bytes:
-    return _frame("gap", wire.encode({"reason": reason}))
+    return _frame("gap", encode({"reason": reason}))
 
 
 def _position(last_event_id: str) -> int | None:
@@ -111,7 +112,7 @@ async def _run_events(services: Services, run: Row, last_event_id: str, modes: C
         yield _gap("expired")
     if not failed:
         yield (
-            _frame("error", wire.encode(progress["error"]))
+            _frame("error", encode(progress["error"]))
             if progress and progress["error"]
             else _frame("end", b"null")
         )
@@ -125,9 +126,9 @@ async def _outcome(services: Services, run: Row) -> Chunks:
                 yield b"\n"
     if not progress:
         gone = {"error": "RunDeleted", "message": "The run was rolled back, or its thread was deleted."}
-        yield wire.encode({"__error__": gone})
+        yield encode({"__error__": gone})
     elif progress["error"]:
-        yield wire.encode({"__error__": progress["error"]})
+        yield encode({"__error__": progress["error"]})
     else:
         yield progress["result"]
 
@@ -207,7 +208,7 @@ async def _thread_events(call: Call, scope: filters.Scope, seen: Row, after: int
             elif "state_update" in modes and thread["state_updated_at"] != seen["state_updated_at"]:
                 seen = thread
                 state = await read_state(call, thread, bodies.StateQuery())
-                yield _frame("state_update", wire.encode({"state": state, "thread_id": thread_id}))
+                yield _frame("state_update", encode({"state": state, "thread_id": thread_id}))
             elif not await watch.changed():
                 yield HEARTBEAT
 

@@ -8,13 +8,14 @@ from uuid import uuid4
 from langgraph.types import StateUpdate
 from starlette.responses import Response
 
+from benthic.db.queries import Row
 from benthic.server import bodies
-from benthic.server.api.routing import Call, Routes, no_content, paged
+from benthic.server.api.routing import Call, Routes, paged
 from benthic.server.api.state import editing
 from benthic.server.running.attempt import command
 from benthic.server.storage import threads
-from benthic.server.storage.database import Row
 from benthic.web.errors import NotFound, Problem
+from benthic.web.routing import no_content
 
 routes = Routes()
 

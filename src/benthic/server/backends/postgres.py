@@ -18,7 +18,7 @@ from langgraph.store.postgres import PostgresStore
 from psycopg.rows import dict_row
 
 from benthic.base.errors import BenthicError
-from benthic.db.postgres import OUTAGE_SECONDS, postgres_engine, postgres_url
+from benthic.db.engines import OUTAGE_SECONDS, postgres_engine, postgres_url
 from benthic.server.backends.backend import Backend
 from benthic.server.backends.heartbeats import NetworkReplicas, session_name
 from benthic.server.storage.database import JSON_OPTIONS, UNWRAPPED, Database, P, T, Work, upgrade
@@ -35,7 +35,7 @@ _AWAY = ("08", "57P", "25P03", "53300")
 
 
 @contextmanager
-def open_postgres(text: str, index: Any, ttl: Any) -> Iterator[Backend]:
+def postgres_backend(text: str, index: Any, ttl: Any) -> Iterator[Backend]:
     me = uuid4().hex
     named = postgres_url(text).update_query_dict({"application_name": session_name(me)})
     url = named.set(drivername="postgresql").render_as_string(hide_password=False)

@@ -16,8 +16,13 @@ from langgraph.store.base import Op, Result
 from langgraph.store.sqlite import SqliteStore
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    locked,
+    set_up,
+)
+from benthic.db.engines import connect
 from benthic.server.backends.backend import ANYTHING, Backend, Census, Replicas
-from benthic.server.storage.database import JSON_OPTIONS, Database, P, T, Work, connect, upgrade
+from benthic.server.storage.database import JSON_OPTIONS, Database, P, T, Work, upgrade
 from benthic.server.storage.filters import SQLITE_FUNCTIONS
 
 STORE_FORMAT = 1
@@ -25,10 +30,9 @@ POLL_SECONDS = 0.05
 
 
 @contextmanager
-def open_sqlite(folder: Path, index: Any, ttl: Any) -> Iterator[Backend]:
+def sqlite_backend(folder: Path, index: Any, ttl: Any) -> Iterator[Backend]:
     with ExitStack() as stack:
-        with (folder / "setup.lock").open("w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with locked(folder / "setup.lock"):
             database = stack.enter_context(closing(SqliteDatabase(folder / "server.db")))
             store = Store(folder / "store.db", index, ttl)
             stack.callback(store.conn.close)
@@ -43,20 +47,15 @@ def open_sqlite(folder: Path, index: Any, ttl: Any) -> Iterator[Backend]:
 
 
 @contextmanager
-def locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
+def claim_folder(folder: Path, *, shared: bool = False) -> Iterator[None]:
     """A second server on a folder is a mistake unless both expect it: each would take the other's runs."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (folder / "server.lock").open("w")
+        (folder / "server.lock").touch()
     except OSError as error:
         raise BenthicError(f"Can't keep data in {folder}: {error.strerror}. Pass another --data.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise BenthicError(
-                f"Another server is using {folder}. Stop it, or pass another --data."
-            ) from error
+    busy = f"Another server is using {folder}. Stop it, or pass another --data."
+    with locked(folder / "server.lock", busy, shared=shared):
         yield
 
 
@@ -104,9 +103,7 @@ class Store(SqliteStore):
                 "store.index needs a Python whose SQLite loads extensions, as uv's does, or --database-url."
             )
         super().__init__(connect(file, isolation_level=None), index=index, ttl=ttl)
-        if self.conn.execute("PRAGMA user_version").fetchone()[0] > STORE_FORMAT:
-            raise BenthicError(f"{file} was written by a newer version of Benthic. Upgrade to use it.")
-        self.conn.execute(f"PRAGMA user_version = {STORE_FORMAT}")
+        set_up(self.conn, file, STORE_FORMAT)
         self.setup()
 
     @contextmanager

@@ -5,15 +5,15 @@ from uuid import UUID, uuid4
 
 from uuid_utils import uuid7
 
+from benthic.db.queries import Row, now
 from benthic.server import configs, users
 from benthic.server.access import Caller
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs
 from benthic.server.storage import assistants, threads
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.server.storage.filters import EVERYTHING
 from benthic.server.storage.runs import NewRun
-from benthic.server.storage.tables import now
 from benthic.web.errors import Invalid
 
 

@@ -13,17 +13,19 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import Row, now
+from benthic.langgraph_compat import STRICT_RESUME_KEY
 from benthic.server import configs, limits, metrics, users, wire
 from benthic.server.graphs import Graph, Graphs
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.running.frames import Frames
 from benthic.server.storage import checkpoints, events, runs
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.server.storage.leases import RunLease, under
-from benthic.server.storage.tables import now
-from benthic.server.wire import Json
+from benthic.web import routing
 from benthic.web.logs import log
+from benthic.web.routing import Json, encode
 
 # Reasons to stop, weakest first. A parked run goes back to the queue.
 STOPS = (None, "park", "interrupt", "rollback")
@@ -60,7 +62,7 @@ class Attempt:
             metrics.QUEUE_SECONDS.observe((now() - run["start_at"]).total_seconds())
         writer = Writer(self._feeds, self.lease, run["last_sequence"])
         try:
-            writer.write("metadata", wire.encode({"run_id": run["run_id"], "attempt": run["attempt"]}))
+            writer.write("metadata", encode({"run_id": run["run_id"], "attempt": run["attempt"]}))
             await detached(self._drive(writer))
             if self._error and self._database.blames_outage(self._error, began):
                 raise self._error  # no fault of the run's, which goes again
@@ -131,9 +133,7 @@ class Attempt:
                 given, own = None, {}
             else:
                 given = command(kwargs["command"]) if kwargs["command"] else kwargs["input"]
-                own = kwargs["checkpoint"] | (
-                    {"__pregel_strict_resume": True} if kwargs["strict_resume"] else {}
-                )
+                own = kwargs["checkpoint"] | ({STRICT_RESUME_KEY: True} if kwargs["strict_resume"] else {})
             stream = self._frames.of(
                 graph,
                 given,
@@ -150,7 +150,7 @@ class Attempt:
                         writer.write(name, wire.encode_streamed(data))
         except ParentCommand as jump:
             # LangGraph has put the parent's name in it, which for a root graph is empty.
-            writer.write("command", wire.encode(replace(jump.args[0], graph=Command.PARENT)))
+            writer.write("command", encode(replace(jump.args[0], graph=Command.PARENT)))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the app's own code; the run reports it
             self._error = error
 
@@ -198,10 +198,10 @@ class Attempt:
         if self._cut_short and not self._stop:
             self._error = asyncio.CancelledError("The graph cancelled itself.")
         changes, last = dict(self._summary), writer.rest()
-        failure = wire.failure(self._error) if self._error else None
+        failure = routing.failure(self._error) if self._error else None
         status = "error" if failure else "interrupted" if self._cut_short else "success"
         if failure:
-            last.append(writer.stamp("error", wire.encode(failure)))
+            last.append(writer.stamp("error", encode(failure)))
             # A refused answer leaves the question open.
             if not (changes.get("interrupts") and failure["error"] == "UnknownInterruptError"):
                 changes |= {"resting_status": "error", "error": failure}
@@ -209,16 +209,16 @@ class Attempt:
             changes["resting_status"] = "idle"
         if not failure and self._frames.result is not None:
             last.append(writer.stamp(events.RESULT, self._encoded_result()))
-        last.append(writer.stamp(events.DONE, wire.encode({"status": "run_done", "run_id": run_id})))
+        last.append(writer.stamp(events.DONE, encode({"status": "run_done", "run_id": run_id})))
         ended = self._run | {"status": status, "error": failure}
         await self._database.run(runs.finish, self.lease, ended, changes, last)
         return status
 
     def _encoded_result(self) -> bytes:
         try:
-            return wire.encode(self._frames.result)
+            return encode(self._frames.result)
         except ValueError as error:
-            return wire.encode({"__error__": wire.failure(error)})
+            return encode({"__error__": routing.failure(error)})
 
 
 def command(given: Json) -> Command[Any]:

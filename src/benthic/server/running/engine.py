@@ -12,7 +12,7 @@ from dbos import DBOS, SetWorkflowID
 from dbos import error as dbos_errors
 
 from benthic.base.errors import BenthicError
-from benthic.server.storage.database import Row
+from benthic.db.queries import Row
 
 T = TypeVar("T")
 

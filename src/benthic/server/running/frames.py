@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 
 from benthic.server import wire
 from benthic.server.graphs import Graph
-from benthic.server.wire import Json
+from benthic.web.routing import Json
 
 Frame = tuple[str, Any]
 

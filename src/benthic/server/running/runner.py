@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from benthic.db.queries import Row, now
 from benthic.server import limits, metrics
 from benthic.server.backends.backend import CANCELS, QUEUE, Replicas
 from benthic.server.bodies import CancelMany
@@ -15,10 +16,9 @@ from benthic.server.running.attempt import Attempt
 from benthic.server.running.engine import Engine
 from benthic.server.running.feeds import Feeds
 from benthic.server.storage import claims, runs
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.server.storage.filters import Scope
 from benthic.server.storage.leases import LeaseLost
-from benthic.server.storage.tables import now
 from benthic.web.logs import log
 
 RETRY_SECONDS = 2.0

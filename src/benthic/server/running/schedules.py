@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 from langgraph_sdk import Auth
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import Row
 from benthic.server import metrics, users
 from benthic.server.access import Caller
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
 from benthic.server.running.admission import Admission
 from benthic.server.running.runner import Runner
 from benthic.server.storage import crons
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.web.errors import Problem, Unavailable
 from benthic.web.logs import log
 

@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 
+from benthic.db import queries
+from benthic.db.queries import Row, first, now
 from benthic.server.bodies import AssistantFilter, AssistantSearch, VersionSearch
-from benthic.server.storage import database
-from benthic.server.storage.database import Row, first, locking, page, unwrapped
+from benthic.server.storage.database import locking, page, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Condition, Scope, containing
 from benthic.server.storage.tables import assistant_versions as history
-from benthic.server.storage.tables import assistants, now
+from benthic.server.storage.tables import assistants
 from benthic.web.errors import Conflict, NotFound
 
 SETTINGS = ("graph_id", "name", "description", "metadata", "config", "context")
@@ -61,7 +62,7 @@ def create(
     db: sa.Connection, scope: Scope, assistant_id: str, settings: Row, *, keep: bool, is_default: bool = False
 ) -> Row:
     same = assistants.c.assistant_id == assistant_id
-    if database.count(db, assistants, same):
+    if queries.count(db, assistants, same):
         if keep and (found := first(db, _PUBLIC.where(same, _visible(scope)))):
             return found
         raise Conflict(f"Assistant {assistant_id} already exists.")
@@ -77,7 +78,7 @@ def update(db: sa.Connection, scope: Scope, assistant_id: str, changes: Row) -> 
     current = get(db, scope, assistant_id)
     settings = {name: current[name] for name in SETTINGS} | changes
     settings["metadata"] = current["metadata"] | changes["metadata"]
-    version = database.count(db, history, history.c.assistant_id == assistant_id) + 1
+    version = queries.count(db, history, history.c.assistant_id == assistant_id) + 1
     row = settings | {"assistant_id": assistant_id, "version": version, "created_at": now()}
     db.execute(history.insert(), row)
     return choose_version(db, scope, assistant_id, version)
@@ -122,4 +123,4 @@ def search(db: sa.Connection, scope: Scope, graphs: Collection[str], asked: Assi
 
 
 def count(db: sa.Connection, scope: Scope, graphs: Collection[str], asked: AssistantFilter) -> int:
-    return database.count(db, assistants, *_matching(scope, graphs, asked))
+    return queries.count(db, assistants, *_matching(scope, graphs, asked))

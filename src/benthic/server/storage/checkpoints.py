@@ -9,14 +9,15 @@ from typing import Any
 import sqlalchemy as sa
 from langgraph.checkpoint.base import writes_sort_key
 
-from benthic.server.storage.database import Row, first, rows, unwrapped
+from benthic.db.queries import Row, first, rows
+from benthic.langgraph_compat import NULL_TASK_ID, RESUME_CHANNEL
+from benthic.server.storage.database import unwrapped
 from benthic.server.storage.filters import containing
 from benthic.server.storage.leases import Lease, RunLease
 from benthic.server.storage.tables import checkpoint_writes as writes
 from benthic.server.storage.tables import checkpoints
 
 ANCESTORS_PER_QUERY = 100
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def _place(table: Any) -> list[Any]:
@@ -163,7 +164,7 @@ def withdraw_answer(db: sa.Connection, lease: RunLease) -> None:
     The row stays, emptied, or an earlier run's answer would count again.
     """
     lease.check(db)
-    answer = writes.c.channel == "__resume__", writes.c.task_id == _NO_TASK
+    answer = writes.c.channel == RESUME_CHANNEL, writes.c.task_id == NULL_TASK_ID
     db.execute(writes.update().where(*_of_run(writes, lease), *answer).values(type=None))
 
 

@@ -7,9 +7,10 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from benthic.db.queries import Row, first, now, rows
 from benthic.server.storage import events
-from benthic.server.storage.database import Row, first, locking, rows, unwrapped
-from benthic.server.storage.tables import UNFINISHED, now, runs, threads
+from benthic.server.storage.database import locking, unwrapped
+from benthic.server.storage.tables import UNFINISHED, runs, threads
 
 UNWANTED_SECONDS = 10
 

@@ -5,12 +5,14 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from benthic.db import queries
+from benthic.db.queries import Row, first, now, rows
 from benthic.server import limits
 from benthic.server.bodies import CronFilter, CronSearch, next_tick
-from benthic.server.storage import database, runs
-from benthic.server.storage.database import Row, first, locking, page, rows
+from benthic.server.storage import runs
+from benthic.server.storage.database import locking, page
 from benthic.server.storage.filters import EVERYTHING, Condition, Scope, containing
-from benthic.server.storage.tables import cron_ticks, crons, now
+from benthic.server.storage.tables import cron_ticks, crons
 from benthic.web.errors import NotFound, QueueFull
 
 TICKS_KEPT = timedelta(days=1)
@@ -35,7 +37,7 @@ def get(db: sa.Connection, scope: Scope, cron_id: str) -> Row:
 
 def create(db: sa.Connection, scope: Scope, cron: Row) -> Row:
     scope.require(cron["metadata"])
-    if database.count(db, crons) >= limits.CRONS:
+    if queries.count(db, crons) >= limits.CRONS:
         raise QueueFull(f"There are {limits.CRONS} crons already. Delete some.")
     moment = now()
     db.execute(
@@ -86,7 +88,7 @@ def advance(db: sa.Connection, cron_id: str) -> Row:
 
 def fire(db: sa.Connection, cron_id: str, tick: datetime, run: runs.NewRun) -> list[Row] | None:
     """Queues the run, and returns those that it cancels. None if this tick has fired before."""
-    if database.count(db, cron_ticks, cron_ticks.c.tick == tick, cron_ticks.c.cron_id == cron_id):
+    if queries.count(db, cron_ticks, cron_ticks.c.tick == tick, cron_ticks.c.cron_id == cron_id):
         return None
     db.execute(cron_ticks.insert(), {"tick": tick, "cron_id": cron_id})
     return runs.accept(db, [run])
@@ -110,4 +112,4 @@ def search(db: sa.Connection, scope: Scope, asked: CronSearch) -> list[Row]:
 
 
 def count(db: sa.Connection, scope: Scope, asked: CronFilter) -> int:
-    return database.count(db, crons, *_matching(scope, asked))
+    return queries.count(db, crons, *_matching(scope, asked))

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from benthic.db.queries import now
 from benthic.server.storage.database import unwrapped
 from benthic.server.storage.leases import RunLease
-from benthic.server.storage.tables import events, now, runs
+from benthic.server.storage.tables import events, runs
 
 PAGE = 200
 # Names that are the server's own, and never sent as they are.

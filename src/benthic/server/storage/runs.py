@@ -6,15 +6,17 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from benthic.server import limits, wire
+from benthic.db.queries import Row, first, now, rows
+from benthic.server import limits
 from benthic.server.bodies import CancelMany, RunList
 from benthic.server.storage import checkpoints, events, threads
-from benthic.server.storage.database import Row, first, locking, page, rows, unwrapped
+from benthic.server.storage.database import locking, page, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.leases import RunLease
-from benthic.server.storage.tables import UNFINISHED, now, runs
+from benthic.server.storage.tables import UNFINISHED, runs
 from benthic.server.storage.tables import threads as thread_rows
 from benthic.web.errors import Conflict, NotFound, QueueFull
+from benthic.web.routing import encode
 
 SHOWN = (
     "run_id",
@@ -165,7 +167,7 @@ def outcome(db: sa.Connection, run_id: str) -> Row | None:
         return run
     if not (result := events.result(db, run_id)):
         values = threads.values(db, run["thread_id"])
-        result = wire.encode({} if values is None else values)
+        result = encode({} if values is None else values)
     return run | {"result": result}
 
 

@@ -24,9 +24,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.base.id import UUID
 
 from benthic.base.secrets import hide_secrets
+from benthic.db.queries import Row
 from benthic.server import limits
 from benthic.server.storage import checkpoints
-from benthic.server.storage.database import Database, Row
+from benthic.server.storage.database import Database
 from benthic.server.storage.leases import current_lease
 
 _UUID_EPOCH_TO_UNIX = 12_219_292_800  # seconds from 1582 to 1970

@@ -1,33 +1,16 @@
-"""The server's tables. A change here needs a module in migrations/versions/."""
+"""The server's tables. A change here needs a module in migrations/."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
+from benthic.db.queries import Moment, Serial
+
 UNFINISHED = ("pending", "running")
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-class Moment(sa.TypeDecorator[datetime]):
-    """Always in UTC: SQLite keeps no zone."""
-
-    impl = sa.DateTime
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.astimezone(UTC).replace(tzinfo=None)
-
-    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
-
-
 Id = sa.String(36)
-Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 # JSONB would reorder keys and refuse NUL, so it is only for the metadata that searches and scopes go by.
 Document = sa.JSON(none_as_null=True)
 Labels = Document.with_variant(JSONB(none_as_null=True), "postgresql")

@@ -5,13 +5,15 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from benthic.db import queries
+from benthic.db.queries import Row, first, now
 from benthic.server import limits
 from benthic.server.bodies import ThreadFilter, ThreadSearch
-from benthic.server.storage import checkpoints, database
-from benthic.server.storage.database import Row, first, locking, page, unwrapped
+from benthic.server.storage import checkpoints
+from benthic.server.storage.database import locking, page, unwrapped
 from benthic.server.storage.filters import Condition, Scope, containing
 from benthic.server.storage.leases import EditLease
-from benthic.server.storage.tables import UNFINISHED, crons, now, runs, threads
+from benthic.server.storage.tables import UNFINISHED, crons, runs, threads
 from benthic.web.errors import Conflict, NotFound
 
 _BUSY = sa.exists().where(runs.c.thread_id == threads.c.thread_id, runs.c.status.in_(UNFINISHED))
@@ -132,7 +134,7 @@ def update(db: sa.Connection, scope: Scope, thread_id: str, metadata: Row, ttl_m
 def hold(db: sa.Connection, scope: Scope, lease: EditLease) -> Row | None:
     """Keeps runs off the thread until `release`. None if somebody else holds it."""
     thread = head(db, scope, lease.thread_id, lock=True)
-    if database.count(db, threads, threads.c.thread_id == lease.thread_id, _BUSY):
+    if queries.count(db, threads, threads.c.thread_id == lease.thread_id, _BUSY):
         raise Conflict(f"Thread {lease.thread_id} has a run in progress. Wait for it, or cancel it.")
     if thread["holder"] not in (None, lease.holder):
         return None
@@ -172,7 +174,7 @@ def search(db: sa.Connection, scope: Scope, asked: ThreadSearch) -> list[Row]:
 
 
 def count(db: sa.Connection, scope: Scope, asked: ThreadFilter) -> int:
-    return database.count(db, threads, *_matching(scope, asked))
+    return queries.count(db, threads, *_matching(scope, asked))
 
 
 def of_assistant(db: sa.Connection, assistant_id: str) -> list[str]:
@@ -186,7 +188,7 @@ def hide(db: sa.Connection, scope: Scope, thread_id: str) -> None:
 
 
 def is_in_use(db: sa.Connection, thread_id: str) -> bool:
-    return bool(database.count(db, threads, threads.c.thread_id == thread_id, _BUSY | _IS_HELD))
+    return bool(queries.count(db, threads, threads.c.thread_id == thread_id, _BUSY | _IS_HELD))
 
 
 def hide_expired(db: sa.Connection, most: int) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from benthic.base.text import counted
+from benthic.base.text import counted, excerpt
 from benthic.policy.actions import Read
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import summary
@@ -127,4 +127,4 @@ def _excerpt(line: Line) -> str:
     """A long line is cut around its match."""
     start = max(0, min((line.column or 0) - 100, len(line.text) - MAX_SHOWN_LINE_CHARS))
     end = start + MAX_SHOWN_LINE_CHARS
-    return "…" * (start > 0) + line.text[start:end] + "…" * (end < len(line.text))
+    return excerpt(line.text, start, end - start)

@@ -49,7 +49,7 @@ class Ls(Tool[LsArguments]):
 
 
 def _entry_line(entry: Entry) -> str:
-    line = printable(entry.name) + "/" * (entry.kind == "folder")
+    line = printable(entry.name) + ("/" if entry.kind == "folder" else "")
     if entry.link is not None:
         return f"{line} -> {printable(entry.link)}"
     return f"{line} ({size_text(entry.size)})" if entry.kind == "file" else line

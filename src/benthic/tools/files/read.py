@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from benthic.base.safe_write import MAX_WHOLE_BYTES, require_small
 from benthic.base.text import counted
 from benthic.policy.actions import Read
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
@@ -15,7 +16,7 @@ from benthic.tools.files.encoding import encoding_of, text_chunks
 from benthic.tools.files.naming import MAX_OUTPUT_BYTES, short_path, size_text
 from benthic.tools.files.paging import Page, numbered, take_page
 from benthic.tools.images import looks_like_image, prepare_image
-from benthic.workspace.files import MAX_WHOLE_BYTES, Deadline, Files, require_file, require_small
+from benthic.workspace.files import Deadline, Files, require_file
 
 MAX_LINE_CHARS = 5000
 READ_SECONDS = 60

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from benthic.base.errors import BenthicError
+from benthic.base.safe_write import require_small
 from benthic.tools.files.document import Document
 from benthic.tools.files.matching import find_edit
-from benthic.workspace.files import Files, read_whole, require_file, require_small
+from benthic.workspace.files import Files, read_whole, require_file
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
 from benthic.tools.files.encoding import encoding_of, shown, text_chunks
 from benthic.tools.files.patterns import Pattern
-from benthic.workspace.files import Deadline, Files, Stopped, require_file
+from benthic.workspace.files import Deadline, Files, Prefilter, Stopped, require_file, shortlist
 from benthic.workspace.wildcards import glob_matcher
 
 MAX_SEARCHED_LINE_CHARS = 10_000_000
@@ -47,11 +47,11 @@ class Search:
             yield self._root
             return
         paths = self._listed(glob)
-        needles = self._shortlist_needles()
+        wanted = Prefilter(
+            self._shortlist_needles(), self._pattern.folds_case, self._pattern.compiled.pattern
+        )
         while batch := list(islice(paths, _BATCH_FILES)):
-            yield from self._files.shortlist(
-                batch, needles, self._pattern.folds_case, self._deadline, self._pattern.compiled.pattern
-            )
+            yield from shortlist(self._files, batch, wanted, self._deadline)
 
     def _listed(self, glob: str | None) -> Iterator[str]:
         negated = bool(glob and glob.startswith("!"))

@@ -23,8 +23,8 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
     def describe(match: Match) -> Choice:
         thread = match.thread
         facts = ["this one" if thread.id == session.thread.id else _age(thread.updated)]
-        facts += [Path(thread.project).name] * (thread.project != str(project))
-        facts += [match.excerpt] * (match.excerpt != thread.title)
+        facts += [Path(thread.project).name] if thread.project != str(project) else []
+        facts += [match.excerpt] if match.excerpt != thread.title else []
         return Choice(thread.id, one_line(thread.title, 60), " · ".join(facts))
 
     def find(text: str) -> list[Choice]:

@@ -1,9 +1,17 @@
-"""Ends our commands when we die, even by `kill -9`: a small process waits for our end of a pipe to close."""
+"""Child processes that never outlive us, even if we die by `kill -9`.
 
+The watchdog is a small process that waits for our end of a pipe to close, and then ends them.
+"""
+
+import asyncio
 import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO, Any
 
 from benthic.base import processes
 
@@ -60,3 +68,43 @@ class Watchdog:
         if self._process is not None:
             self._process = None
             self._release()
+
+
+class Child(subprocess.Popen[bytes]):
+    """A long-lived program, in a session of its own that the watchdog knows of."""
+
+    # Not asyncio's process, whose wait() also waits for any grandchild that holds the pipes.
+
+    def __init__(self, command: Sequence[str | Path], watchdog: Watchdog, **options: Any) -> None:
+        super().__init__(command, start_new_session=True, **options)
+        self._watchdog = watchdog
+        watchdog.watch(self.pid)
+
+    @property
+    def outcome(self) -> str:
+        """How it ended, to follow the words "ended with"."""
+        return f"signal {-self.returncode}" if self.returncode < 0 else f"exit code {self.returncode}"
+
+    async def exited(self, seconds: float = float("inf"), poll_seconds: float = 0.02) -> bool:
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + seconds
+        while self.poll() is None and loop.time() < give_up:
+            await asyncio.sleep(poll_seconds)
+        return self.returncode is not None
+
+    def end(self) -> None:
+        """End it and all that it started, and wait for that."""
+        processes.end_sessions([self.pid])
+        self.wait()
+        self._watchdog.forget(self.pid)
+
+
+@asynccontextmanager
+async def reading(pipe: IO[bytes] | None, longest_line: int = 2**16) -> AsyncIterator[asyncio.StreamReader]:
+    stream = asyncio.StreamReader(longest_line)
+    protocol = asyncio.StreamReaderProtocol(stream)
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, pipe)
+    try:
+        yield stream
+    finally:
+        transport.close()

@@ -1,6 +1,9 @@
-"""Connections to PostgreSQL, and changes of schema, for every part that keeps tables."""
+"""Connections to SQLite and PostgreSQL, and changes of schema, for every part that keeps tables."""
 
+import sqlite3
 import time
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,6 +13,10 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    NewerFormat,
+    open_sqlite,
+)
 
 # How long work waits for a database that is restarting.
 OUTAGE_SECONDS = 30.0
@@ -80,11 +87,51 @@ def migrate(connection: sa.Connection, scripts: str, *, version_table: str) -> N
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
     config = Config(attributes={"connection": connection, "version_table": version_table})
-    config.set_main_option("script_location", scripts)
+    locations = {"script_location": "benthic:db", "version_locations": scripts, "path_separator": "newline"}
+    for name, value in locations.items():
+        config.set_main_option(name, value)
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     context = MigrationContext.configure(connection, opts={"version_table": version_table})
     if (found := context.get_current_revision()) and found not in known:
-        raise BenthicError(
-            f"The database has format {found}, written by a newer version of Benthic. Upgrade to use it."
-        )
+        raise NewerFormat(f"The database, in format {found},")
     command.upgrade(config, "head")
+
+
+def connect(file: Path, synchronous: str = "NORMAL", **options: Any) -> sqlite3.Connection:
+    """Open a server's SQLite file, with a write-ahead log."""
+    connection = open_sqlite(file, **options)
+    try:
+        # Even NORMAL survives any crash of ours, but a power cut may drop its last commits.
+        connection.executescript(
+            f"PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous}; PRAGMA foreign_keys=ON"
+        )
+    except sqlite3.DatabaseError as error:
+        raise BenthicError(f"Can't open {file}: {error}. Restore it, or pass another --data.") from error
+    return connection
+
+
+def open_engine(url: str, scripts: str, version_table: str, *, one_at_a_time: bool = False) -> sa.Engine:
+    """Open and migrate a database of either kind. `one_at_a_time` queues the transactions of a SQLite one."""
+    if url.startswith("sqlite:"):
+        file = Path(url.removeprefix("sqlite:///"))
+        # With one connection, threads queue for it. With more, they sleep in SQLite's busy handler.
+        pool: dict[str, Any] = {"pool_size": 1, "max_overflow": 0} if one_at_a_time else {}
+        creator = partial(connect, file, "NORMAL" if one_at_a_time else "FULL")
+        engine = sa.create_engine(url, creator=creator, hide_parameters=True, **pool)
+    else:
+        engine = postgres_engine(url, pool_pre_ping=True, pool_size=5 if one_at_a_time else 2)
+    try:
+        with engine.begin() as connection:
+            _begin_immediately(connection)
+            migrate(connection, scripts, version_table=version_table)
+    except (sa.exc.SQLAlchemyError, OSError) as error:
+        raise BenthicError(f"Can't open the database: {getattr(error, 'orig', error)}") from error
+    if one_at_a_time:
+        sa.event.listen(engine, "begin", _begin_immediately)
+    return engine
+
+
+def _begin_immediately(connection: sa.Connection) -> None:
+    """SQLite's driver would begin only at the first write, after another process may have changed things."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -1,3 +1,5 @@
+"""Alembic runs this for the migrations of any of our databases."""
+
 from alembic import context
 
 context.configure(**context.config.attributes, render_as_batch=True)

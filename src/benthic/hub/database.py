@@ -1,17 +1,12 @@
 """The runtime's own tables: the hub, and the sandboxes that are in use.
 
-A change to them needs a module in migrations/versions/.
+A change to them needs a module in migrations/.
 """
-
-from typing import Any
 
 import sqlalchemy as sql
 
-from benthic.base.errors import BenthicError
-from benthic.db.postgres import migrate, postgres_engine, wait_out_restarts
+from benthic.db.engines import open_engine, wait_out_restarts
 
-MIGRATIONS = "benthic.managed:migrations"
-_BUSY_SECONDS = 30
 tables = sql.MetaData()
 
 commits = sql.Table(
@@ -45,21 +40,7 @@ sandboxes = sql.Table(
 
 
 def open_database(url: str) -> sql.Engine:
-    try:
-        if is_sqlite := url.startswith("sqlite:"):
-            engine = sql.create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
-            sql.event.listen(engine, "connect", _use_write_ahead_log)
-        else:
-            engine = postgres_engine(url, pool_size=2, pool_pre_ping=True)
-            wait_out_restarts(engine)
-        with engine.begin() as connection:
-            if is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            migrate(connection, MIGRATIONS, version_table="managed_format")
-    except sql.exc.SQLAlchemyError as error:
-        raise BenthicError(f"Can't open the hub's database: {getattr(error, 'orig', error)}") from error
+    engine = open_engine(url, "benthic.hub:migrations", "managed_format")
+    if engine.dialect.name == "postgresql":
+        wait_out_restarts(engine)
     return engine
-
-
-def _use_write_ahead_log(connection: Any, _record: object) -> None:
-    connection.execute("PRAGMA journal_mode=WAL")

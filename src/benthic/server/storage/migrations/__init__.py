@@ -1,1 +1,0 @@
-"""Changes to the tables, applied by Alembic at start."""
