@@ -69,7 +69,7 @@ def _check(vendor: str, scope: str, values: dict[str, Any], options: dict[str, A
             f"{key} can't be set. Sandboxes are named for you, and template_name picks the image."
         )
     common = ("scope", "idle_ttl_seconds", "api_key", "default_timeout", "template_name", "snapshot_id")
-    check.table("define_sandbox", options, (*common, *_LANGSMITH_OPTIONS * (vendor == "langsmith")))
+    check.table("define_sandbox", options, (*common, *(_LANGSMITH_OPTIONS if vendor == "langsmith" else ())))
 
 
 def _vendor(provider: Any) -> str:

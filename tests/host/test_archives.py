@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from benthic.host import archives
-from benthic.web.errors import Problem
+from benthic.web.errors import HttpError
 from support.hosting import archive_of
 
 
@@ -65,14 +65,14 @@ BAD = {
 @pytest.mark.parametrize("kind", BAD)
 def test_a_bad_archive_is_refused_and_leaves_nothing(unpack, tmp_path, kind):
     content, reason = BAD[kind]
-    with pytest.raises(Problem, match=reason):
+    with pytest.raises(HttpError, match=reason):
         unpack(content)
     assert os.listdir(tmp_path / "inner") == [] and sorted(os.listdir(tmp_path)) == ["inner", "upload"]
 
 
 def test_folders_count_as_entries(unpack, monkeypatch):
     monkeypatch.setattr(archives, "MAX_ENTRIES", 20)
-    with pytest.raises(Problem, match="more than 20 files"):
+    with pytest.raises(HttpError, match="more than 20 files"):
         unpack(archive_of(*((f"{number}/a/b/c/d", b"") for number in range(5))))
 
 
@@ -92,6 +92,6 @@ def test_damage_is_either_harmless_or_a_refusal(tmp_path):
         (tmp_path / "upload").write_bytes(gzip.compress(damaged))
         try:
             archives.unpack(tmp_path / "upload", tmp_path / "out" / f"app{number}")
-        except Problem:
+        except HttpError:
             refused += 1
     assert 0 < refused < 400 and all(name.startswith("app") for name in os.listdir(tmp_path / "out"))

@@ -9,8 +9,8 @@ from langsmith.schemas import FileEntry, SkillEntry
 from langsmith.utils import LangSmithConflictError, LangSmithError, LangSmithNotFoundError
 
 from benthic.hub.client import HttpHub
-from benthic.hub.store import Conflict, NoSuchCommit, revise
-from benthic.web.client import Rest
+from benthic.hub.store import CommitConflict, NoSuchCommit, revise
+from benthic.web.client import JsonClient
 from support.hosting import archive_of, run_mda
 from support.waiting import eventually
 
@@ -177,10 +177,10 @@ def test_the_langsmith_sdk_uses_the_hub(host, suffix):
 
 
 def test_the_runtimes_client_loses_no_write_and_reads_only_what_changed(host):
-    one, two = (HttpHub(Rest(host.url, {"x-api-key": host.key})) for _ in range(2))
+    one, two = (HttpHub(JsonClient(host.url, {"x-api-key": host.key})) for _ in range(2))
     assert one.read("notes").commit is None
     first = one.commit("notes", {"log": ""}, None)
-    with pytest.raises(Conflict):
+    with pytest.raises(CommitConflict):
         two.commit("notes", {"log": "mine"}, None)
     assert one.read("notes") is one.read("notes")
 
@@ -189,7 +189,7 @@ def test_the_runtimes_client_loses_no_write_and_reads_only_what_changed(host):
             tree = two.read("notes")
             try:
                 return two.commit("notes", {"log": tree.files["log"] + letter}, tree.commit)
-            except Conflict:
+            except CommitConflict:
                 continue
 
     with ThreadPoolExecutor(4) as pool:

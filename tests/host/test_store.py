@@ -16,7 +16,7 @@ from benthic.db.engines import migrate
 from benthic.db.queries import now
 from benthic.host.folder import DataFolder
 from benthic.host.store import accounts, deployments, logs, tables
-from benthic.host.store.database import VERSION_TABLE, Store
+from benthic.host.store.database import VERSION_TABLE, HostStore
 from benthic.host.store.vault import Vault
 from support.postgres import needs_postgres, new_database
 
@@ -40,7 +40,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def store(folder, url):
-    with closing(Store(folder, url)) as opened:
+    with closing(HostStore(folder, url)) as opened:
         yield opened
 
 
@@ -61,18 +61,18 @@ def test_an_upgrade_is_whole_or_nothing_and_shuts_older_versions_out(store, fold
     (scripts / "next.py").write_text(NEXT_FORMAT + "    raise OSError\n")
     with pytest.raises(OSError):
         store.transact(migrate, str(scripts), version_table=VERSION_TABLE)
-    Store(folder, url).close()
+    HostStore(folder, url).close()
 
     (scripts / "next.py").write_text(NEXT_FORMAT)
     store.transact(migrate, str(scripts), version_table=VERSION_TABLE)
     assert store.transact(accounts.workspace_of_key, key) == "one"
     with pytest.raises(BenthicError, match="newer version of Benthic"):
-        Store(folder, url)
+        HostStore(folder, url)
 
 
 def test_a_folder_stays_with_its_kind_of_database(store, folder, url):
     with pytest.raises(BenthicError, match="--database-url"):
-        Store(folder, None if url else "postgresql://127.0.0.1:1/none")
+        HostStore(folder, None if url else "postgresql://127.0.0.1:1/none")
 
 
 def test_a_lost_or_wrong_secret_key_is_noticed(store, folder, monkeypatch):

@@ -62,5 +62,5 @@ def test_bytecode_is_shared_only_for_the_very_same_files(tmp_path):
         write(old / f"__pycache__/{name}.cpython-311.pyc", "compiled")
     write(new / "changed.py", "a = 2")
     (new / "same.py").hardlink_to(old / "same.py")
-    builds.Build(tmp_path / "new").share_bytecode(builds.Build(tmp_path / "old"))
+    builds.HostedBuild(tmp_path / "new").share_bytecode(builds.HostedBuild(tmp_path / "old"))
     assert [file.name for file in new.rglob("*.pyc")] == ["same.cpython-311.pyc"]

@@ -8,7 +8,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.hub.database import open_database
-from benthic.hub.store import Conflict, DatabaseHub
+from benthic.hub.store import CommitConflict, DatabaseHub
 from support.managed import agent_file, identity_file, person, results
 from support.model_server import Call
 
@@ -151,7 +151,7 @@ def test_every_commit_reads_back_as_it_was(url):
         parent = hub.commit("repo", changes, parent)
         trees[parent] = files = {name: text for name, text in (files | changes).items() if text is not None}
     assert {commit: dict(hub.read("repo", commit).files) for commit in trees} == trees
-    with pytest.raises(Conflict):
+    with pytest.raises(CommitConflict):
         hub.commit("repo", {"a": "late"}, next(iter(trees)))
     assert dict(hub.read("repo").files) == files
     assert hub.read("other").commit is None

@@ -11,7 +11,7 @@ from benthic.base.secrets import hide_secrets
 from benthic.db.engines import postgres_url
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import locked
-from benthic.server.options import Options
+from benthic.server.options import ServeOptions
 from support.served_apps import APP
 
 
@@ -84,8 +84,8 @@ def test_secrets_are_known_by_name_or_by_look(monkeypatch, name, value, secret):
 
 
 def test_the_data_of_a_projects_build_is_not_in_the_build(tmp_path):
-    assert Options(tmp_path / ".mda" / "build").data_folder == tmp_path.resolve() / ".mda" / "data"
-    assert Options(tmp_path).data_folder == tmp_path.resolve() / ".mda" / "data"
+    assert ServeOptions(tmp_path / ".mda" / "build").data_folder == tmp_path.resolve() / ".mda" / "data"
+    assert ServeOptions(tmp_path).data_folder == tmp_path.resolve() / ".mda" / "data"
 
 
 def refusal(data, *args):

@@ -24,7 +24,7 @@ from benthic.db.engines import migrate, postgres_engine
 from benthic.db.queries import now
 from benthic.hub import database as managed
 from benthic.server.backends.postgres import PostgresDatabase
-from benthic.server.backends.sqlite import SqliteDatabase, Store
+from benthic.server.backends.sqlite import SqliteDatabase, SqliteItems
 from benthic.server.storage import assistants, checkpoints, claims, runs, tables, threads
 from benthic.server.storage.database import JSON_OPTIONS, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, containing, contains
@@ -84,7 +84,7 @@ def test_a_newer_store_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
         connection.execute("PRAGMA user_version = 999")
     with pytest.raises(BenthicError, match="newer version"):
-        Store(tmp_path / "store.db", None, None)
+        SqliteItems(tmp_path / "store.db", None, None)
 
 
 def extend(log, batches):

@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-import acp
-from acp import RequestError, schema
 from acp.connection import StreamEvent
 
+import acp
+from acp import RequestError, schema
 from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
-from benthic.acp.panel import Panel
 from benthic.acp.selectors import SERVERS_OWN, config_options, mode_state, parse_mode
+from benthic.acp.session import EditorSession
 from benthic.base.errors import BenthicError
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey
@@ -58,7 +58,7 @@ class EditorAgent:
 
     def __init__(self, options: LaunchOptions) -> None:
         self._options = options
-        self._panels: dict[str, Panel] = {}
+        self._editor_sessions: dict[str, EditorSession] = {}
         self._store = ThreadStore(UserPaths(Path.home().resolve()))
 
     def on_connect(self, client: acp.Client) -> None:
@@ -67,11 +67,13 @@ class EditorAgent:
     def observe(self, event: StreamEvent) -> None:
         """An editor drops updates for a new session until it has been told the session's ID."""
         result = event.message.get("result")
-        if isinstance(result, dict) and (panel := self._panels.get(str(result.get("sessionId")))):
-            panel.outbox.open()
+        if isinstance(result, dict) and (
+            editor_session := self._editor_sessions.get(str(result.get("sessionId")))
+        ):
+            editor_session.outbox.open()
 
     async def close(self) -> None:
-        await asyncio.gather(*(panel.close() for panel in self._panels.values()))
+        await asyncio.gather(*(editor_session.close() for editor_session in self._editor_sessions.values()))
 
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **request: Any
@@ -106,16 +108,18 @@ class EditorAgent:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[EditorServer] | None = None, **request: Any
     ) -> schema.NewSessionResponse:
-        panel = await self._open(cwd, mcp_servers, None)
-        return schema.NewSessionResponse(session_id=panel.session.thread.id, **_selectors(panel))
+        editor_session = await self._open(cwd, mcp_servers, None)
+        return schema.NewSessionResponse(
+            session_id=editor_session.session.thread.id, **_selectors(editor_session)
+        )
 
     @_explained
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[EditorServer] | None = None, **request: Any
     ) -> schema.LoadSessionResponse:
-        panel = await self._open(cwd, mcp_servers, session_id)
-        await panel.show_history()
-        return schema.LoadSessionResponse(**_selectors(panel))
+        editor_session = await self._open(cwd, mcp_servers, session_id)
+        await editor_session.show_history()
+        return schema.LoadSessionResponse(**_selectors(editor_session))
 
     @_explained
     async def resume_session(
@@ -148,43 +152,45 @@ class EditorAgent:
         )
 
     async def close_session(self, session_id: str, **request: Any) -> None:
-        if panel := self._panels.pop(session_id, None):
-            await panel.close()
+        if editor_session := self._editor_sessions.pop(session_id, None):
+            await editor_session.close()
 
     @_explained
     async def prompt(self, session_id: str, prompt: Sequence[Block], **request: Any) -> schema.PromptResponse:
-        return schema.PromptResponse(stop_reason=await self._panel(session_id).prompt(prompt))
+        return schema.PromptResponse(stop_reason=await self._editor_session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **request: Any) -> None:
-        if panel := self._panels.get(session_id):
-            panel.stop()
+        if editor_session := self._editor_sessions.get(session_id):
+            editor_session.stop()
 
     @_explained
     async def set_session_mode(self, session_id: str, mode_id: str, **request: Any) -> None:
-        self._panel(session_id).set_mode(parse_mode(mode_id))
+        self._editor_session(session_id).set_mode(parse_mode(mode_id))
 
     @_explained
     async def set_config_option(
         self, config_id: str, session_id: str, value: str | bool, **request: Any
     ) -> schema.SetSessionConfigOptionResponse:
-        panel = self._panel(session_id)
+        editor_session = self._editor_session(session_id)
         if config_id == "mode":
-            panel.set_mode(parse_mode(str(value)))
+            editor_session.set_mode(parse_mode(str(value)))
         elif config_id == "model":
-            await panel.switch_model(str(value))
+            await editor_session.switch_model(str(value))
         elif config_id != "effort":
             raise BenthicError(f"There is no option {config_id!r}. Use mode, model or effort.")
         elif value != SERVERS_OWN:
-            await panel.set_effort(parse_effort(str(value)))
-        return schema.SetSessionConfigOptionResponse(config_options=config_options(panel))
+            await editor_session.set_effort(parse_effort(str(value)))
+        return schema.SetSessionConfigOptionResponse(config_options=config_options(editor_session))
 
-    def _panel(self, session_id: str) -> Panel:
-        if session_id not in self._panels:
+    def _editor_session(self, session_id: str) -> EditorSession:
+        if session_id not in self._editor_sessions:
             code = RequestError.resource_not_found().code
             raise RequestError(code, f"Session {session_id!r} is not open. Load it, or start a new one.")
-        return self._panels[session_id]
+        return self._editor_sessions[session_id]
 
-    async def _open(self, cwd: str, servers: Sequence[EditorServer] | None, resume: str | None) -> Panel:
+    async def _open(
+        self, cwd: str, servers: Sequence[EditorServer] | None, resume: str | None
+    ) -> EditorSession:
         if not Path(cwd).is_absolute():
             raise BenthicError(f"The session's folder must be an absolute path, which {cwd!r} is not.")
         if resume is not None:
@@ -192,13 +198,15 @@ class EditorAgent:
                 raise BenthicError(f"{resume!r} is not a whole thread ID. See `dcode threads list`.")
             await self.close_session(resume)
         mcp = replace(self._options.mcp, from_editor=to_mcp_servers(servers or (), cwd))
-        panel = Panel(self._client, replace(self._options, cwd=Path(cwd), resume=resume, mcp=mcp))
-        await panel.open()
-        self._panels[panel.session.thread.id] = panel
+        editor_session = EditorSession(
+            self._client, replace(self._options, cwd=Path(cwd), resume=resume, mcp=mcp)
+        )
+        await editor_session.open()
+        self._editor_sessions[editor_session.session.thread.id] = editor_session
         if resume:
-            panel.outbox.open()
-        return panel
+            editor_session.outbox.open()
+        return editor_session
 
 
-def _selectors(panel: Panel) -> dict[str, Any]:
-    return {"modes": mode_state(panel.mode), "config_options": config_options(panel)}
+def _selectors(editor_session: EditorSession) -> dict[str, Any]:
+    return {"modes": mode_state(editor_session.mode), "config_options": config_options(editor_session)}

@@ -80,7 +80,7 @@ def text(content: str) -> schema.ContentToolCallContent:
 def _side(hunk: str, sign: str) -> str:
     lines = hunk.split("\n")
     return "".join(
-        line[1:] + ("\n" if not following.startswith("\\ No newline") else "")
+        line[1:] + ("" if following.startswith("\\ No newline") else "\n")
         for line, following in itertools.pairwise(lines)
         if line[0] in (" ", sign)
     )

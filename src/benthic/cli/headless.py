@@ -26,7 +26,7 @@ EXIT_CODES = {"done": 0, "error": 1, "timeout": 124, "max_turns": 124}
 
 
 @dataclass(frozen=True)
-class Job:
+class HeadlessJob:
     text: str
     piped: PipedInput | None = None
     skill: str | None = None
@@ -34,7 +34,7 @@ class Job:
     sandbox: SandboxOptions | None = None
 
 
-def run_headless(options: LaunchOptions, job: Job, printer: Printer) -> int:
+def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> int:
     deadline = time.monotonic() + job.timeout if job.timeout else None
     try:
         launch = plan_launch(options, lambda text: printer(events.Notice(text)))
@@ -59,7 +59,7 @@ def run_headless(options: LaunchOptions, job: Job, printer: Printer) -> int:
         return EXIT_CODES[status]
 
 
-def _prompt(job: Job, settings: Settings, deadline: float | None, printer: Printer) -> Prompt:
+def _prompt(job: HeadlessJob, settings: Settings, deadline: float | None, printer: Printer) -> Prompt:
     piped = job.piped
     text = piped.text(deadline) if piped else ""
     if piped and piped.gave_up:

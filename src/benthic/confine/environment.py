@@ -3,7 +3,7 @@
 import re
 
 from benthic.base.secrets import is_secret_variable
-from benthic.confine.planner import Planner
+from benthic.confine.planner import PolicyPlanner
 from benthic.settings.load import Settings
 
 _HOST_SERVICES = {"DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "TMUX"}
@@ -12,7 +12,7 @@ _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 _GIT_LOGIN = re.compile(r"extraheader|credential|://[^/]*@", re.IGNORECASE)
 
 
-def confined_environment(settings: Settings, planner: Planner) -> dict[str, str]:
+def confined_environment(settings: Settings, planner: PolicyPlanner) -> dict[str, str]:
     given = settings.launch_env
     providers = settings.config.table("models").table("providers").tables().values()
     dropped = _HOST_SERVICES | {name for provider in providers for name in provider.strings("api_key_env")}

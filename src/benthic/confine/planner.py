@@ -11,8 +11,8 @@ from benthic.base.errors import BenthicError
 from benthic.confine.bubblewrap import host_sockets
 from benthic.confine.policy import Policy, enclosing
 from benthic.confine.repositories import control_paths
+from benthic.confine.scan import ScanResult, holds_secrets
 from benthic.confine.settings import ConfinementSettings
-from benthic.confine.survey import Findings, holds_secrets
 from benthic.policy.zones import CONFIG_FILES
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
@@ -38,7 +38,7 @@ _INSTALLED_IN_CACHE = (
 )
 
 
-class Planner:
+class PolicyPlanner:
     def __init__(
         self,
         settings: Settings,
@@ -59,7 +59,7 @@ class Planner:
         Path(self._empty).touch(0o444)
         self.base = self._lasting_policy(options)
 
-    def plan(self, cwd: str, found: Findings) -> Policy:
+    def plan(self, cwd: str, found: ScanResult) -> Policy:
         policy = replace(self.base, cwd=cwd, writable=tuple(filter(os.path.exists, self.base.writable)))
         # What a link called .env led to stays secret when a command renames the link.
         self._linked_secrets.update(_existing(filter(os.path.islink, found.secrets)))
@@ -109,7 +109,7 @@ class Planner:
         ]
         return Policy(project, project, writable, options.network, replaced, tuple(readable))
 
-    def _controls(self, found: Findings) -> list[str]:
+    def _controls(self, found: ScanResult) -> list[str]:
         """What is run or obeyed outside the sandbox, unasked."""
         project, paths = self.base.project, self._settings.paths
         return [
@@ -120,7 +120,7 @@ class Planner:
             self.stand_ins,
         ]
 
-    def _programs(self, found: Findings) -> list[str]:
+    def _programs(self, found: ScanResult) -> list[str]:
         settings = self._settings
         repositories = [*found.repositories, *(f"{folder}/.git" for folder in self.base.writable)]
         return [
@@ -130,7 +130,7 @@ class Planner:
             sys.prefix,
         ]
 
-    def is_program(self, path: str, found: Findings) -> bool:
+    def is_program(self, path: str, found: ScanResult) -> bool:
         """Whether this file of the project is, or would be, among those that run outside unasked."""
         place = enclosing(path, map(os.path.realpath, self._programs(found)))
         return place is not None and len(place) > len(self.base.project)

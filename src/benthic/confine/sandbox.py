@@ -13,57 +13,57 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
-from benthic.confine.aftermath import Aftermath
 from benthic.confine.bubblewrap import Bubblewrap
 from benthic.confine.environment import confined_environment
-from benthic.confine.planner import Planner, search_path
+from benthic.confine.planner import PolicyPlanner, search_path
 from benthic.confine.policy import Policy, enclosing
+from benthic.confine.post_check import PostCommandCheck
 from benthic.confine.repositories import IndexCopies
+from benthic.confine.scan import SecretScan
 from benthic.confine.seatbelt import Seatbelt
 from benthic.confine.settings import ConfinementSettings
-from benthic.confine.survey import Survey
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import Wrapper
 
 _HELPER_SECONDS = 30
 
 
-class Sandbox:
+class OsSandbox:
     def __init__(self, settings: Settings, options: ConfinementSettings, also_config: Sequence[Path]) -> None:
         """Raises, with the cause and the fix, unless a trial command runs with the real flags."""
         with ExitStack() as resources:
             scratch = tempfile.TemporaryDirectory(prefix="benthic-", ignore_cleanup_errors=True)
             folder = os.path.realpath(resources.enter_context(scratch))
-            self._planner = Planner(settings, options, folder, also_config)
+            self._planner = PolicyPlanner(settings, options, folder, also_config)
             self.base = self._planner.base
             self._env = confined_environment(settings, self._planner)
-            self._survey = Survey(self.base.project)
+            self._scan = SecretScan(self.base.project)
             self._indexes = IndexCopies(self._planner.stand_ins)
             self._lock = threading.Lock()
             self._backend = _backend(settings, self.base)
             resources.callback(self._backend.close)
-            trial = self._run(["/bin/sh", "-c", ":"], self._planner.plan(self.base.cwd, self._survey.take()))
+            trial = self._run(["/bin/sh", "-c", ":"], self._planner.plan(self.base.cwd, self._scan.take()))
             if trial.returncode:
                 output = trial.stderr.decode(errors="replace") or f"Exit code {trial.returncode}"
                 raise BenthicError(self._backend.explain(one_line(output, 500)))
             self._resources = resources.pop_all()
 
-    def prepare(self, cwd: str) -> tuple[Wrapper, Aftermath]:
+    def prepare(self, cwd: str) -> tuple[Wrapper, PostCommandCheck]:
         with self._lock:
-            found = self._survey.take()
+            found = self._scan.take()
             policy = self._planner.plan(os.path.realpath(cwd), found)
             if isinstance(self._backend, Bubblewrap):
                 policy = self._with_index_copies(policy, found.repositories)
-        aftermath = Aftermath(policy, found.repositories, self._planner.config_paths())
-        return Wrapper(self._backend.argv(policy), self._env), aftermath
+        check = PostCommandCheck(policy, found.repositories, self._planner.config_paths())
+        return Wrapper(self._backend.argv(policy), self._env), check
 
-    def settle(self, aftermath: Aftermath) -> list[str]:
+    def settle(self, check: PostCommandCheck) -> list[str]:
         with self._lock:
-            return aftermath.settle(self._survey.take().repositories)
+            return check.settle(self._scan.take().repositories)
 
     def protects(self, path: str) -> bool:
         with self._lock:
-            return self._planner.is_program(path, self._survey.take())
+            return self._planner.is_program(path, self._scan.take())
 
     def close(self) -> None:
         self._resources.close()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.confine.sandbox import Sandbox
+from benthic.confine.sandbox import OsSandbox
 from benthic.confine.settings import confinement_settings
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import LocalShell
@@ -20,7 +20,7 @@ class ConfinedShell:
         self._plain = plain
         self._settings = settings
         self._also_config = also_config
-        self._sandbox: Sandbox | None = None
+        self._sandbox: OsSandbox | None = None
         self.problem: str | None = None  # why `start` failed, and the fix
 
     @property
@@ -47,7 +47,7 @@ class ConfinedShell:
                 )
         options = confinement_settings(self._settings)
         try:
-            self._sandbox = Sandbox(self._settings, options, self._also_config)
+            self._sandbox = OsSandbox(self._settings, options, self._also_config)
             self.problem = None
         except BenthicError as error:
             self.problem = str(error)
@@ -66,7 +66,7 @@ class ConfinedShell:
         background: bool = False,
     ) -> CommandResult:
         sandbox = self._started()
-        wrapper, aftermath = sandbox.prepare(cwd)
+        wrapper, check = sandbox.prepare(cwd)
         try:
             result = self._plain.run(
                 command,
@@ -79,7 +79,7 @@ class ConfinedShell:
                 wrapper=wrapper,
             )
         finally:
-            remarks = "".join(f"[{remark}]\n" for remark in sandbox.settle(aftermath))
+            remarks = "".join(f"[{remark}]\n" for remark in sandbox.settle(check))
         text = result.output.text
         if remarks:
             on_output(remarks)
@@ -108,7 +108,7 @@ class ConfinedShell:
         if self._sandbox:
             self._sandbox.close()
 
-    def _started(self) -> Sandbox:
+    def _started(self) -> OsSandbox:
         if self._sandbox is None:
             raise BenthicError("The sandbox has not started, so the command was not run.")
         return self._sandbox

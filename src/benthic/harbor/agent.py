@@ -22,7 +22,7 @@ from pydantic import Field, FilePath, PositiveInt
 from benthic.base.errors import BenthicError
 from benthic.harbor.attempt import attempt
 from benthic.harbor.container import Container, ensure_python
-from benthic.harbor.trajectory import Recorder
+from benthic.harbor.trajectory import TrajectoryRecorder
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey, Tuning
 from benthic.policy.modes import Mode
@@ -30,7 +30,7 @@ from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.settings.paths import DEFAULT_AGENT, UserPaths
 
 
-class Options(AgentOptions):
+class TrialOptions(AgentOptions):
     max_turns: PositiveInt | None = Field(default=None, description="Stop after this many model calls.")
     effort: str | None = Field(default=None, description="How hard the model reasons, as for --effort.")
     config_file: FilePath | None = Field(default=None, description="A config.toml to run with.")
@@ -38,8 +38,8 @@ class Options(AgentOptions):
 
 class Benthic(BaseAgent):
     capabilities = AgentCapabilities(atif=True, skills=True)
-    options_model = Options
-    options: Options
+    options_model = TrialOptions
+    options: TrialOptions
 
     @staticmethod
     def name() -> str:
@@ -58,7 +58,7 @@ class Benthic(BaseAgent):
         explicit_env: object = None,
     ) -> None:
         """Harbor calls this before it builds any image."""
-        options = Options(config_file=kwargs.get("config_file"), effort=kwargs.get("effort"))
+        options = TrialOptions(config_file=kwargs.get("config_file"), effort=kwargs.get("effort"))
         with tempfile.TemporaryDirectory() as home:
             try:
                 _plan(UserPaths(Path(home)), kwargs["model_name"], options, env)
@@ -79,7 +79,7 @@ class Benthic(BaseAgent):
                 (skills := paths.agent(DEFAULT_AGENT) / "skills").mkdir(parents=True)
                 await environment.download_dir(self.skills_dir, skills)
             about = atif.Agent(name=self.name(), version=self.version(), model_name=self.model_name)
-            recorder = Recorder(about, instruction)
+            recorder = TrajectoryRecorder(about, instruction)
             try:
                 ended = await attempt(launch, Container(environment), instruction, recorder.observe)
             finally:
@@ -89,7 +89,7 @@ class Benthic(BaseAgent):
             if ended.error:
                 raise NonZeroAgentExitCodeError(ended.error)  # Harbor records it, and still verifies the work
 
-    def _report(self, recorder: Recorder, context: AgentContext) -> None:
+    def _report(self, recorder: TrajectoryRecorder, context: AgentContext) -> None:
         usage = recorder.tally.usage
         context.n_input_tokens, context.n_output_tokens = usage.input_tokens, usage.output_tokens
         context.n_cache_tokens, context.cost_usd = usage.cache_read_tokens, recorder.tally.cost
@@ -99,7 +99,7 @@ class Benthic(BaseAgent):
             json.dump(recorder.trajectory().to_json_dict(), output, indent=2)
 
 
-def _plan(paths: UserPaths, model_name: str | None, options: Options, env: Mapping[str, str]) -> Launch:
+def _plan(paths: UserPaths, model_name: str | None, options: TrialOptions, env: Mapping[str, str]) -> Launch:
     (project := paths.home / "project").mkdir()
     paths.root.mkdir()
     if options.config_file:

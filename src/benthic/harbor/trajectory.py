@@ -9,7 +9,7 @@ from benthic.agent import events
 from benthic.session.cost import Tally
 
 
-class Recorder:
+class TrajectoryRecorder:
     def __init__(self, agent: atif.Agent, instruction: str) -> None:
         self.tally = Tally()
         self._agent = agent

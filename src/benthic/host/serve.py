@@ -17,9 +17,9 @@ from starlette.types import ASGIApp
 from benthic.base.children import Watchdog
 from benthic.host.api.app import build_app
 from benthic.host.folder import DataFolder
-from benthic.host.running.fleet import Fleet
-from benthic.host.running.grounds import Grounds
-from benthic.host.store.database import Store
+from benthic.host.running.fleet import Deployments
+from benthic.host.running.services import HostServices
+from benthic.host.store.database import HostStore
 from benthic.host.store.vault import Vault
 from benthic.hub.database import open_database
 from benthic.hub.store import DatabaseHub
@@ -36,7 +36,7 @@ def serve(
     port: int,
     database_url: str | None,
     allowed_hosts: Sequence[str],
-    on_ready: Callable[[Grounds], object],
+    on_ready: Callable[[HostServices], object],
 ) -> None:
     logs.configure("text", "info")
     os.umask(0o077)
@@ -46,15 +46,15 @@ def serve(
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
         listener = stack.enter_context(listen(hostname, port))
-        store = stack.enter_context(closing(Store(folder, database_url)))
+        store = stack.enter_context(closing(HostStore(folder, database_url)))
         vault = store.transact(Vault, folder)
         hub = DatabaseHub(open_database(database_url or f"sqlite:///{folder.path / 'hub.db'}"))
         sockets = _sockets_folder(folder, stack)
         watchdog = stack.enter_context(closing(Watchdog()))
-        grounds = Grounds(folder, store, vault, hub, url_of(listener), sockets, watchdog)
+        services = HostServices(folder, store, vault, hub, url_of(listener), sockets, watchdog)
         names = ["*"] if is_exposed(listener) and not allowed_hosts else [hostname, *allowed_hosts]
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-            runner.run(_serve(grounds, listener, names, on_ready))
+            runner.run(_serve(services, listener, names, on_ready))
 
 
 def _sockets_folder(folder: DataFolder, stack: ExitStack) -> Path:
@@ -66,25 +66,25 @@ def _sockets_folder(folder: DataFolder, stack: ExitStack) -> Path:
 
 
 async def _serve(
-    grounds: Grounds,
+    services: HostServices,
     listener: socket.socket,
     names: Sequence[str],
-    on_ready: Callable[[Grounds], object],
+    on_ready: Callable[[HostServices], object],
 ) -> None:
-    loop, fleet = asyncio.get_running_loop(), Fleet(grounds)
+    loop, deployed = asyncio.get_running_loop(), Deployments(services)
     loop.set_default_executor(ThreadPoolExecutor(_THREADS))
-    server = _Server(build_app(grounds, fleet, names), fleet)
-    await fleet.start()
-    grounds.folder.announce(grounds.url)
-    on_ready(grounds)
+    server = _Server(build_app(services, deployed, names), deployed)
+    await deployed.start()
+    services.folder.announce(services.url)
+    on_ready(services)
     await server.serve([listener])
 
 
 class _Server(GracefulServer):
-    def __init__(self, app: ASGIApp, fleet: Fleet) -> None:
+    def __init__(self, app: ASGIApp, deployed: Deployments) -> None:
         super().__init__(app, lifespan="off", ws="none", timeout_graceful_shutdown=2)
-        self._fleet = fleet
+        self._deployed = deployed
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._fleet.stop()  # first, since their last runs need the hub
+        await self._deployed.stop()  # first, since their last runs need the hub
         await super().shutdown(sockets)

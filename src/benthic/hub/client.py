@@ -4,21 +4,21 @@ import threading
 from collections import OrderedDict
 from types import MappingProxyType
 
-from benthic.hub.store import Changes, Conflict, NoSuchCommit, Tree
-from benthic.web.client import Rest
+from benthic.hub.store import Changes, CommitConflict, NoSuchCommit, Tree
+from benthic.web.client import JsonClient
 
 _TREES_KEPT = 64
 
 
 class HttpHub:
-    def __init__(self, rest: Rest) -> None:
-        self._rest = rest
+    def __init__(self, rest: JsonClient) -> None:
+        self._api = rest
         self._seen: OrderedDict[str, Tree] = OrderedDict()  # the newest tree of the repos last read
         self._lock = threading.Lock()
 
     def read(self, repo: str, commit: str | None = None) -> Tree:
         seen = None if commit else self._seen.get(repo)
-        response = self._rest.send(
+        response = self._api.send(
             "GET",
             _directories(repo),
             params={"repo_type": "agent", **({"commit": commit} if commit else {})},
@@ -33,7 +33,7 @@ class HttpHub:
         if seen and response.status_code == 304:
             tree = seen
         else:
-            body = self._rest.body(response)
+            body = self._api.body(response)
             files = {path: each["content"] for path, each in body["files"].items() if each["type"] == "file"}
             tree = Tree(body["commit_hash"], MappingProxyType(files))
         if not commit:
@@ -47,7 +47,7 @@ class HttpHub:
             path: None if text is None else {"type": "file", "content": text}
             for path, text in changes.items()
         }
-        response = self._rest.send(
+        response = self._api.send(
             "POST",
             f"{_directories(repo)}/commits",
             json={"files": files, **({"parent_commit": parent} if parent else {})},
@@ -56,11 +56,11 @@ class HttpHub:
             expect=(409, 412),
         )
         if not response.is_success:
-            raise Conflict(repo)
-        return str(self._rest.body(response)["commit"]["commit_hash"])
+            raise CommitConflict(repo)
+        return str(self._api.body(response)["commit"]["commit_hash"])
 
     def _create(self, repo: str) -> None:
-        if self._rest.send("GET", f"/api/v1/repos/-/{repo}", expect=(404,)).status_code == 404:
+        if self._api.send("GET", f"/api/v1/repos/-/{repo}", expect=(404,)).status_code == 404:
             body = {
                 "repo_handle": repo,
                 "repo_type": "agent",
@@ -68,7 +68,7 @@ class HttpHub:
                 "description": "The context and memory of a managed agent.",
                 "tags": ["managed-deepagents"],
             }
-            self._rest.send("POST", "/api/v1/repos", json=body, expect=(409,))
+            self._api.send("POST", "/api/v1/repos", json=body, expect=(409,))
 
     def _remember(self, repo: str, tree: Tree) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ _CONTENTION_SECONDS = 30
 _TURNS = [threading.Lock() for _ in range(64)]
 
 
-class Conflict(BenthicError):
+class CommitConflict(BenthicError):
     def __init__(self, repo: str) -> None:
         super().__init__(f"Context Hub conflict: the repo {repo} changed meanwhile. Try again.")
 
@@ -43,7 +43,7 @@ class Hub(Protocol):
         """The files at a commit, by default the newest."""
 
     def commit(self, repo: str, changes: Changes, parent: str | None) -> str:
-        """Raises `Conflict`, and stores nothing, unless `parent` is the newest commit."""
+        """Raises `CommitConflict`, and stores nothing, unless `parent` is the newest commit."""
 
 
 def revise(hub: Hub, repo: str, change: Callable[[Mapping[str, str]], Changes]) -> str | None:
@@ -57,7 +57,7 @@ def revise(hub: Hub, repo: str, change: Callable[[Mapping[str, str]], Changes]) 
             }
             try:
                 return hub.commit(repo, changes, tree.commit) if changes else tree.commit
-            except Conflict:
+            except CommitConflict:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0, 0.02))
@@ -79,7 +79,7 @@ class DatabaseHub:
         with self._engine.connect() as connection:
             number, newest = _find(connection, repo, None)
         if newest != parent:
-            raise Conflict(repo)
+            raise CommitConflict(repo)
         number, name = number + 1, secrets.token_hex(20)
         try:
             with self._engine.begin() as connection:
@@ -95,7 +95,7 @@ class DatabaseHub:
                             versions.insert().values(repo=repo, path=path, since=number, content=text)
                         )
         except sql.exc.IntegrityError:
-            raise Conflict(repo) from None
+            raise CommitConflict(repo) from None
         return name
 
     def newest(self, repo: str) -> tuple[int, str | None]:

@@ -19,7 +19,7 @@ _COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Document:
+class FrontmatterDocument:
     fields: dict[str, str]  # as written, by lower-case key
     body: str
 
@@ -33,17 +33,17 @@ class Document:
         return f" {self.text(key)}".partition(" #")[0].strip()
 
 
-def parse(text: str) -> Document:
+def parse(text: str) -> FrontmatterDocument:
     opening = _OPENING.match(text)
     if not opening:
-        return Document({}, text.strip())
+        return FrontmatterDocument({}, text.strip())
     closing = _CLOSING.search(text, opening.end(), MAX_FRONTMATTER_BYTES)
     if not closing:
         raise Unreadable(f"its frontmatter has no closing --- line within {MAX_FRONTMATTER_BYTES // 1000} kB")
     header = textwrap.dedent(_COMMENT_LINE.sub("", text[opening.end() : closing.start()]))
     _, *parts = _KEY.split(header)
     fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
-    return Document(fields, text[closing.end() :].strip())
+    return FrontmatterDocument(fields, text[closing.end() :].strip())
 
 
 def _is_marked_up(written: str) -> bool:

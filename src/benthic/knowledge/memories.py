@@ -52,7 +52,7 @@ class Memories:
                 break
             lines.append(line)
         older = [f"{len(names) - len(lines):,} older ones are not listed; search for them."]
-        return "\n".join(sorted(lines) + older * (len(names) > len(lines)))
+        return "\n".join(sorted(lines) + (older if len(names) > len(lines) else []))
 
     def search(self, query: str, limit: int) -> list[tuple[Path, str]]:
         """The best files, each with its best passage."""

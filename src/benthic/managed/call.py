@@ -12,7 +12,7 @@ from benthic.managed.sandboxes.box import Box
 
 
 @dataclass(frozen=True)
-class Call:
+class ServedCall:
     state: Any
     runtime: Any
     memory: Memory
@@ -21,4 +21,4 @@ class Call:
     sandbox: Callable[[], Box] | None  # starts it on first use
 
 
-current_call: ContextVar[Call] = ContextVar("current_call")
+current_call: ContextVar[ServedCall] = ContextVar("current_call")

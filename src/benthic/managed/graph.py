@@ -21,7 +21,7 @@ from benthic.managed.models import ShareCache, declared_model
 from benthic.managed.prompt import GivenPrompt, fixed_part
 from benthic.managed.sandboxes.tools import sandbox_tools
 from benthic.managed.scope import ServeModel, ServeTool
-from benthic.managed.services import Services
+from benthic.managed.services import ProjectServices
 from benthic.models.build import accepts_images
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
@@ -31,7 +31,7 @@ _INHERITED = ("model", "tools", "permissions", "interrupt_on", "context_schema",
 _GRAPH_OPTIONS = ("response_format", "context_schema", "debug", "name")
 
 
-def project_graph(services: Services) -> Graph:
+def project_graph(services: ProjectServices) -> Graph:
     settings, lead = services.environment.settings, dict(services.declared.agent.config)
     _check_parts(lead, "")
     lead["model"] = declared_model(lead.get("model"), lead.get("cache"), settings)
@@ -51,7 +51,7 @@ def project_graph(services: Services) -> Graph:
     return graph.with_config(metadata=dict(lead.get("metadata", {})))
 
 
-def _subagent(services: Services, lead: Mapping[str, Any], declared: Mapping[str, Any]) -> Subagent:
+def _subagent(services: ProjectServices, lead: Mapping[str, Any], declared: Mapping[str, Any]) -> Subagent:
     own = {key: value for key, value in declared.items() if value is not None}
     if "runnable" in own:
         return Subagent(own["name"], own["description"], lambda: own["runnable"])
@@ -69,7 +69,7 @@ def _subagent(services: Services, lead: Mapping[str, Any], declared: Mapping[str
 
 
 def _build(
-    services: Services, spec: Mapping[str, Any], extra: list[Tool[Any]], *, has_connectors: bool
+    services: ProjectServices, spec: Mapping[str, Any], extra: list[Tool[Any]], *, has_connectors: bool
 ) -> Graph:
     model, has_sandbox = spec["model"], services.sandboxes is not None
     permissions = Permissions(map(permission_fields, spec.get("permissions", ())))
@@ -99,7 +99,7 @@ def _build(
     return build_graph(Agent(agent))
 
 
-def _shared_tools(services: Services, permissions: Permissions) -> list[Tool[Any]]:
+def _shared_tools(services: ProjectServices, permissions: Permissions) -> list[Tool[Any]]:
     sandbox = services.declared.sandbox
     return [*served_file_tools(permissions), *(sandbox_tools(sandbox.options) if sandbox else ())]
 

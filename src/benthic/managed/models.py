@@ -75,9 +75,9 @@ class _Replies(BaseCache):
         self._cache = cache
 
     def lookup(self, prompt: str, llm_string: str) -> list[Generation] | None:
-        for messages in self._cache.get([self._key(prompt, llm_string)]).values():
-            return [ChatGeneration(message=message) for message in messages]
-        return None
+        key = self._key(prompt, llm_string)
+        messages = self._cache.get([key]).get(key)
+        return None if messages is None else [ChatGeneration(message=message) for message in messages]
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Generation]) -> None:
         messages = [each.message for each in return_val if isinstance(each, ChatGeneration)]

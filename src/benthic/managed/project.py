@@ -26,7 +26,7 @@ from benthic.managed.identity.runtime import CONFIG_KEY, Identities, add_runtime
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
-from benthic.managed.services import Services, open_hub
+from benthic.managed.services import ProjectServices, open_hub
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.tracing import tracing_asked_for
 from benthic.settings.variables import read_env_file
@@ -39,7 +39,7 @@ class Project:
     graph: Graph
     auth: Auth | None
     app: Starlette
-    services: Services
+    services: ProjectServices
 
 
 def open_project(root: Path) -> Project:
@@ -78,7 +78,9 @@ def _assemble(environment: Environment, declared: Declarations) -> Project:
     commit = environment.context_commit or sync(hub, environment.repo, root)
     context = Context(hub.read(environment.repo, commit).files)
     sandboxes = Sandboxes(declared.sandbox, environment, database, context) if declared.sandbox else None
-    services = Services(environment, declared, hub, context, sandboxes, ConnectorTools(declared, environment))
+    services = ProjectServices(
+        environment, declared, hub, context, sandboxes, ConnectorTools(declared, environment)
+    )
     graph = project_graph(services)
     if identity:
         add_runtime_attributes()

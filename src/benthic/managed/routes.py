@@ -17,11 +17,11 @@ from benthic.managed.connectors.capabilities import Capabilities
 from benthic.managed.identity.caller import Caller, frozen
 from benthic.managed.identity.ingress import Ingress
 from benthic.managed.identity.tokens import Refusal
-from benthic.managed.services import Services
+from benthic.managed.services import ProjectServices
 from managed_deepagents.connectors.langsmith import LangSmithConnector
 
 
-def build_app(services: Services, ingress: Ingress | None) -> Starlette:
+def build_app(services: ProjectServices, ingress: Ingress | None) -> Starlette:
     routes = _Routes(services, ingress)
 
     @asynccontextmanager
@@ -33,7 +33,7 @@ def build_app(services: Services, ingress: Ingress | None) -> Starlette:
 
 
 class _Routes:
-    def __init__(self, services: Services, ingress: Ingress | None) -> None:
+    def __init__(self, services: ProjectServices, ingress: Ingress | None) -> None:
         self._services, self._ingress = services, ingress
         self._identity = services.declared.identity
         self._tokens = ingress.tokens if ingress else None

@@ -16,22 +16,24 @@ from langgraph.types import Command
 from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox
 from benthic.base.errors import BenthicError
-from benthic.managed.call import Call, current_call
+from benthic.managed.call import ServedCall, current_call
 from benthic.managed.files.mounts import Mounts
-from benthic.managed.files.thread import FilesState, Step, ThreadFiles
+from benthic.managed.files.thread import FilesState, StepWrites, ThreadFiles
 from benthic.managed.identity.access import thread_owner
 from benthic.managed.identity.caller import Caller, digest
 from benthic.managed.identity.runtime import current_caller
 from benthic.managed.prompt import memory_part
 from benthic.managed.sandboxes.box import Box
-from benthic.managed.services import Services
+from benthic.managed.services import ProjectServices
 from benthic.models.faults import explanation_of
 
 
 class ServeModel(AroundModel):
     state_schema = FilesState
 
-    def __init__(self, services: Services, toolbox: Toolbox, prompt: str, *, has_connectors: bool) -> None:
+    def __init__(
+        self, services: ProjectServices, toolbox: Toolbox, prompt: str, *, has_connectors: bool
+    ) -> None:
         self._services, self._toolbox, self._prompt = services, toolbox, prompt
         self._has_connectors = has_connectors
 
@@ -59,7 +61,7 @@ class ServeModel(AroundModel):
 
 
 class ServeTool(AroundTool):
-    def __init__(self, services: Services, model: ServeModel) -> None:
+    def __init__(self, services: ProjectServices, model: ServeModel) -> None:
         self._services, self._model = services, model
 
     async def around(self, request: ToolCallRequest, call: CallTool, io: Io) -> ToolOutcome:
@@ -81,12 +83,12 @@ def _without_authority(message: AnyMessage) -> AnyMessage:
     return message
 
 
-_steps: WeakValueDictionary[object, Step] = WeakValueDictionary()
+_steps: WeakValueDictionary[object, StepWrites] = WeakValueDictionary()
 _steps_lock = threading.Lock()
 
 
 @contextmanager
-def _serving(services: Services, state: Any, runtime: Any) -> Iterator[Call]:
+def _serving(services: ProjectServices, state: Any, runtime: Any) -> Iterator[ServedCall]:
     caller = current_caller()
     if services.declared.identity and caller is None:
         raise BenthicError("This project has identity.py, but the run has no verified caller.")
@@ -99,7 +101,7 @@ def _serving(services: Services, state: Any, runtime: Any) -> Iterator[Call]:
             assert pool
             return stack.enter_context(pool.use(_sandbox_key(services, caller, thread_id)))
 
-        call = Call(
+        call = ServedCall(
             state,
             runtime,
             memory,
@@ -122,10 +124,10 @@ def _thread_files(state: Any, runtime: Any) -> ThreadFiles:
         return ThreadFiles(task.thread.step, task.thread)
     key = (_thread_id(), runtime.execution_info.checkpoint_id)
     with _steps_lock:
-        return ThreadFiles(_steps.setdefault(key, Step(stored)))
+        return ThreadFiles(_steps.setdefault(key, StepWrites(stored)))
 
 
-def _sandbox_key(services: Services, caller: Caller | None, thread_id: str) -> str:
+def _sandbox_key(services: ProjectServices, caller: Caller | None, thread_id: str) -> str:
     declared, repo = services.declared, services.environment.repo
     if declared.sandbox and declared.sandbox.options["scope"] == "agent":
         return digest(repo, caller.key("tenant") if caller and caller.tenant else None)

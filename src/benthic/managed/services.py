@@ -14,11 +14,11 @@ from benthic.managed.environment import Environment
 from benthic.managed.files.memory import Memory
 from benthic.managed.identity.caller import Caller
 from benthic.managed.sandboxes.pool import Sandboxes
-from benthic.web.client import Rest
+from benthic.web.client import JsonClient
 
 
 @dataclass(frozen=True)
-class Services:
+class ProjectServices:
     environment: Environment
     declared: Declarations
     hub: Hub
@@ -45,9 +45,9 @@ def open_hub(environment: Environment, database: sql.Engine) -> Hub:
         return DatabaseHub(database)
     variable = environment.variable
     if url := variable("MDA_HUB_URL"):
-        return HttpHub(Rest(url, {"x-api-key": variable("MDA_HUB_KEY")}))
+        return HttpHub(JsonClient(url, {"x-api-key": variable("MDA_HUB_KEY")}))
     if not (key := variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")):
         raise BenthicError("This build reads its instructions from the Context Hub. Set LANGSMITH_API_KEY.")
     return HttpHub(
-        Rest(environment.pin.url, {"x-api-key": key, "x-tenant-id": variable("LANGSMITH_WORKSPACE_ID")})
+        JsonClient(environment.pin.url, {"x-api-key": key, "x-tenant-id": variable("LANGSMITH_WORKSPACE_ID")})
     )

@@ -12,7 +12,7 @@ from benthic.mcp.pool import McpPool
 from benthic.mcp.remote_tool import RemoteTool
 from benthic.mcp.schema import NotPortable, Schema, portable_schema
 from benthic.mcp.server import Server
-from benthic.mcp.tools import CALL, SEARCH, CallMcpTool, Catalog, McpTool, SearchMcpTools
+from benthic.mcp.tools import CALL, SEARCH, CallMcpTool, McpTool, SearchMcpTools, ToolCatalog
 from benthic.tools.base import Tool
 
 MAX_DIRECT_TOOLS = 30
@@ -67,7 +67,7 @@ class McpOffer:
 
     def tools(self, taken: Collection[str]) -> list[Tool[Any]]:
         """`taken` holds the name of every other tool, so that none is shadowed."""
-        catalog = Catalog(self._pool, taken)
+        catalog = ToolCatalog(self._pool, taken)
         tools: list[Tool[Any]] = [
             McpTool(
                 catalog, entry, entry.tool.description or entry.tool.name, listing.schemas[entry.tool.name]

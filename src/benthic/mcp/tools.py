@@ -29,7 +29,7 @@ _NAME_WEIGHT = 3
 
 
 @dataclass(frozen=True)
-class Entry:
+class ToolEntry:
     name: str
     server: Server
     tool: RemoteTool
@@ -41,27 +41,27 @@ class Entry:
         return CallExternal(self.name, bool(now) and now[0].read_only, arguments, name_for_hooks)
 
 
-class Catalog:
+class ToolCatalog:
     """Every tool that the servers have now, under the name that the model and the gate know it by."""
 
     def __init__(self, pool: McpPool, taken: Collection[str]) -> None:
         self.pool = pool
         self._taken = {*taken, SEARCH, CALL}
 
-    def named(self, server: Server, tools: Collection[RemoteTool]) -> list[Entry]:
+    def named(self, server: Server, tools: Collection[RemoteTool]) -> list[ToolEntry]:
         names = tool_names(server.name, [tool.name for tool in tools], self.pool.servers, self._taken)
-        return [Entry(names[tool.name], server, tool) for tool in tools]
+        return [ToolEntry(names[tool.name], server, tool) for tool in tools]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ToolEntry]:
         return [entry for server in self.pool.servers.values() for entry in self.named(server, server.tools)]
 
-    def find(self, name: str) -> Entry:
+    def find(self, name: str) -> ToolEntry:
         for entry in self.entries():
             if entry.name == name:
                 return entry
         raise BenthicError(f"No connected MCP server has a tool {name!r}. Find its name with {SEARCH}.")
 
-    def call(self, entry: Entry, given: dict[str, Any], context: CallContext) -> ToolResult:
+    def call(self, entry: ToolEntry, given: dict[str, Any], context: CallContext) -> ToolResult:
         sendable = well_formed(given)
         arguments = restore_arguments(sendable, entry.tool.schema)
         return to_result(self.pool.call(entry.server, entry.tool.name, arguments, context.cancelled), context)
@@ -80,7 +80,9 @@ class OpenArguments(Arguments):
 class McpTool(Tool[OpenArguments]):
     arguments = OpenArguments
 
-    def __init__(self, catalog: Catalog, entry: Entry, description: str, schema: dict[str, Any]) -> None:
+    def __init__(
+        self, catalog: ToolCatalog, entry: ToolEntry, description: str, schema: dict[str, Any]
+    ) -> None:
         self._catalog, self._entry = catalog, entry
         self.name, self.description, self.json_schema = entry.name, description, schema
         self.runs_alone = not entry.tool.read_only
@@ -111,7 +113,7 @@ class CallMcpTool(Tool[CallArguments]):
     arguments = CallArguments
     runs_alone = True
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: ToolCatalog) -> None:
         self._catalog = catalog
         # As text, because not every provider lets a model fill an object that has no listed keys.
         properties = {
@@ -143,7 +145,7 @@ class SearchMcpTools(Tool[SearchArguments]):
     )
     arguments = SearchArguments
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: ToolCatalog) -> None:
         self._catalog = catalog
 
     def subject(self, args: SearchArguments) -> str:
@@ -174,7 +176,7 @@ class SearchMcpTools(Tool[SearchArguments]):
         return ToolResult(within_limit("\n\n".join(parts), context), summary(counted(len(found), "tool")))
 
 
-def _ranked(entries: list[Entry], query: str) -> list[Entry]:
+def _ranked(entries: list[ToolEntry], query: str) -> list[ToolEntry]:
     """Exact names alone, if any. Otherwise rare words count most, above all in a name."""
     asked = set(re.split(r"[\s,]+", query))
     if exact := [entry for entry in entries if entry.name in asked or entry.tool.name == query.strip()]:

@@ -48,12 +48,12 @@ class Channel:
         private: bool = False,
         tick: Callable[[], None] | None = None,
         **arguments: Any,
-    ) -> wire.Reply:
+    ) -> wire.HelperReply:
         """`private` keeps it off the command line. `tick` is called while we wait, and may raise."""
         self.steps += operation not in ("resolve", "stat", "is_folder")
         if tick is None:
             return self._call(operation, arguments, data, private)
-        outcome: Future[wire.Reply] = Future()
+        outcome: Future[wire.HelperReply] = Future()
 
         def work() -> None:
             try:
@@ -77,7 +77,9 @@ class Channel:
         """For a sandbox that is about to be stopped."""
         self._closed = True
 
-    def _call(self, operation: str, arguments: dict[str, Any], data: bytes, private: bool) -> wire.Reply:
+    def _call(
+        self, operation: str, arguments: dict[str, Any], data: bytes, private: bool
+    ) -> wire.HelperReply:
         if self._closed:
             raise SandboxFailed("The connection to the sandbox is closed.")
         call_id, starts = secrets.token_hex(8), self._starts
@@ -125,7 +127,7 @@ class Channel:
 
     def _exchange(
         self, call_id: str, name: str, arguments: dict[str, Any], data: bytes = b"", private: bool = False
-    ) -> wire.Reply:
+    ) -> wire.HelperReply:
         received = list(self._received)
         request = wire.pack({"operation": name, "arguments": arguments, "received": received}, data)
         relay = f"{self.folder}/code/benthic/remote/inside/relay.py"

@@ -22,7 +22,7 @@ _SHOWN_SETUP_LINES = 20
 
 
 @dataclass(frozen=True)
-class Facts:
+class MachineFacts:
     cwd: str
     home: str
     git_root: str | None
@@ -91,6 +91,6 @@ class Connection:
         self._adopt(self.channel.call("configure", private=True, **self._settings).value)
 
     def _adopt(self, facts: dict[str, Any]) -> None:
-        self.facts = Facts(**facts)
+        self.facts = MachineFacts(**facts)
         self._settings["cwd"] = self.facts.cwd
         self.files = RemoteFiles(self.channel, self.facts.cwd)

@@ -10,7 +10,7 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.base.safe_write import WAIT_SECONDS, require_small
 from benthic.remote.channel import Channel
-from benthic.remote.wire import Reply
+from benthic.remote.wire import HelperReply
 from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, Prefilter, read_whole, require_file
 
 _FIRST_PAGE_BYTES = 4 * CHUNK_BYTES
@@ -130,7 +130,7 @@ class RemoteFiles:
             page = self._call("read", stream=stream, size=size)
             yield page.data
 
-    def _call(self, operation: str, **arguments: Any) -> Reply:
+    def _call(self, operation: str, **arguments: Any) -> HelperReply:
         self._ahead.stat = self._ahead.file = None
         return self._channel.call(operation, **arguments)
 

@@ -14,7 +14,7 @@ INLINE_REPLY_BYTES = 18_000
 
 
 @dataclass(frozen=True)
-class Reply:
+class HelperReply:
     value: Any = None
     data: bytes = b""
 
@@ -37,9 +37,9 @@ def describe_error(error: Exception) -> dict[str, Any]:
     return {"error": str(error) if isinstance(error, BenthicError) else f"{type(error).__name__}: {error}"}
 
 
-def to_reply(fields: dict[str, Any], data: bytes) -> Reply:
+def to_reply(fields: dict[str, Any], data: bytes) -> HelperReply:
     if "os_error" in fields:
         raise OSError(*fields["os_error"])
     if "error" in fields:
         raise BenthicError(fields["error"])
-    return Reply(fields["value"], data)
+    return HelperReply(fields["value"], data)

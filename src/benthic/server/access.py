@@ -14,11 +14,11 @@ from starlette.requests import Request
 from benthic.server.sdk_compat import authenticator, handler_for
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.users import User
-from benthic.web.errors import Forbidden, Problem, Unauthenticated
+from benthic.web.errors import Forbidden, HttpError, Unauthenticated
 from benthic.web.routing import Json
 
 
-class Refusal(Problem):
+class HandlerRefusal(HttpError):
     """An HTTP error that a handler raised."""
 
     def __init__(self, status: int, detail: Any, headers: Mapping[str, str] | None) -> None:
@@ -28,17 +28,17 @@ class Refusal(Problem):
 
 
 @contextmanager
-def _refusals(failed_assertion: type[Problem]) -> Iterator[None]:
+def _refusals(failed_assertion: type[HttpError]) -> Iterator[None]:
     try:
         yield
     except (Auth.exceptions.HTTPException, HTTPException) as error:
-        raise Refusal(error.status_code, error.detail, error.headers) from error
+        raise HandlerRefusal(error.status_code, error.detail, error.headers) from error
     except AssertionError as error:
         raise failed_assertion(str(error) or "Not allowed.") from error
 
 
 @dataclass
-class Caller:
+class Access:
     auth: Auth | None
     user: User | None
     authorized: bool = False
@@ -67,9 +67,9 @@ class Caller:
         return scope
 
 
-async def authenticate(auth: Auth | None, request: Request) -> Caller:
+async def authenticate(auth: Auth | None, request: Request) -> Access:
     if auth is None:
-        return Caller(None, None)
+        return Access(None, None)
     handler = authenticator(auth)
     assert handler
     offered = {
@@ -90,7 +90,7 @@ async def authenticate(auth: Auth | None, request: Request) -> Caller:
         returned = await returned if inspect.isawaitable(returned) else returned
     if not returned or not (user := User.of(returned)).is_authenticated:
         raise Unauthenticated("Not authenticated.")
-    return Caller(auth, user)
+    return Access(auth, user)
 
 
 async def _json_or_none(request: Request) -> Any:

@@ -194,7 +194,7 @@ class Send(Body):
     input: Any = None
 
 
-class Command(Body):
+class ResumeCommand(Body):
     update: Any = None
     resume: Any = None
     goto: str | Send | list[str | Send] = []
@@ -202,7 +202,7 @@ class Command(Body):
 
 class Update(Body):
     values: Any = None
-    command: Command | None = None
+    command: ResumeCommand | None = None
     as_node: str
 
 
@@ -282,7 +282,7 @@ class RunSettings(Body):
 
 class RunCreate(RunSettings, Addressed):
     assistant_id: str
-    command: Command | None = None
+    command: ResumeCommand | None = None
     strict_resume: bool = False
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"

@@ -9,7 +9,7 @@ from typing import Self
 
 
 @dataclass(frozen=True)
-class Options:
+class ServeOptions:
     app: Path
     data: Path | None = None
     host: str = "127.0.0.1"
@@ -44,8 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="keep them in PostgreSQL instead, with any number of replicas (or set BENTHIC_DATABASE_URL)",
     )
-    add("--hostname", "--host", dest="host", default=Options.host, help="address (default: %(default)s)")
-    add("--port", "-p", type=int, default=Options.port, help="port; 0 picks one (default: %(default)s)")
+    add("--hostname", "--host", dest="host", default=ServeOptions.host, help="address (default: %(default)s)")
+    add("--port", "-p", type=int, default=ServeOptions.port, help="port; 0 picks one (default: %(default)s)")
     add(
         "--allow-host",
         dest="allowed_hosts",
@@ -57,16 +57,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--grace",
         type=float,
-        default=Options.grace,
+        default=ServeOptions.grace,
         metavar="SECONDS",
         help="how long runs may go on at shutdown, before they are left to another process",
     )
     add("--standby", action="store_true", help="take no runs, and leave the crons alone, until SIGUSR1")
     add("--metrics-port", type=int, metavar="PORT", help="also serve Prometheus metrics on this port")
-    add("--log-format", choices=["json", "text"], default=Options.log_format, help="default: %(default)s")
+    add(
+        "--log-format", choices=["json", "text"], default=ServeOptions.log_format, help="default: %(default)s"
+    )
     add(
         "--log-level",
         choices=["debug", "info", "warning", "error"],
-        default=Options.log_level,
+        default=ServeOptions.log_level,
         help="default: %(default)s",
     )

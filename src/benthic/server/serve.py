@@ -22,9 +22,9 @@ from benthic.db.engines import postgres_url
 from benthic.server.api.app import build_app
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder, sqlite_backend
-from benthic.server.options import Options
+from benthic.server.options import ServeOptions
 from benthic.server.sdk_compat import connect_local_clients
-from benthic.server.services import Services
+from benthic.server.services import ServerServices
 from benthic.web import logs
 from benthic.web.serving import GracefulServer, is_exposed, listen, url_of
 
@@ -36,7 +36,7 @@ def announce(url: str) -> None:
 
 
 def serve(
-    options: Options,
+    options: ServeOptions,
     *,
     routes: Sequence[BaseRoute] = (),
     listener: socket.socket | None = None,
@@ -63,7 +63,7 @@ def serve(
             serving.result()
 
 
-def _open(options: Options, folder: Path, data: Path, stack: ExitStack) -> Services:
+def _open(options: ServeOptions, folder: Path, data: Path, stack: ExitStack) -> ServerServices:
     stack.enter_context(claim_folder(data, shared=options.standby or bool(options.database_url)))
     # Before the app is imported, for one that keeps files or tables of its own beside the server's.
     os.environ["BENTHIC_SERVER_DATA"] = str(data)
@@ -80,7 +80,7 @@ def _open(options: Options, folder: Path, data: Path, stack: ExitStack) -> Servi
         raise BenthicError("Set BENTHIC_DATABASE_URL in the server's environment, not in the app's .env.")
     else:
         opening = sqlite_backend(data, application.store_index, application.store_ttl)
-    services = Services(application, stack.enter_context(opening))
+    services = ServerServices(application, stack.enter_context(opening))
     stack.callback(services.close_engine)
     if options.metrics_port is not None:
         try:
@@ -91,8 +91,8 @@ def _open(options: Options, folder: Path, data: Path, stack: ExitStack) -> Servi
 
 
 async def _serve(
-    options: Options,
-    services: Services,
+    options: ServeOptions,
+    services: ServerServices,
     routes: Sequence[BaseRoute],
     listener: socket.socket,
     on_ready: Callable[[str], object],
@@ -119,7 +119,7 @@ class _Server(GracefulServer):
     """Lets runs end before their clients' connections are closed."""
 
     def __init__(
-        self, app: ASGIApp, services: Services, options: Options, ready: Callable[[], object]
+        self, app: ASGIApp, services: ServerServices, options: ServeOptions, ready: Callable[[], object]
     ) -> None:
         super().__init__(app, lifespan="on")
         self._services = services

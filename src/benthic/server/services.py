@@ -26,7 +26,7 @@ SWEEP_EVERY_SECONDS = 10
 SWEEP_BATCH = 100
 
 
-class Services:
+class ServerServices:
     def __init__(self, application: Application, backend: Backend) -> None:
         self.application = application
         self.database, self.store, self.replicas = backend.database, backend.store, backend.replicas
@@ -69,8 +69,8 @@ class Services:
         deadline = time.monotonic() + grace
         log("draining", grace=grace)
         await self.runner.drain(grace)
-        census = await self.replicas.census()
-        if census and len(census.alive) > 1:  # the runs that our clients follow go on there
+        liveness = await self.replicas.liveness()
+        if liveness and len(liveness.alive) > 1:  # the runs that our clients follow go on there
             await until(lambda: not self.feeds.run_followers, deadline - time.monotonic())
         self.feeds.close()
 
@@ -82,12 +82,12 @@ class Services:
     def close_engine(self) -> None:
         self._engine.close()
 
-    def _hear(self, news: str) -> None:
-        if news in (QUEUE, CANCELS, ANYTHING):
-            self.runner.look(for_cancels=news != QUEUE)
+    def _hear(self, notification: str) -> None:
+        if notification in (QUEUE, CANCELS, ANYTHING):
+            self.runner.look(for_cancels=notification != QUEUE)
         else:
-            self.feeds.wake(news[1:], only_an_event=news[0] == EVENTS)
-        if news == ANYTHING:
+            self.feeds.wake(notification[1:], only_an_event=notification[0] == EVENTS)
+        if notification == ANYTHING:
             self.feeds.wake_all()
 
     async def reschedule(self, cron_id: str | None = None) -> None:
@@ -111,7 +111,7 @@ class Services:
 
     async def _watch_replicas(self) -> None:
         if await take_over(self.database, self.replicas, self._engine):
-            self.runner.stir()
+            self.runner.wake()
         metrics.WAITING.set(await self.database.run(runs.waiting))
 
     async def _sweep(self) -> None:

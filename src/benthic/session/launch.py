@@ -128,8 +128,8 @@ def _thread_to_resume(options: LaunchOptions, settings: Settings) -> Thread | No
     store = ThreadStore(settings.paths)
     if options.resume != LATEST:
         return store.find(options.resume)
-    for thread in store.recent(project=settings.project.root, agent=options.agent, limit=1):
-        return thread
+    if latest := store.recent(project=settings.project.root, agent=options.agent, limit=1):
+        return latest[0]
     raise BenthicError(f"There is no thread to resume in {settings.project.root}. See `dcode threads list`.")
 
 

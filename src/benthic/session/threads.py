@@ -60,7 +60,7 @@ class Thread:
 
 
 @dataclass(frozen=True)
-class Match:
+class ThreadMatch:
     thread: Thread
     excerpt: str
 
@@ -103,7 +103,7 @@ class ThreadStore:
             )
             return [Thread(*row) for row in rows]
 
-    def search(self, text: str, *, project: Path | None = None, limit: int = 20) -> list[Match]:
+    def search(self, text: str, *, project: Path | None = None, limit: int = 20) -> list[ThreadMatch]:
         """Threads in which one message holds every word of the text, newest first."""
         words = text.replace("\0", " ").lower().split()[:20]
         if not words:
@@ -124,7 +124,8 @@ class ThreadStore:
                 index.execute("SELECT text FROM said WHERE rowid = ?", row[-1:]).fetchone()[0] for row in rows
             ]
         return [
-            Match(Thread(*row[:-1]), _excerpt(said, words[0])) for row, said in zip(rows, texts, strict=True)
+            ThreadMatch(Thread(*row[:-1]), _excerpt(said, words[0]))
+            for row, said in zip(rows, texts, strict=True)
         ]
 
     def recall(self, current: Thread, query: str) -> list[str]:

@@ -171,23 +171,23 @@ class StartAsyncTask(_RemoteTool[StartArguments]):
         )
 
 
-class TaskArguments(Arguments):
+class AsyncTaskArguments(Arguments):
     task_id: str
 
 
-class CheckAsyncTask(_RemoteTool[TaskArguments]):
+class CheckAsyncTask(_RemoteTool[AsyncTaskArguments]):
     name = "check_async_task"
     description = "Get a background task's status and, once it has finished, its result."
-    arguments = TaskArguments
+    arguments = AsyncTaskArguments
 
-    def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
+    def run(self, args: AsyncTaskArguments, context: CallContext) -> ToolResult:
         task = _task(args.task_id, context)
         with self._remotes.client(task.agent) as client:
             status, detail = _progress(client, task)
         return ToolResult(within_limit(f"Status: {status}\n{detail}".strip(), context), summary(status))
 
 
-class UpdateArguments(TaskArguments):
+class UpdateArguments(AsyncTaskArguments):
     message: str
 
 
@@ -207,13 +207,13 @@ class UpdateAsyncTask(_RemoteTool[UpdateArguments]):
         return ToolResult("Sent. The task is running.")
 
 
-class CancelAsyncTask(_RemoteTool[TaskArguments]):
+class CancelAsyncTask(_RemoteTool[AsyncTaskArguments]):
     name = "cancel_async_task"
     runs_alone = True
     description = "Stop a background task."
-    arguments = TaskArguments
+    arguments = AsyncTaskArguments
 
-    def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
+    def run(self, args: AsyncTaskArguments, context: CallContext) -> ToolResult:
         from langgraph_sdk.errors import NotFoundError
 
         task = _task(args.task_id, context)

@@ -30,7 +30,7 @@ def deadline_of(seconds: float, cancelled: threading.Event) -> Deadline:
 
 
 @dataclass(frozen=True)
-class Reply:
+class WebReply:
     url: str  # after redirects
     status: int
     reason: str
@@ -80,10 +80,10 @@ def send(
     deadline: Deadline,
     headers: Sequence[tuple[str, str]] = (),
     content: bytes | None = None,
-) -> Reply:
+) -> WebReply:
     """Only async httpx2 can be stopped at any point, so it runs on a loop in a thread of its own."""
     deadline.check()
-    outcome: Future[Reply] = Future()
+    outcome: Future[WebReply] = Future()
     finished = threading.Event()  # set by whichever side is done first
 
     async def supervise() -> None:
@@ -111,7 +111,7 @@ def send(
 
 async def _exchange(
     method: str, url: httpx2.URL, headers: Sequence[tuple[str, str]], content: bytes | None
-) -> Reply:
+) -> WebReply:
     async with network.async_client(headers=_HEADERS, timeout=_TIMEOUT, follow_redirects=False) as client:
         request = client.build_request(method, url, headers=list(headers), content=content)
         for _ in range(MAX_REDIRECTS + 1):
@@ -126,14 +126,14 @@ async def _exchange(
     raise BenthicError(f"Gave up after {MAX_REDIRECTS} redirects; the last was to {request.url}")
 
 
-async def _reply(response: httpx2.Response) -> Reply:
+async def _reply(response: httpx2.Response) -> WebReply:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     body: bytes | None = b""
     if media_type.startswith(_BINARY_TYPES) and not media_type.endswith("+xml"):
         body = None
     elif response.next_request is None:
         body = await _read_body(response)
-    return Reply(
+    return WebReply(
         url=str(response.url),
         status=response.status_code,
         reason=response.reason_phrase,

@@ -17,7 +17,7 @@ from benthic.tools.overflow import within_limit
 if TYPE_CHECKING:
     import httpx2
 
-    from benthic.tools.web_client import Reply
+    from benthic.tools.web_client import WebReply
 
 MAX_TIMEOUT = 300
 _SEARCH_TIMEOUT = 60
@@ -89,7 +89,7 @@ class WebSearch(Tool[WebSearchArguments]):
         text += "".join(f"\n\nFull text of {hit.url}:\n{hit.raw_content}" for hit in hits if hit.raw_content)
         return ToolResult(_fit(text, context) or "No results.", summary(counted(len(hits), "result")))
 
-    def _refusal(self, reply: "Reply") -> str:
+    def _refusal(self, reply: "WebReply") -> str:
         detail = reply.reason
         with suppress(ValueError, LookupError, TypeError):
             detail = str(json.loads(reply.body or b"")["detail"]["error"])
@@ -205,11 +205,11 @@ def _pairs(items: list[str] | None, separator: str, form: str) -> list[tuple[str
     return pairs
 
 
-def _status_line(reply: "Reply") -> str:
+def _status_line(reply: "WebReply") -> str:
     return f"{reply.status} {reply.reason} from {reply.url}{reply.route}"
 
 
-def _decode(reply: "Reply") -> str | None:
+def _decode(reply: "WebReply") -> str | None:
     """None for a binary body."""
     if reply.body is None:
         return None
@@ -225,7 +225,7 @@ def _decode(reply: "Reply") -> str | None:
     return None if "\0" in text[:8000] else text.removeprefix("\ufeff")
 
 
-def _result(reply: "Reply", heading: list[str], text: str | None, context: CallContext) -> ToolResult:
+def _result(reply: "WebReply", heading: list[str], text: str | None, context: CallContext) -> ToolResult:
     from benthic.tools.web_client import MAX_BODY_BYTES
 
     remark = ""

@@ -17,7 +17,7 @@ from benthic.session.threads import ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.settings.providers import HOSTED, LOCAL, Provider
 from benthic.tui.activity import Activity
-from benthic.tui.approvals import Approvals
+from benthic.tui.approvals import ApprovalDialogs
 from benthic.tui.draft import Draft
 from benthic.tui.first_start import ask_for_provider
 from benthic.tui.focus import Focus
@@ -136,7 +136,7 @@ def _build_terminal(options: LaunchOptions, paths: UserPaths) -> Terminal:
     project = ProjectContext.from_user_cwd(options.cwd)
     draft = Draft(PromptHistory(paths, project, lambda text: transcript.show(Notice(text))))
     focus = Focus(screen, draft)
-    sessions = Sessions(options, transcript.show, Approvals(screen, focus, transcript))
+    sessions = Sessions(options, transcript.show, ApprovalDialogs(screen, focus, transcript))
     return Terminal(screen, draft, focus, activity, transcript, sessions, asyncio.Future())
 
 

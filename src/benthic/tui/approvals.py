@@ -19,7 +19,7 @@ _ROWS_FOR_THE_REST = 10  # gaps, a draft, queued messages and the hint
 _OTHER = "0"
 
 
-class Approvals:
+class ApprovalDialogs:
     def __init__(self, screen: Screen, focus: Focus, transcript: Transcript) -> None:
         self._screen = screen
         self._focus = focus

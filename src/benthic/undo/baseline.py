@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from benthic.undo.capture import Viewer, status_of
-from benthic.undo.coverage import Scope
-from benthic.undo.scan import Scan, TooLarge
+from benthic.undo.coverage import Coverage
+from benthic.undo.scan import ProjectTooLarge, Scan
 from benthic.undo.states import ABSENT, Change, State, mark
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 from benthic.workspace.files import is_inside
 
 
 @dataclass
 class Baseline:
-    scope: Scope | None = None  # None when only `files` are covered
+    scope: Coverage | None = None  # None when only `files` are covered
     tree: State = ABSENT
     time_ns: int = 0  # when the scan began
     last_change: int = 0  # the journal's newest entry at that time
@@ -29,9 +29,9 @@ class Baseline:
     def from_json(cls, text: str) -> "Baseline":
         scope, tree, time_ns, last_change, files = json.loads(text)
         states = {path: State(*state) for path, state in files.items()}
-        return cls(scope and Scope(*scope), State(*tree), time_ns, last_change, states)
+        return cls(scope and Coverage(*scope), State(*tree), time_ns, last_change, states)
 
-    def in_tree(self, store: Store, path: str) -> State | None:
+    def in_tree(self, store: SnapshotStore, path: str) -> State | None:
         """None where the snapshot has no copy."""
         if self.scope is None or not is_inside(path, self.scope.root):
             return None
@@ -46,7 +46,9 @@ class Baseline:
 class Comparison:
     """Scans again, and finds what differs from a baseline."""
 
-    def __init__(self, store: Store, viewer: Viewer, baseline: Baseline, check: Callable[[], None]) -> None:
+    def __init__(
+        self, store: SnapshotStore, viewer: Viewer, baseline: Baseline, check: Callable[[], None]
+    ) -> None:
         self._store = store
         self._viewer = viewer
         self._check = check
@@ -58,7 +60,7 @@ class Comparison:
                 scan = Scan(store, scope, check)
                 self.tree = now = scan.whole()
                 self.seconds = scan.seconds
-            except TooLarge:
+            except ProjectTooLarge:
                 now = self._known_part(scope, scope.root, baseline.tree)
             found = self._differences(scope, scope.root, baseline.tree, now)
             self.changes = [change for change in found if change.path not in baseline.files]
@@ -69,7 +71,7 @@ class Comparison:
             if then != self.files[path]
         ]
 
-    def _differences(self, scope: Scope, path: str, before: State, after: State) -> Iterator[Change]:
+    def _differences(self, scope: Coverage, path: str, before: State, after: State) -> Iterator[Change]:
         if before == after:
             return
         if after.kind == "uncovered" and before.kind not in ("absent", "uncovered"):
@@ -89,21 +91,21 @@ class Comparison:
                     scope, os.path.join(path, name), old.get(name, ABSENT), new.get(name, ABSENT)
                 )
 
-    def _look_closer(self, scope: Scope, path: str, before: State, after: State) -> State:
+    def _look_closer(self, scope: Coverage, path: str, before: State, after: State) -> State:
         """What we have a copy of stays covered, though it has grown or .gitignore now names it."""
         if not after.is_folder or after.why == "repository":
             return self._viewer.look(path)
         try:
             return Scan(self._store, scope, self._check).below(path)
-        except TooLarge:
+        except ProjectTooLarge:
             return self._known_part(scope, path, before)
 
-    def _known_part(self, scope: Scope, path: str, before: State) -> State:
+    def _known_part(self, scope: Coverage, path: str, before: State) -> State:
         known = {inner for inner, _ in walk(self._store, path, before)}
         return Scan(self._store, scope, self._check, only=known).below(path)
 
 
-def walk(store: Store, path: str, state: State) -> Iterator[tuple[str, State]]:
+def walk(store: SnapshotStore, path: str, state: State) -> Iterator[tuple[str, State]]:
     pending = [(path, state)]
     while pending:
         path, state = pending.pop()

@@ -12,14 +12,14 @@ from functools import cache
 from benthic.undo.baseline import Baseline, walk
 from benthic.undo.capture import SETTLED_NS, status_of
 from benthic.undo.states import ABSENT, Change, Doubt
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 _TICK_NS = 20_000_000  # a file's time comes from a clock that may lag ours by this much
 _MOVES = re.compile(r"\b(?:mv|move)\b|--remove-source")
 
 
 @dataclass
-class Activity:
+class CommandActivity:
     """When a turn's tools were at work."""
 
     edges: list[int] = field(default_factory=list)  # start, end, start, ...
@@ -34,7 +34,11 @@ class Activity:
 
 
 def attribute(
-    store: Store, changes: Iterable[Change], baseline: Baseline, activity: Activity, foreign: Iterable[Change]
+    store: SnapshotStore,
+    changes: Iterable[Change],
+    baseline: Baseline,
+    activity: CommandActivity,
+    foreign: Iterable[Change],
 ) -> list[Change]:
     """`foreign` is what other sessions are known to have written since the baseline."""
     found = {change.path: change for change in changes}
@@ -77,7 +81,7 @@ def attribute(
     return [c._replace(doubt="moved") if moved and arrival(c.path) in moved else c for c in judged]
 
 
-def _device_on_our_clock(store: Store) -> int | None:
+def _device_on_our_clock(store: SnapshotStore) -> int | None:
     """A disk may keep another time, or a coarser one. We can test only the one we write to."""
     probe, start = store.folder / "lock", time.time_ns()
     probe.touch()

@@ -6,7 +6,7 @@ from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 
 from benthic.base.safe_write import MAX_WHOLE_BYTES
 from benthic.undo.states import ABSENT, State, uncovered
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 REPOSITORY_NAMES = frozenset({".git", ".hg", ".svn", ".jj"})
 # Some file systems keep time in steps of two seconds. Within a step, a file can change and keep its stamp.
@@ -29,7 +29,7 @@ def is_behind_link(path: str) -> bool:
     return os.path.realpath(folder) != folder
 
 
-def capture(store: Store, path: str, status: os.stat_result) -> State:
+def capture(store: SnapshotStore, path: str, status: os.stat_result) -> State:
     try:
         if S_ISDIR(status.st_mode):
             return State("folder", S_IMODE(status.st_mode))
@@ -53,7 +53,7 @@ def capture(store: Store, path: str, status: os.stat_result) -> State:
 class Viewer:
     """Captures single paths, and reads a file again only if it may have changed."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SnapshotStore) -> None:
         self._store = store
         self._seen: dict[str, tuple[list[int], State]] = {}
 

@@ -27,7 +27,7 @@ _DEPENDENCIES = frozenset(
 GENERATED_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
 
 
-class Scope(NamedTuple):
+class Coverage(NamedTuple):
     root: str
     cwd: str  # covered even where it is ignored
     private: str  # our own state, never covered

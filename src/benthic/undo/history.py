@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.undo.journal import Journal, Kind, Record
-from benthic.undo.planning import Left, Merge, Planner
+from benthic.undo.planning import Left, Merge, UndoPlanner
 from benthic.undo.restore import clear_staging, restore
 from benthic.undo.states import Change, State, by_path
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 _PRUNED = "Some of these turns were pruned from the snapshots, so their changes stay."
 
@@ -45,7 +45,7 @@ class Outcome:
 class History:
     def __init__(self, folder: Path, thread: str | None, merge: Merge) -> None:
         """With no `thread`, it covers every thread of the project."""
-        self._store = Store(folder)
+        self._store = SnapshotStore(folder)
         self._journal = Journal(self._store)
         self._thread = thread
         self._merge = merge
@@ -113,7 +113,7 @@ class History:
             clear_staging(wanted)
             if kind != cut.kind:  # take back the part that was done
                 wanted, reverses = [change.reversed() for change in wanted], []
-            found = Planner(self._store, self._merge, wanted, resuming=True)
+            found = UndoPlanner(self._store, self._merge, wanted, resuming=True)
             return Plan(kind, cut.thread, cut.title, cut.time, reverses, cut.id, *_findings(found), [])
         if not targets:
             raise NothingToDo(
@@ -125,7 +125,7 @@ class History:
         if not kept:
             raise NothingToDo(f"There is nothing left to {kind}: older snapshots have been pruned.")
         changes = [change for target in kept for change in self._journal.changes(target.id)]
-        found = Planner(self._store, self._merge, (change.reversed() for change in reversed(changes)))
+        found = UndoPlanner(self._store, self._merge, (change.reversed() for change in reversed(changes)))
         remarks = list(dict.fromkeys(remark for target in kept for remark in target.remarks))
         remarks += [_PRUNED] if kept != targets else []
         first, ids = targets[0], [target.id for target in targets]
@@ -166,5 +166,5 @@ def _in_effect(records: Sequence[Record], kind: Kind) -> list[Record]:
     return sorted(found, key=lambda record: redone.get(record.id, record.id))
 
 
-def _findings(planner: Planner) -> tuple[list[Change], set[str], list[Left]]:
+def _findings(planner: UndoPlanner) -> tuple[list[Change], set[str], list[Left]]:
     return planner.steps, planner.merged, planner.left

@@ -11,10 +11,10 @@ from benthic.base.storage import (
     try_lock,
 )
 from benthic.undo.baseline import Baseline, Comparison
-from benthic.undo.blame import Activity, attribute
+from benthic.undo.blame import CommandActivity, attribute
 from benthic.undo.capture import Viewer
 from benthic.undo.states import Change, by_path
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 Kind = Literal["turn", "undo", "redo"]
 Status = Literal["open", "done", "reversed", "pruned"]
@@ -41,7 +41,7 @@ class Record(NamedTuple):
 class Journal:
     """Use it inside `Store.use`."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SnapshotStore) -> None:
         self._store = store
 
     def add(self, kind: Kind, thread: str, turn: str, title: str, reverses: Sequence[int] = ()) -> int:
@@ -70,7 +70,9 @@ class Journal:
         rows = [(record, exact, json.dumps(change)) for change in changes]
         self._store.db.executemany("INSERT INTO changes (record, exact, data) VALUES (?, ?, ?)", rows)
 
-    def append_found(self, record: int, found: list[Change], baseline: Baseline, activity: Activity) -> None:
+    def append_found(
+        self, record: int, found: list[Change], baseline: Baseline, activity: CommandActivity
+    ) -> None:
         if not found:
             return
         rows = self._store.db.execute(
@@ -156,7 +158,7 @@ class Journal:
             if text:
                 baseline = Baseline.from_json(text)
                 found = Comparison(self._store, Viewer(self._store), baseline, check).changes
-                self.append_found(record, found, baseline, Activity([0]))
+                self.append_found(record, found, baseline, CommandActivity([0]))
                 self.remark(record, CUT_SHORT)
             self.finish_turn(record)
 

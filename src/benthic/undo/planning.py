@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from benthic.undo.capture import Viewer
 from benthic.undo.states import ABSENT, Change, State, by_path
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 # From a base and two versions of it to one with the changes of both, or None.
 Merge = Callable[[bytes, bytes, bytes], bytes | None]
@@ -36,9 +36,9 @@ class Left(NamedTuple):
     wanted: State = ABSENT  # what it would have become
 
 
-class Planner:
+class UndoPlanner:
     def __init__(
-        self, store: Store, merge: Merge, wanted: Iterable[Change], *, resuming: bool = False
+        self, store: SnapshotStore, merge: Merge, wanted: Iterable[Change], *, resuming: bool = False
     ) -> None:
         """`wanted` leads, in order, from what the files were to what they should become."""
         self._store = store

@@ -13,11 +13,11 @@ from benthic.undo.baseline import Baseline
 from benthic.undo.journal import Journal
 from benthic.undo.settings import UndoSettings
 from benthic.undo.states import Change, State
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 KEEP_DAYS = 30
 _DAY = 86_400
-_Drop = Callable[[Store], None]
+_Drop = Callable[[SnapshotStore], None]
 
 
 def tidy(settings: UndoSettings, check: Callable[[], None]) -> None:
@@ -79,21 +79,21 @@ def _cheapest_first(settings: UndoSettings) -> Iterator[tuple[Path, _Drop]]:
         yield from ((folder, partial(_drop_records, until=when)) for folder, when in newest.items())
 
 
-def _drop_expired(store: Store) -> None:
+def _drop_expired(store: SnapshotStore) -> None:
     until = time.time() - KEEP_DAYS * _DAY
     _drop_records(store, until)
     if (store.folder / "lock").stat().st_mtime < until:
         _drop_cache(store)
 
 
-def _drop_records(store: Store, until: float) -> None:
+def _drop_records(store: SnapshotStore, until: float) -> None:
     journal = Journal(store)
     for record in journal.records():
         if record.time <= until and record.status != "pruned" and not journal.is_running(record.id):
             journal.prune(record.id)
 
 
-def _drop_cache(store: Store) -> None:
+def _drop_cache(store: SnapshotStore) -> None:
     for table in ("folders", "stamps", "fitting"):
         store.db.execute(f"DELETE FROM {table}")
 
@@ -105,7 +105,7 @@ def _shrink(folder: Path, drop: _Drop) -> None:
             _collect(store)
 
 
-def _collect(store: Store) -> None:
+def _collect(store: SnapshotStore) -> None:
     """Delete every object that nothing refers to, and give the space back."""
     db = store.db
     pending = [State("folder", ref=ref) for (ref,) in db.execute("SELECT listing FROM folders")]
@@ -140,11 +140,11 @@ def _stores(snapshots: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(folder: Path, wait: float = 1) -> Iterator[Store | None]:
+def _opened(folder: Path, wait: float = 1) -> Iterator[SnapshotStore | None]:
     """None for a store that is busy, damaged or newer, which must not keep the rest from shrinking."""
     entered = False
     try:
-        with closing(Store(folder)) as store, store.use(wait=wait):
+        with closing(SnapshotStore(folder)) as store, store.use(wait=wait):
             entered = True
             yield store
     except BenthicError:

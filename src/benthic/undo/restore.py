@@ -10,13 +10,13 @@ from benthic.base.errors import BenthicError
 from benthic.undo.capture import Viewer, is_behind_link
 from benthic.undo.planning import CHANGED_SINCE, Left
 from benthic.undo.states import ABSENT, Change, State
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 # Always the same name, so that finishing an interrupted undo can clear it away.
 STAGING_NAME = ".benthic-undo.tmp"
 
 
-def restore(store: Store, steps: Sequence[Change]) -> list[Left]:
+def restore(store: SnapshotStore, steps: Sequence[Change]) -> list[Left]:
     """Returns the steps that failed. `steps` are sorted by path."""
     viewer = Viewer(store)
     failed: dict[str, Left] = {}
@@ -45,7 +45,7 @@ def _must_clear(step: Change) -> bool:
     return step.before != ABSENT and (step.after == ABSENT or step.before.is_folder != step.after.is_folder)
 
 
-def _apply(store: Store, viewer: Viewer, step: Change) -> None:
+def _apply(store: SnapshotStore, viewer: Viewer, step: Change) -> None:
     path, before, after, _ = step
 
     def require_unchanged() -> None:
@@ -72,7 +72,7 @@ def _apply(store: Store, viewer: Viewer, step: Change) -> None:
 
 
 @contextmanager
-def _staged(store: Store, path: str, before: State, after: State) -> Iterator[str]:
+def _staged(store: SnapshotStore, path: str, before: State, after: State) -> Iterator[str]:
     folder = os.path.dirname(path)
     staged = os.path.join(folder, STAGING_NAME)
     try:

@@ -11,9 +11,9 @@ from stat import S_IMODE, S_ISDIR
 
 from benthic.base.errors import BenthicError
 from benthic.undo import capture, coverage
-from benthic.undo.coverage import Rules, Scope
+from benthic.undo.coverage import Coverage, Rules
 from benthic.undo.states import ABSENT, State, Why, uncovered
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 from benthic.workspace.files import Stopped, is_inside
 
 MIN_FREE_BYTES = 200_000_000  # a snapshot must not be what fills the disk
@@ -21,11 +21,11 @@ _COMMIT_BYTES = 16_000_000
 _Statuses = dict[str, os.stat_result]
 
 
-class TooLarge(BenthicError):
+class ProjectTooLarge(BenthicError):
     """The tree is past a limit."""
 
 
-class TooMany(TooLarge):
+class TooMany(ProjectTooLarge):
     """That limit is the number of files."""
 
 
@@ -33,7 +33,11 @@ class Scan:
     """One pass over a tree. With `only`, other paths are listed but not copied, and no limit applies."""
 
     def __init__(
-        self, store: Store, scope: Scope, check: Callable[[], None], only: Container[str] | None = None
+        self,
+        store: SnapshotStore,
+        scope: Coverage,
+        check: Callable[[], None],
+        only: Container[str] | None = None,
     ) -> None:
         self._store = store
         self._scope = scope
@@ -57,7 +61,7 @@ class Scan:
         start = time.monotonic()
         try:
             state = self.below(root)
-        except TooLarge:
+        except ProjectTooLarge:
             db.execute("DELETE FROM fitting WHERE scope = ?", scope)
             raise
         self.seconds = time.monotonic() - start - self._extra_seconds
@@ -180,7 +184,7 @@ class Scan:
         if self._entries > coverage.MAX_ENTRIES:
             raise TooMany(f"it has over {coverage.MAX_ENTRIES:,} files")
         if self._bytes > self._scope.total_bytes:
-            raise TooLarge("it would take over half of the space that undo.max_disk_mb allows")
+            raise ProjectTooLarge("it would take over half of the space that undo.max_disk_mb allows")
 
 
 def _statuses(folder: str) -> _Statuses:

@@ -6,7 +6,7 @@ from pathlib import Path
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
 from benthic.undo import coverage
-from benthic.undo.coverage import Scope
+from benthic.undo.coverage import Coverage
 from benthic.undo.store import store_folder
 
 DEFAULT_DISK_MB = 2000
@@ -22,7 +22,7 @@ class UndoSettings:
     max_bytes: int  # for all projects together
     project: str
     folder: Path
-    scopes: tuple[Scope, ...]  # the first that fits is used
+    scopes: tuple[Coverage, ...]  # the first that fits is used
 
     @classmethod
     def of(cls, settings: Settings) -> "UndoSettings":
@@ -34,7 +34,7 @@ class UndoSettings:
         cwd, private = str(settings.project.user_cwd), str(settings.paths.state.resolve())
         roots = coverage.possible_roots(str(settings.project.root), cwd, str(settings.paths.home))
         scopes = tuple(
-            Scope(root, cwd, private, file_bytes, max_bytes // 2)
+            Coverage(root, cwd, private, file_bytes, max_bytes // 2)
             for root in roots
             for file_bytes in (coverage.FILE_BYTES, coverage.SMALL_FILE_BYTES)
         )

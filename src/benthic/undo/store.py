@@ -49,7 +49,7 @@ def content_id(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:40]
 
 
-class Store:
+class SnapshotStore:
     """For one thread at a time."""
 
     def __init__(self, folder: Path) -> None:

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 from benthic.undo.baseline import Baseline, Comparison
-from benthic.undo.blame import Activity
+from benthic.undo.blame import CommandActivity
 from benthic.undo.capture import Viewer, status_of
 from benthic.undo.journal import RAN_COMMANDS, Journal
-from benthic.undo.scan import Scan, TooLarge, TooMany
+from benthic.undo.scan import ProjectTooLarge, Scan, TooMany
 from benthic.undo.settings import UndoSettings
 from benthic.undo.states import ABSENT, Change
-from benthic.undo.store import Store
+from benthic.undo.store import SnapshotStore
 
 FREE_SCAN_SECONDS = 0.002
 _IDLE_PER_SCAN = 20  # a scan before a command may add a twentieth to the time that passed anyway
@@ -34,7 +34,7 @@ class TurnState:
     record: int = 0  # made by the first changing call
     claim: IO[bytes] | None = None
     baseline: Baseline = field(default_factory=Baseline)
-    activity: Activity = field(default_factory=Activity)
+    activity: CommandActivity = field(default_factory=CommandActivity)
     writing: Counter[str] = field(default_factory=Counter)
     unsettled: bool = False
     gaps: list[str] = field(default_factory=list)  # what the user must be told is not covered
@@ -46,7 +46,7 @@ class TurnState:
 
 class Tracker:
     def __init__(self, settings: UndoSettings, thread: str) -> None:
-        self.store = Store(settings.folder)
+        self.store = SnapshotStore(settings.folder)
         self.scan_seconds = 0.0
         self._settings = settings
         self._thread = thread
@@ -172,7 +172,7 @@ class Tracker:
             scan = Scan(self.store, self._scopes[0], check)
             try:
                 tree = scan.whole()
-            except TooLarge as error:
+            except ProjectTooLarge as error:
                 self._too_large = str(error)
                 failed = self._scopes.pop(0)
                 if isinstance(error, TooMany):  # leaving out more of the large files would not help

@@ -21,11 +21,11 @@ class Refused(BenthicError):
         self.status = status
 
 
-class Unreachable(BenthicError):
+class ApiUnreachable(BenthicError):
     pass
 
 
-class Rest:
+class JsonClient:
     def __init__(self, url: str, headers: Mapping[str, str | None]) -> None:
         self.url = url.rstrip("/")
         self._client = network.client(
@@ -64,7 +64,7 @@ class Rest:
                     return response
             except httpx2.RequestError as error:
                 if not delays or (isinstance(error, network.Unreachable) and error.permanent):
-                    raise Unreachable(network.explain(error, self.url)) from error
+                    raise ApiUnreachable(network.explain(error, self.url)) from error
             time.sleep(delays.pop(0))
 
 

@@ -3,46 +3,46 @@
 from benthic.base.errors import BenthicError
 
 
-class Problem(BenthicError):
+class HttpError(BenthicError):
     status = 400
 
 
-class Unauthenticated(Problem):
+class Unauthenticated(HttpError):
     status = 401
 
 
-class Forbidden(Problem):
+class Forbidden(HttpError):
     status = 403
 
 
-class NotFound(Problem):
+class NotFound(HttpError):
     status = 404
 
     def __init__(self, kind: str, identifier: object) -> None:
         super().__init__(f"{kind} {identifier} not found.")
 
 
-class Conflict(Problem):
+class Conflict(HttpError):
     status = 409
 
 
-class TooLarge(Problem):
+class TooLarge(HttpError):
     status = 413
 
 
-class NotJson(Problem):
+class NotJson(HttpError):
     status = 415
 
 
-class Invalid(Problem):
+class Invalid(HttpError):
     status = 422
 
 
-class QueueFull(Problem):
+class QueueFull(HttpError):
     status = 429
 
 
-class Unavailable(Problem):
+class Unavailable(HttpError):
     status = 503
 
     def __init__(self, cause: str = "The database can't be reached.") -> None:

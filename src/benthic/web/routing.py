@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from benthic.base.secrets import hide_secrets
 from benthic.base.text import well_formed
-from benthic.web.errors import Invalid, Problem, TooLarge
+from benthic.web.errors import HttpError, Invalid, TooLarge
 
 Json = dict[str, Any]
 MB = 2**20
@@ -61,7 +61,7 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
     return Response(encode(value), status, headers, media_type="application/json")
 
 
-def refusal(problem: Problem) -> Response:
+def refusal(problem: HttpError) -> Response:
     headers = {"Retry-After": "1"} if problem.status in (429, 503) else getattr(problem, "headers", None)
     return reply({"detail": problem.args[0]}, problem.status, headers)
 
@@ -110,7 +110,7 @@ def parse_json(body: bytes) -> Any:
 def error_response(_: object, error: Exception) -> Response:
     """The answer to a request that raised. It also serves as a Starlette exception handler."""
     match error:
-        case Problem():
+        case HttpError():
             return refusal(error)
         case ValidationError():
             return refusal(Invalid(describe(error)))

@@ -70,7 +70,7 @@ def _interactive(args: argparse.Namespace) -> int:
 
 
 def _headless(args: argparse.Namespace) -> int:
-    from benthic.cli.headless import Job, run_headless
+    from benthic.cli.headless import HeadlessJob, run_headless
     from benthic.cli.printers import AnswerPrinter, JsonPrinter, Printer, ProgressPrinter
 
     printer: Printer = AnswerPrinter() if args.quiet else ProgressPrinter(stream=not args.no_stream)
@@ -79,7 +79,7 @@ def _headless(args: argparse.Namespace) -> int:
     printer.resume_flags = _resume_flags(args)
     prompt = args.prompt or args.message or ""
     piped = PipedInput(patient=args.stdin or not (prompt.strip() or args.skill))
-    job = Job(prompt, piped, args.skill, args.timeout, _sandbox(args))
+    job = HeadlessJob(prompt, piped, args.skill, args.timeout, _sandbox(args))
     return run_headless(_options(args, Mode.HEADLESS), job, printer)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benthic.base.console import print_table, say
 from benthic.base.text import one_line
-from benthic.session.threads import Match, ThreadStore
+from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths
 
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         found = store.search(" ".join(args.text), project=project, limit=args.limit + 1)
     else:
         recent = store.recent(project=project, agent=args.agent, limit=args.limit + 1)
-        found = [Match(thread, thread.title) for thread in recent]
+        found = [ThreadMatch(thread, thread.title) for thread in recent]
     shown = found[: args.limit]
     if args.json:
         for match in shown:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _row(match: Match) -> tuple[str, ...]:
+def _row(match: ThreadMatch) -> tuple[str, ...]:
     thread = match.thread
     updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread.updated))
     return (

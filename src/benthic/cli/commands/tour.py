@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benthic.base.console import say
-from benthic.cli.headless import Job, run_headless
+from benthic.cli.headless import HeadlessJob, run_headless
 from benthic.cli.printers import ProgressPrinter
 from benthic.policy.modes import Mode
 from benthic.session.launch import LaunchOptions
@@ -31,6 +31,6 @@ def run(args: argparse.Namespace) -> int:
             shell_allow_list=["python3 -m unittest"],
         )
         say(f"$ dcode -n '{PROMPT}' -S 'python3 -m unittest'")
-        code = run_headless(options, Job(PROMPT), ProgressPrinter(stream=True))
+        code = run_headless(options, HeadlessJob(PROMPT), ProgressPrinter(stream=True))
     say("\nThe scratch folder is gone. For real work, set a key and run dcode in a project of your own.")
     return code

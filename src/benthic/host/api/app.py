@@ -13,14 +13,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from benthic.host.api import dashboard, deployments, hub, proxy, uploads, workspaces
 from benthic.host.api.routing import DASHBOARD
-from benthic.host.running.fleet import Fleet
-from benthic.host.running.grounds import Grounds
-from benthic.web.errors import Forbidden, Problem
+from benthic.host.running.fleet import Deployments
+from benthic.host.running.services import HostServices
+from benthic.web.errors import Forbidden, HttpError
 from benthic.web.routing import error_response, refusal, reply
 from benthic.web.serving import require_known_host
 
 
-def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str]) -> Starlette:
+def build_app(services: HostServices, deployed: Deployments, names: Sequence[str]) -> Starlette:
     """`names` are those that it answers to, with * for any."""
     receiver = uploads.Uploads()
     control = [*deployments.routes, *uploads.routes]
@@ -39,10 +39,10 @@ def build_app(grounds: Grounds, fleet: Fleet, names: Sequence[str]) -> Starlette
         routes=routes,
         middleware=[Middleware(_KnownNames, names)],
         exception_handlers=dict.fromkeys(
-            (Problem, HTTPException, ClientDisconnect, Exception), error_response
+            (HttpError, HTTPException, ClientDisconnect, Exception), error_response
         ),
     )
-    app.state.grounds, app.state.fleet, app.state.uploads = grounds, fleet, receiver
+    app.state.services, app.state.deployed, app.state.uploads = services, deployed, receiver
     return app
 
 

@@ -27,12 +27,12 @@ Text = Annotated[str, AfterValidator(_without_nul)]
 Variable = Annotated[str, Field(pattern=f"^{protocol.VARIABLE.pattern}$")]
 
 
-class Page(BaseModel):
+class ListQuery(BaseModel):
     limit: int = Field(20, ge=1, le=1000)
     offset: int = Field(0, ge=0, lt=2**31)
 
 
-class DeploymentSearch(Page):
+class DeploymentSearch(ListQuery):
     name: Text | None = None
     name_contains: Text = ""
 
@@ -53,8 +53,8 @@ class WithSecrets(BaseModel):
 def within_limits(secrets: Mapping[str, str]) -> dict[str, str]:
     """They must fit in a process's environment."""
     sizes = {name: len(value.encode()) for name, value in secrets.items()}
-    for name in (name for name, size in sizes.items() if size > MAX_SECRET_BYTES):
-        raise TooLarge(f"The secret {name} is larger than {MAX_SECRET_BYTES // 1024} kB.")
+    if large := [name for name, size in sizes.items() if size > MAX_SECRET_BYTES]:
+        raise TooLarge(f"The secret {large[0]} is larger than {MAX_SECRET_BYTES // 1024} kB.")
     if sum(len(name) + size for name, size in sizes.items()) > MAX_SECRETS_BYTES:
         raise TooLarge(f"The secrets are larger than {MAX_SECRETS_BYTES // 1024} kB together.")
     return dict(secrets)
@@ -100,7 +100,7 @@ class RepoCreate(RepoDetails):
     repo_type: Literal["agent", "skill"] = "agent"
 
 
-class RepoSearch(Page):
+class RepoSearch(ListQuery):
     repo_type: Text | None = None
     query: Text = ""
     is_public: bool = False

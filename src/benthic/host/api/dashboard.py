@@ -10,11 +10,11 @@ from benthic.host.api import proxy
 from benthic.host.api.routing import (
     COOKIE,
     DASHBOARD,
-    Call,
+    ControlCall,
+    ControlRoutes,
     Handler,
-    Routes,
     authenticate,
-    given,
+    input_of,
     refuse_other_sites,
 )
 from benthic.host.pages import page_file
@@ -27,7 +27,7 @@ METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 _DEPLOYMENT = protocol.dashboard_path("{workspace}", "{deployment_id}")
 _CHAT = f"{_DEPLOYMENT}/chat/"
 _SHOWN_CHARACTERS = 100_000
-data_routes = Routes()
+data_routes = ControlRoutes()
 
 
 def _page(page: str) -> Handler:
@@ -47,9 +47,9 @@ def _page(page: str) -> Handler:
 
 async def _sign_in(request: Request) -> Response:
     refuse_other_sites(request)
-    sent = await given(request)
+    sent = await input_of(request)
     key = str(sent.get("key", "")).strip() if isinstance(sent, dict) else ""
-    if not (token := await request.app.state.grounds.store.run(accounts.sign_in, key)):
+    if not (token := await request.app.state.services.store.run(accounts.sign_in, key)):
         raise Unauthenticated("That is not a key of this host, or it has been revoked.")
     response = Response(status_code=204)
     response.set_cookie(
@@ -66,7 +66,7 @@ async def _sign_in(request: Request) -> Response:
 
 async def _sign_out(request: Request) -> Response:
     refuse_other_sites(request)
-    await request.app.state.grounds.store.run(accounts.sign_out, request.cookies.get(COOKIE, ""))
+    await request.app.state.services.store.run(accounts.sign_out, request.cookies.get(COOKIE, ""))
     response = Response(status_code=204)
     response.delete_cookie(COOKIE, DASHBOARD)
     return response
@@ -79,16 +79,16 @@ async def _file(request: Request) -> Response:
 
 async def _chat(request: Request) -> Response:
     call = await authenticate(request)
-    deployment = call.fleet.get(call.workspace, request.path_params["deployment_id"])
+    deployment = call.deployed.get(call.workspace, request.path_params["deployment_id"])
     return await proxy.forward(request, deployment, call.workspace, _CHAT.count("/") - 1, as_operator=True)
 
 
-chat_status = Routes()
+chat_status = ControlRoutes()
 
 
 @chat_status.on("GET", f"{_CHAT}_mda/status")
-async def _status(call: Call, workspace: str, deployment_id: str) -> Row:
-    live = call.fleet.get(call.workspace, deployment_id).live
+async def _status(call: ControlCall, workspace: str, deployment_id: str) -> Row:
+    live = call.deployed.get(call.workspace, deployment_id).live
     return {
         "assistant": live and live.facts.assistant,
         "revision": live and live.revision["id"],
@@ -98,12 +98,12 @@ async def _status(call: Call, workspace: str, deployment_id: str) -> Row:
 
 
 @data_routes.on("GET", "/v2/deployments/{deployment_id}/context")
-def _context(call: Call, deployment_id: str) -> Row:
+def _context(call: ControlCall, deployment_id: str) -> Row:
     """What the agent sees now: the live revision's instructions and skills, and the newest shared memory."""
-    deployment, hub = call.fleet.get(call.workspace, deployment_id), call.grounds.hub
+    deployment, hub = call.deployed.get(call.workspace, deployment_id), call.services.hub
     if not (pin := deployment.live and deployment.live.facts.pin):
         return {"commit": None, "files": []}
-    repo = call.grounds.store.transact(repos.get, call.workspace, deployment.repo)["id"]
+    repo = call.services.store.transact(repos.get, call.workspace, deployment.repo)["id"]
     try:
         pinned, newest = hub.read(repo, pin.commit).files, hub.read(repo).files
     except NoSuchCommit:

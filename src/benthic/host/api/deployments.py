@@ -6,20 +6,20 @@ from starlette.responses import Response
 from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.api import bodies
-from benthic.host.api.routing import Call, Routes
+from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments, logs
 from benthic.web.errors import Conflict, Invalid
 
-routes = Routes()
+routes = ControlRoutes()
 _ONE = "/v2/deployments/{deployment_id}"
 
 
-def _described(db: sa.Connection, call: Call, row: Row) -> Row:
+def _described(db: sa.Connection, call: ControlCall, row: Row) -> Row:
     latest = next(iter(deployments.list_revisions(db, row["id"], 1)), None)
-    live = call.fleet.live(row["id"])
+    live = call.deployed.live(row["id"])
     url = f"{call.base_url}/agents/{row['slug']}"
-    secrets = call.grounds.vault.open((live.revision if live else row)["secrets"])
+    secrets = call.services.vault.open((live.revision if live else row)["secrets"])
     return {
         **{name: row[name] for name in ("id", "name", "created_at", "updated_at")},
         "tenant_id": row["workspace"],
@@ -47,12 +47,12 @@ def _status(live: Instance | None) -> str:
     return "READY" if live.is_up else "DOWN" if live.problem else "STARTING"
 
 
-def _get(db: sa.Connection, call: Call, deployment_id: str) -> Row:
+def _get(db: sa.Connection, call: ControlCall, deployment_id: str) -> Row:
     return _described(db, call, deployments.get(db, call.workspace, deployment_id))
 
 
-def _revision(call: Call, row: Row) -> Row:
-    build = call.fleet.get(call.workspace, row["deployment_id"]).build(row["build"])
+def _revision(call: ControlCall, row: Row) -> Row:
+    build = call.deployed.get(call.workspace, row["deployment_id"]).build(row["build"])
     return {
         **{name: row[name] for name in ("id", "number", "restores", "status", "created_at", "updated_at")},
         "status_message": row["problem"],
@@ -63,68 +63,68 @@ def _revision(call: Call, row: Row) -> Row:
 
 
 @routes.on("GET", "/v2/deployments")
-def list_deployments(call: Call, asked: bodies.DeploymentSearch) -> Row:
-    with call.grounds.store.engine.begin() as db:
-        found = deployments.search(db, call.workspace, **asked.model_dump())
+def list_deployments(call: ControlCall, body: bodies.DeploymentSearch) -> Row:
+    with call.services.store.engine.begin() as db:
+        found = deployments.search(db, call.workspace, **body.model_dump())
         return {
             "resources": [_described(db, call, row) for row in found],
-            "offset": asked.offset + len(found),
+            "offset": body.offset + len(found),
         }
 
 
 @routes.on("POST", "/v2/deployments")
-async def create_deployment(call: Call, asked: bodies.DeploymentCreate) -> Row:
-    row = await call.fleet.create(
-        call.workspace, asked.name, asked.source_config.deployment_type, asked.values()
+async def create_deployment(call: ControlCall, body: bodies.DeploymentCreate) -> Row:
+    row = await call.deployed.create(
+        call.workspace, body.name, body.source_config.deployment_type, body.values()
     )
-    return await call.grounds.store.run(_described, call, row)
+    return await call.services.store.run(_described, call, row)
 
 
 @routes.on("GET", _ONE)
-def get_deployment(call: Call, deployment_id: str) -> Row:
-    return call.grounds.store.transact(_get, call, deployment_id)
+def get_deployment(call: ControlCall, deployment_id: str) -> Row:
+    return call.services.store.transact(_get, call, deployment_id)
 
 
 @routes.on("PATCH", _ONE)
-async def deploy(call: Call, deployment_id: str, asked: bodies.DeploymentPatch) -> Row:
+async def deploy(call: ControlCall, deployment_id: str, body: bodies.DeploymentPatch) -> Row:
     """Makes a revision. What the request leaves out, the code or the secrets, stays as it is."""
-    store, deployment = call.grounds.store, call.fleet.get(call.workspace, deployment_id)
+    store, deployment = call.services.store, call.deployed.get(call.workspace, deployment_id)
     row = await store.run(deployments.get, call.workspace, deployment_id)
     current = deployment.live.revision if deployment.live else row
-    if asked.source_revision_config:
-        build = asked.source_revision_config.source_tarball_path
-    elif deployment.live and asked.secrets is not None:
+    if body.source_revision_config:
+        build = body.source_revision_config.source_tarball_path
+    elif deployment.live and body.secrets is not None:
         build = current["build"]
     else:
         raise Invalid("Name an upload in source_revision_config.source_tarball_path.")
-    sealed = current["secrets"] if asked.secrets is None else call.grounds.vault.seal(asked.values())
+    sealed = current["secrets"] if body.secrets is None else call.services.vault.seal(body.values())
     revision = await deployment.submit(build, sealed)
     return await store.run(_described, call, row) | {"latest_revision_id": revision["id"]}
 
 
 @routes.on("DELETE", _ONE)
-async def delete_deployment(call: Call, deployment_id: str) -> Response:
-    await call.fleet.delete(call.fleet.get(call.workspace, deployment_id))
+async def delete_deployment(call: ControlCall, deployment_id: str) -> Response:
+    await call.deployed.delete(call.deployed.get(call.workspace, deployment_id))
     return Response(status_code=204)
 
 
 @routes.on("GET", f"{_ONE}/revisions")
-def list_revisions(call: Call, deployment_id: str, asked: bodies.Page) -> Row:
-    call.fleet.get(call.workspace, deployment_id)
-    found = call.grounds.store.transact(deployments.list_revisions, deployment_id, asked.limit, asked.offset)
-    return {"resources": [_revision(call, row) for row in found], "offset": asked.offset + len(found)}
+def list_revisions(call: ControlCall, deployment_id: str, body: bodies.ListQuery) -> Row:
+    call.deployed.get(call.workspace, deployment_id)
+    found = call.services.store.transact(deployments.list_revisions, deployment_id, body.limit, body.offset)
+    return {"resources": [_revision(call, row) for row in found], "offset": body.offset + len(found)}
 
 
 @routes.on("GET", _ONE + "/revisions/{revision_id}")
-def get_revision(call: Call, deployment_id: str, revision_id: str) -> Row:
-    call.fleet.get(call.workspace, deployment_id)
-    return _revision(call, call.grounds.store.transact(deployments.get_revision, deployment_id, revision_id))
+def get_revision(call: ControlCall, deployment_id: str, revision_id: str) -> Row:
+    call.deployed.get(call.workspace, deployment_id)
+    return _revision(call, call.services.store.transact(deployments.get_revision, deployment_id, revision_id))
 
 
 @routes.on("POST", _ONE + "/revisions/{revision_id}/redeploy")
-async def redeploy(call: Call, deployment_id: str, revision_id: str) -> Row:
-    deployment = call.fleet.get(call.workspace, deployment_id)
-    old = await call.grounds.store.run(deployments.get_revision, deployment_id, revision_id)
+async def redeploy(call: ControlCall, deployment_id: str, revision_id: str) -> Row:
+    deployment = call.deployed.get(call.workspace, deployment_id)
+    old = await call.services.store.run(deployments.get_revision, deployment_id, revision_id)
     if old["status"] != protocol.DEPLOYED:
         raise Conflict(f"Revision {old['number']} never went live, so it can't be restored.")
     new = await deployment.submit(old["build"], old["secrets"], old["restores"] or old["number"])
@@ -132,13 +132,13 @@ async def redeploy(call: Call, deployment_id: str, revision_id: str) -> Row:
 
 
 @routes.on("GET", f"{_ONE}/activity")
-def activity(call: Call, deployment_id: str) -> Row:
-    return call.fleet.get(call.workspace, deployment_id).activity()
+def activity(call: ControlCall, deployment_id: str) -> Row:
+    return call.deployed.get(call.workspace, deployment_id).activity()
 
 
 @routes.on("POST", "/v1/projects/{deployment_id}/revisions/{revision_id}/build_logs")
-def build_logs(call: Call, deployment_id: str, revision_id: str, asked: logs.Query) -> Row:
-    return _logs(call, deployment_id, revision_id, "build", asked)
+def build_logs(call: ControlCall, deployment_id: str, revision_id: str, body: logs.Query) -> Row:
+    return _logs(call, deployment_id, revision_id, "build", body)
 
 
 @routes.on(
@@ -146,12 +146,14 @@ def build_logs(call: Call, deployment_id: str, revision_id: str, asked: logs.Que
     "/v1/projects/{deployment_id}/deploy_logs",
     "/v1/projects/{deployment_id}/revisions/{revision_id}/deploy_logs",
 )
-def deploy_logs(call: Call, deployment_id: str, asked: logs.Query, revision_id: str | None = None) -> Row:
-    return _logs(call, deployment_id, revision_id, "deploy", asked)
+def deploy_logs(
+    call: ControlCall, deployment_id: str, body: logs.Query, revision_id: str | None = None
+) -> Row:
+    return _logs(call, deployment_id, revision_id, "deploy", body)
 
 
-def _logs(call: Call, deployment_id: str, revision_id: str | None, kind: str, asked: logs.Query) -> Row:
-    call.fleet.get(call.workspace, deployment_id)
+def _logs(call: ControlCall, deployment_id: str, revision_id: str | None, kind: str, body: logs.Query) -> Row:
+    call.deployed.get(call.workspace, deployment_id)
     lines = [
         {
             "id": str(row["id"]),
@@ -160,6 +162,6 @@ def _logs(call: Call, deployment_id: str, revision_id: str | None, kind: str, as
             "message": row["message"],
             "revision": row["number"],
         }
-        for row in call.grounds.store.transact(logs.read, deployment_id, revision_id, kind, asked)
+        for row in call.services.store.transact(logs.read, deployment_id, revision_id, kind, body)
     ]
     return {"logs": lines, "next_offset": lines[-1]["id"] if lines else None}

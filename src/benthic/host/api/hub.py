@@ -8,32 +8,32 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row, now
 from benthic.host.api import bodies
-from benthic.host.api.routing import Call, Routes
+from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.store import repos
 from benthic.hub import store
 from benthic.web.errors import Conflict, Forbidden, NotFound, TooLarge
 from benthic.web.routing import reply
 
 MAX_FILES, MAX_CHARACTERS = 50_000, 64_000_000
-routes = Routes()
+routes = ControlRoutes()
 _REPO = "/repos/{owner}/{handle}"
 _DIRECTORIES = f"/platform/hub{_REPO}/directories"
 
 
-def _check_reach(call: Call, handle: str) -> None:
+def _check_reach(call: ControlCall, handle: str) -> None:
     if call.only_repo and handle != call.only_repo and not handle.startswith(f"{call.only_repo}--"):
         raise Forbidden("A revision's key opens only its own part of the hub.")
 
 
-def _find(call: Call, owner: str, handle: str) -> Row:
+def _find(call: ControlCall, owner: str, handle: str) -> Row:
     _check_reach(call, handle)
     if owner not in ("-", call.workspace):
         raise NotFound("Repo", f"{owner}/{handle}")
-    return call.grounds.store.transact(repos.get, call.workspace, handle)
+    return call.services.store.transact(repos.get, call.workspace, handle)
 
 
-def _described(call: Call, repo: Row) -> Row:
-    count, newest = call.grounds.hub.newest(repo["id"])
+def _described(call: ControlCall, repo: Row) -> Row:
+    count, newest = call.services.hub.newest(repo["id"])
     return {
         **{name: repo[name] for name in ("id", "description", "readme", "tags", "created_at", "updated_at")},
         **dict.fromkeys(("is_public", "is_archived"), False),
@@ -48,54 +48,54 @@ def _described(call: Call, repo: Row) -> Row:
 
 
 @routes.on("GET", "/repos", "/repos/")
-def list_repos(call: Call, asked: bodies.RepoSearch) -> Row:
-    if asked.is_public or asked.is_archived:
+def list_repos(call: ControlCall, body: bodies.RepoSearch) -> Row:
+    if body.is_public or body.is_archived:
         return {"repos": [], "total": 0}
-    found, total = call.grounds.store.transact(
-        repos.search, call.workspace, asked.repo_type, asked.query, asked.limit, asked.offset
+    found, total = call.services.store.transact(
+        repos.search, call.workspace, body.repo_type, body.query, body.limit, body.offset
     )
     return {"repos": [_described(call, repo) for repo in found], "total": total}
 
 
 @routes.on("POST", "/repos", "/repos/", for_revisions=True)
-def create_repo(call: Call, asked: bodies.RepoCreate) -> Row:
-    _check_reach(call, asked.repo_handle)
-    details = asked.model_dump(include={"description", "readme", "tags"}) | {"type": asked.repo_type}
-    repo = call.grounds.store.transact(repos.create, call.workspace, asked.repo_handle, **details)
+def create_repo(call: ControlCall, body: bodies.RepoCreate) -> Row:
+    _check_reach(call, body.repo_handle)
+    details = body.model_dump(include={"description", "readme", "tags"}) | {"type": body.repo_type}
+    repo = call.services.store.transact(repos.create, call.workspace, body.repo_handle, **details)
     return {"repo": _described(call, repo)}
 
 
 @routes.on("GET", _REPO, for_revisions=True)
-def get_repo(call: Call, owner: str, handle: str) -> Row:
+def get_repo(call: ControlCall, owner: str, handle: str) -> Row:
     return {"repo": _described(call, _find(call, owner, handle))}
 
 
 @routes.on("PATCH", _REPO)
-def update_repo(call: Call, owner: str, handle: str, asked: bodies.RepoDetails) -> Row:
-    changes = asked.model_dump(exclude_unset=True, exclude={"is_public"})
-    repo = call.grounds.store.transact(repos.update, _find(call, owner, handle), **changes)
+def update_repo(call: ControlCall, owner: str, handle: str, body: bodies.RepoDetails) -> Row:
+    changes = body.model_dump(exclude_unset=True, exclude={"is_public"})
+    repo = call.services.store.transact(repos.update, _find(call, owner, handle), **changes)
     return {"repo": _described(call, repo)}
 
 
 @routes.on("DELETE", _REPO, _DIRECTORIES)
-def delete_repo(call: Call, owner: str, handle: str) -> Response:
+def delete_repo(call: ControlCall, owner: str, handle: str) -> Response:
     repo = _find(call, owner, handle)
-    user = call.fleet.served_at(handle.removeprefix("agent_"), call.workspace)
+    user = call.deployed.served_at(handle.removeprefix("agent_"), call.workspace)
     if user and user.live and (user.workspace, user.repo) == (call.workspace, handle):
         raise Conflict(f"The deployment {user.name} runs on this repo. `mda delete` removes them both.")
-    call.grounds.hub.delete(repo["id"])
-    call.grounds.store.transact(repos.delete, repo["id"])
+    call.services.hub.delete(repo["id"])
+    call.services.store.transact(repos.delete, repo["id"])
     return Response(status_code=204)
 
 
 @routes.on("GET", _DIRECTORIES, for_revisions=True)
-def read_files(call: Call, owner: str, handle: str, asked: bodies.Reading) -> Response:
-    repo, wanted = _find(call, owner, handle), None if asked.commit == "latest" else asked.commit
+def read_files(call: ControlCall, owner: str, handle: str, body: bodies.Reading) -> Response:
+    repo, wanted = _find(call, owner, handle), None if body.commit == "latest" else body.commit
     missing = NotFound("Commit", wanted or "latest")
     if wanted and not re.fullmatch("[0-9a-f]{8,40}", wanted):
         raise missing
     try:
-        tree = call.grounds.hub.read(repo["id"], wanted)
+        tree = call.services.hub.read(repo["id"], wanted)
     except store.NoSuchCommit:
         raise missing from None
     if tree.commit is None:
@@ -108,21 +108,21 @@ def read_files(call: Call, owner: str, handle: str, asked: bodies.Reading) -> Re
 
 
 @routes.on("POST", f"{_DIRECTORIES}/commits", for_revisions=True, megabytes=128)
-def commit_files(call: Call, owner: str, handle: str, asked: bodies.Commit) -> Row:
+def commit_files(call: ControlCall, owner: str, handle: str, body: bodies.Commit) -> Row:
     """With no parent, it goes on top of whatever is newest."""
-    repo, stored = _find(call, owner, handle), call.grounds.hub
-    changes = {path: file.content if file else None for path, file in asked.files.items()}
+    repo, stored = _find(call, owner, handle), call.services.hub
+    changes = {path: file.content if file else None for path, file in body.files.items()}
     must_be_first = call.request.headers.get("if-none-match") == "*"
     while True:
         tree = stored.read(repo["id"])
-        if (must_be_first and tree.commit) or not (tree.commit or "").startswith(asked.parent_commit or ""):
+        if (must_be_first and tree.commit) or not (tree.commit or "").startswith(body.parent_commit or ""):
             raise Conflict(f"The repo {handle} has changed since the parent commit. Read it again.")
         _check_size({**tree.files, **changes})
         try:
             commit = stored.commit(repo["id"], changes, tree.commit)
-        except store.Conflict:
+        except store.CommitConflict:
             continue
-        call.grounds.store.transact(repos.update, repo)
+        call.services.store.transact(repos.update, repo)
         return {"commit": {"id": _id(commit), "commit_hash": commit, "created_at": now()}}
 
 

@@ -15,7 +15,7 @@ from benthic.host.api.routing import COOKIE
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
-from benthic.web.errors import Problem, Unauthenticated
+from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
 WAIT_SECONDS = 60  # for an agent that is starting
@@ -29,28 +29,28 @@ _NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR}
 _CONTAINMENT = [(b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff")]
 
 
-class Unavailable(Problem):
+class AgentDown(HttpError):
     status = 503
 
 
-class Broken(Problem):
+class Broken(HttpError):
     status = 502
 
 
 async def serve_agent(request: Request) -> Response:
     state, key = request.app.state, request.headers.get("x-api-key")
-    workspace = await state.grounds.store.run(accounts.workspace_of_key, key) if key else None
-    deployment = state.fleet.served_at(request.path_params["name"], workspace)
+    workspace = await state.services.store.run(accounts.workspace_of_key, key) if key else None
+    deployment = state.deployed.served_at(request.path_params["name"], workspace)
     if not deployment:
         raise _stranger(workspace)
     return await forward(request, deployment, workspace, depth=2)
 
 
-def _stranger(workspace: str | None) -> Problem:
+def _stranger(workspace: str | None) -> HttpError:
     """The same answer whether or not another workspace has such an agent."""
     if workspace is None:
         return Unauthenticated("Send a key of the agent's workspace as x-api-key.")
-    problem = Problem("This key's workspace has no such agent. `mda list` shows those that it has.")
+    problem = HttpError("This key's workspace has no such agent. `mda list` shows those that it has.")
     problem.status = 404
     return problem
 
@@ -69,9 +69,7 @@ async def forward(
         if workspace != deployment.workspace and not (instance and instance.facts.has_identity):
             raise _stranger(workspace)
         if not instance:
-            raise Unavailable(
-                f"{deployment.name} has no live revision. `mda list {deployment.name}` says why."
-            )
+            raise AgentDown(f"{deployment.name} has no live revision. `mda list {deployment.name}` says why.")
         if target == b"/":
             about = "This is a LangGraph API. Give its address to a client, or see openapi.json below it."
             return reply({"assistant_id": instance.facts.assistant, "detail": about})
@@ -81,7 +79,7 @@ async def forward(
                 _keep_redirect_within(upstream, request, prefix.decode("latin-1"))
                 return _Relay(upstream)
         if deployment.is_stopping or time.monotonic() > deadline:
-            raise Unavailable(f"{deployment.name} is not running. `mda logs {deployment.name}` says why.")
+            raise AgentDown(f"{deployment.name} is not running. `mda logs {deployment.name}` says why.")
         await asyncio.sleep(0.05)
 
 

@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from benthic.host.running.fleet import Fleet
-from benthic.host.running.grounds import Grounds
+from benthic.host.running.fleet import Deployments
+from benthic.host.running.services import HostServices
 from benthic.host.store import accounts
 from benthic.web.errors import Forbidden, Invalid, NotFound, Unauthenticated
 from benthic.web.routing import MB, describe, parse_json, read_body, reply
@@ -23,10 +23,10 @@ Handler = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Call:
+class ControlCall:
     request: Request
-    grounds: Grounds
-    fleet: Fleet
+    services: HostServices
+    deployed: Deployments
     workspace: str
     only_repo: str | None = None  # a revision may use its own repo and its callers', and nothing else
 
@@ -36,22 +36,22 @@ class Call:
         return f"{self.request.url.scheme}://{self.request.url.netloc}"
 
 
-async def authenticate(request: Request) -> Call:
-    grounds, fleet = request.app.state.grounds, request.app.state.fleet
+async def authenticate(request: Request) -> ControlCall:
+    services, deployed = request.app.state.services, request.app.state.deployed
     if request.scope["path"].startswith(DASHBOARD):
         refuse_other_sites(request)
         token = request.cookies.get(COOKIE, "")
-        if not (workspace := await grounds.store.run(accounts.workspace_of_session, token)):
+        if not (workspace := await services.store.run(accounts.workspace_of_session, token)):
             raise Unauthenticated("You are signed out. Reload the page to sign in.")
-        return Call(request, grounds, fleet, workspace)
+        return ControlCall(request, services, deployed, workspace)
     key = request.headers.get("x-api-key", "")
-    if scope := grounds.hub_keys.get(key):
-        return Call(request, grounds, fleet, *scope)
-    if not (workspace := await grounds.store.run(accounts.workspace_of_key, key)):
+    if scope := services.hub_keys.get(key):
+        return ControlCall(request, services, deployed, *scope)
+    if not (workspace := await services.store.run(accounts.workspace_of_key, key)):
         raise Unauthenticated("Send a key of this host as x-api-key. `mda host keys create` makes one.")
     if request.headers.get("x-tenant-id", workspace) != workspace:
         raise Forbidden(f"This key belongs to the workspace {workspace}, and not to the tenant id you gave.")
-    return Call(request, grounds, fleet, workspace)
+    return ControlCall(request, services, deployed, workspace)
 
 
 def refuse_other_sites(request: Request) -> None:
@@ -61,20 +61,20 @@ def refuse_other_sites(request: Request) -> None:
         raise Forbidden("Other sites may not call the dashboard.")
 
 
-async def given(request: Request, megabytes: int = 1) -> Any:
+async def input_of(request: Request, megabytes: int = 1) -> Any:
     """The query and the JSON body, as one."""
     sent = parse_json(await read_body(request, megabytes * MB) or b"{}")
     return dict(request.query_params) | sent if isinstance(sent, dict) else sent
 
 
-class Routes(list[Route]):
+class ControlRoutes(list[Route]):
     def on(
         self, method: str, *paths: str, for_revisions: bool = False, megabytes: int = 1
     ) -> Callable[[Handler], Handler]:
-        """A handler's `asked` is filled from the request. One that isn't async runs in a thread."""
+        """A handler's `body` is filled from the request. One that isn't async runs in a thread."""
 
         def register(handler: Handler) -> Handler:
-            model = inspect.get_annotations(handler).get("asked")
+            model = inspect.get_annotations(handler).get("body")
 
             async def respond(request: Request) -> Response:
                 call, arguments = await authenticate(request), dict(request.path_params)
@@ -84,7 +84,7 @@ class Routes(list[Route]):
                     raise NotFound("Path", ascii(request.scope["path"]))
                 try:
                     if model:
-                        arguments["asked"] = model.model_validate(await given(request, megabytes))
+                        arguments["body"] = model.model_validate(await input_of(request, megabytes))
                 except ValidationError as error:
                     raise Invalid(describe(error)) from None
                 if inspect.iscoroutinefunction(handler):

@@ -11,13 +11,13 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.host import archives
-from benthic.host.api.routing import Call, Routes
+from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.protocol import MAX_ARCHIVE_BYTES
 from benthic.web.errors import Forbidden
 from benthic.web.routing import limited
 
 VALID_SECONDS = 3600
-routes = Routes()
+routes = ControlRoutes()
 
 
 class Uploads:
@@ -48,9 +48,9 @@ class Uploads:
 
 
 @routes.on("POST", "/v2/deployments/{deployment_id}/upload-url")
-async def upload_url(call: Call, deployment_id: str) -> Row:
-    uploads = call.grounds.folder.uploads
-    folder = uploads / call.fleet.get(call.workspace, deployment_id).id / secrets.token_hex(16)
+async def upload_url(call: ControlCall, deployment_id: str) -> Row:
+    uploads = call.services.folder.uploads
+    folder = uploads / call.deployed.get(call.workspace, deployment_id).id / secrets.token_hex(16)
     await asyncio.to_thread(_drop_unclaimed, uploads)
     token = call.request.app.state.uploads.invite(folder)
     return {"upload_url": f"{call.base_url}/uploads?token={token}", "object_path": folder.name}

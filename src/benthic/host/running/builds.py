@@ -17,7 +17,7 @@ from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.running.journal import Journal
+from benthic.host.running.journal import RevisionLog
 from benthic.host.running.process import Process, machine_variables
 from benthic.managed.environment import Pin
 from benthic.managed.node.modules import node_install_command
@@ -29,13 +29,13 @@ _MARKER, _FORMAT = "_mda_build.json", 1
 
 
 @dataclass(frozen=True)
-class Facts:
+class BuildFacts:
     assistant: str
     has_identity: bool
     pin: Pin | None
 
 
-class Build:
+class HostedBuild:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.app = folder / "app"
@@ -43,13 +43,13 @@ class Build:
         self._stamp = folder / "installed"
         self.python = self._venv / "bin" / "python"
 
-    def facts(self) -> Facts:
+    def facts(self) -> BuildFacts:
         try:
             marker = json.loads((self.app / _MARKER).read_bytes())
             config = json.loads((self.app / "langgraph.json").read_bytes())
             if marker["format"] != _FORMAT:
                 raise BenthicError("This build was made by a newer Benthic. Upgrade the host.")
-            return Facts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app))
+            return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app))
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise BenthicError(
                 "This host runs only builds made by Benthic's `mda`. Deploy the project with that one."
@@ -59,7 +59,7 @@ class Build:
     def is_installed(self) -> bool:
         return self._stamp.exists() and self.python.exists()
 
-    async def install(self, journal: Journal, watchdog: Watchdog) -> None:
+    async def install(self, journal: RevisionLog, watchdog: Watchdog) -> None:
         """It gets no secret. The uv.lock that it leaves gives a later rollback the same versions."""
         if not (uv := shutil.which("uv")):
             raise BenthicError("The host can't find `uv`. Install it on the host's PATH, and deploy again.")
@@ -76,7 +76,7 @@ class Build:
             raise BenthicError(f"The build took more than {BUILD_SECONDS // 60} minutes.") from None
         self._stamp.touch()
 
-    def share_bytecode(self, earlier: "Build") -> None:
+    def share_bytecode(self, earlier: "HostedBuild") -> None:
         """Compiling is most of a first start. uv links files from its cache, so most are the same ones."""
         for compiled in earlier._venv.glob("lib/**/__pycache__/*.pyc"):
             cached = compiled.relative_to(earlier._venv)
@@ -95,7 +95,7 @@ class Build:
         name: str,
         command: Sequence[str],
         variables: Mapping[str, str],
-        journal: Journal,
+        journal: RevisionLog,
         watchdog: Watchdog,
     ) -> None:
         journal.note(f"Installing dependencies with {name}.")
@@ -124,4 +124,4 @@ def prune(folders: Sequence[Path], revisions: Sequence[Row], in_use: Collection[
         if folder.name not in (*busy, *good[:BUILDS_KEPT]):
             shutil.rmtree(folder, ignore_errors=True)
         elif folder.name not in (*busy, *good[:ENVIRONMENTS_KEPT]):
-            Build(folder).uninstall()
+            HostedBuild(folder).uninstall()

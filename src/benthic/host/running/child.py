@@ -8,7 +8,7 @@ import socket
 import sys
 
 from benthic.base.errors import BenthicError
-from benthic.server.options import Options, add_arguments
+from benthic.server.options import ServeOptions, add_arguments
 
 READY = "Benthic revision ready"
 
@@ -23,7 +23,9 @@ def main() -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(args.socket)
     try:
-        serve(Options.from_arguments(args), listener=listener, on_ready=lambda _: print(READY, flush=True))
+        serve(
+            ServeOptions.from_arguments(args), listener=listener, on_ready=lambda _: print(READY, flush=True)
+        )
     except BenthicError as error:
         sys.exit(f"Error: {error}")
 

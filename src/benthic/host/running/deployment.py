@@ -12,11 +12,11 @@ from benthic.base.secrets import Redactor
 from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.running import activity, builds, databases
-from benthic.host.running.builds import Build
-from benthic.host.running.grounds import Grounds
+from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
-from benthic.host.running.journal import Journal
+from benthic.host.running.journal import RevisionLog
 from benthic.host.running.process import machine_variables
+from benthic.host.running.services import HostServices
 from benthic.host.store import accounts, deployments, logs, repos
 from benthic.hub.store import revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
@@ -25,23 +25,23 @@ from benthic.web.logs import log
 
 
 class Deployment:
-    def __init__(self, row: Row, grounds: Grounds) -> None:
+    def __init__(self, row: Row, services: HostServices) -> None:
         self.id, self.workspace, self.name, self.slug = (
             row[key] for key in ("id", "workspace", "name", "slug")
         )
         self.repo = protocol.repo_of(self.name)
         self.live: Instance | None = None
-        self._grounds, self._store = grounds, grounds.store
-        self._folder, self._builds = grounds.folder.deployment(self.id), grounds.folder.builds(self.id)
-        self._password = grounds.vault.open(row["database_password"])["password"]
+        self._services, self._store = services, services.store
+        self._folder, self._builds = services.folder.deployment(self.id), services.folder.builds(self.id)
+        self._password = services.vault.open(row["database_password"])["password"]
         self._database_url = databases.url_of(self._store.engine, self.id, self._password)
         self._instances: set[Instance] = set()  # the live one, the next, and those that are finishing runs
         self._tasks: set[asyncio.Task[None]] = set()
         self._rolling_out, self._changing_builds = asyncio.Lock(), asyncio.Lock()
         self.is_stopping = False
 
-    def build(self, name: str) -> Build:
-        return Build(self._builds / name)
+    def build(self, name: str) -> HostedBuild:
+        return HostedBuild(self._builds / name)
 
     def resume(self, revision: Row) -> None:
         """After a start of the host."""
@@ -53,7 +53,7 @@ class Deployment:
         async with self._changing_builds:
             if self.is_stopping:
                 raise Conflict("The deployment is stopping.")
-            upload = self._grounds.folder.uploads / self.id / build
+            upload = self._services.folder.uploads / self.id / build
             if upload.is_dir():
                 self._builds.mkdir(parents=True, exist_ok=True)
                 upload.rename(self._builds / build)
@@ -83,12 +83,12 @@ class Deployment:
         """Its row goes last, so that a crash halfway is made good at the next start."""
         databases.drop(self._store.engine, self.id)
         for repo in self._store.transact(repos.family, self.workspace, self.repo):
-            self._grounds.hub.delete(repo["id"])
+            self._services.hub.delete(repo["id"])
             self._store.transact(repos.delete, repo["id"])
-        for folder in (self._folder, self._grounds.folder.uploads / self.id):
+        for folder in (self._folder, self._services.folder.uploads / self.id):
             shutil.rmtree(folder, ignore_errors=True)
         self._store.transact(deployments.delete, self.id)
-        for file in self._grounds.folder.path.glob("*.db"):
+        for file in self._services.folder.path.glob("*.db"):
             databases.scrub(file)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -97,7 +97,7 @@ class Deployment:
 
     async def _roll_out(self, revision: Row) -> None:
         async with self._rolling_out:
-            journal = Journal(self._store, revision["id"], "build", Redactor(()))
+            journal = RevisionLog(self._store, revision["id"], "build", Redactor(()))
             failure, instance = protocol.BUILD_FAILED, None
             try:
                 await self._install(revision, journal)
@@ -117,44 +117,46 @@ class Deployment:
                 await self._store.run(deployments.set_status, revision, failure, journal.redact(problem))
             await self._prune()
 
-    async def _install(self, revision: Row, journal: Journal) -> None:
+    async def _install(self, revision: Row, journal: RevisionLog) -> None:
         build = self.build(revision["build"])
         build.facts()
         if build.is_installed:
             journal.note("Its environment is still there, so nothing is installed.")
         else:
-            async with self._grounds.building:
+            async with self._services.building:
                 await self._store.run(deployments.set_status, revision, protocol.BUILDING)
-                await build.install(journal, self._grounds.watchdog)
+                await build.install(journal, self._services.watchdog)
                 if self.live:
                     await asyncio.to_thread(build.share_bytecode, self.live.build)
         await journal.flush()
 
     def _instance(self, revision: Row) -> Instance:
-        grounds, journal = self._grounds, Journal(self._store, revision["id"], "deploy", Redactor(()))
+        services, journal = self._services, RevisionLog(self._store, revision["id"], "deploy", Redactor(()))
         instance = Instance(
-            revision, self.build(revision["build"]), journal, grounds.sockets, grounds.watchdog
+            revision, self.build(revision["build"]), journal, services.sockets, services.watchdog
         )
         self._instances.add(instance)
-        grounds.hub_keys[instance.hub_key] = (self.workspace, self.repo)
+        services.hub_keys[instance.hub_key] = (self.workspace, self.repo)
         return instance
 
     async def _start(self, instance: Instance) -> None:
-        grounds, home = self._grounds, self._folder / "home"
+        services, home = self._services, self._folder / "home"
         if not instance.build.is_installed:  # as after a restore from a backup
-            async with grounds.building:
-                await instance.build.install(instance.journal, grounds.watchdog)
+            async with services.building:
+                await instance.build.install(instance.journal, services.watchdog)
         await asyncio.to_thread(databases.create, self._store.engine, self.id, self._password)
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         workspace = await self._store.run(accounts.get_workspace, self.workspace)
-        secrets = grounds.vault.open(workspace["secrets"]) | grounds.vault.open(instance.revision["secrets"])
+        secrets = services.vault.open(workspace["secrets"]) | services.vault.open(
+            instance.revision["secrets"]
+        )
         secrets |= {"MDA_HUB_KEY": instance.hub_key, "MDA_OPERATOR_SECRET": instance.operator_secret}
         secrets |= {"BENTHIC_DATABASE_URL": self._database_url} if self._database_url else {}
         instance.journal.redact = Redactor(secrets.items())
         variables = machine_variables() | {
             "HOME": str(home),
             "PYTHONUNBUFFERED": "1",
-            "MDA_HUB_URL": grounds.url,
+            "MDA_HUB_URL": services.url,
         }
         variables["PATH"] = f"{instance.build.python.parent}:{variables.get('PATH', '')}"
         await instance.start(self._folder / "data", variables | secrets)
@@ -184,16 +186,16 @@ class Deployment:
             old.journal.note(f"Revision {new.revision['number']} has taken over. Finishing runs in flight.")
             self._spawn(self._retire(old, DRAIN_SECONDS + 30))
 
-    def _publish_org_memory(self, build: Build) -> None:
+    def _publish_org_memory(self, build: HostedBuild) -> None:
         """Agents read the newest, so a project's own goes in only now, and comes back with a rollback."""
         if (build.app / ORG_MEMORY).is_dir():
             repo, local = self._store.transact(repos.get, self.workspace, self.repo), read_context(build.app)
-            revise(self._grounds.hub, repo["id"], lambda stored: mirror(stored, local, (ORG_MEMORY,)))
+            revise(self._services.hub, repo["id"], lambda stored: mirror(stored, local, (ORG_MEMORY,)))
 
     async def _retire(self, instance: Instance, grace: float) -> None:
         await (instance.drain(grace) if grace else instance.kill())
         self._instances.discard(instance)
-        self._grounds.hub_keys.pop(instance.hub_key, None)
+        self._services.hub_keys.pop(instance.hub_key, None)
 
     async def _prune(self) -> None:
         async with self._changing_builds:

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host.running.deployment import Deployment
-from benthic.host.running.grounds import Grounds
 from benthic.host.running.instance import Instance
+from benthic.host.running.services import HostServices
 from benthic.host.store import deployments
 from benthic.web.errors import Conflict, NotFound
 from benthic.web.logs import log
@@ -20,21 +20,21 @@ from benthic.web.logs import log
 STOP_SECONDS = 10
 
 
-class Fleet:
-    def __init__(self, grounds: Grounds) -> None:
-        self._grounds, self._store = grounds, grounds.store
+class Deployments:
+    def __init__(self, services: HostServices) -> None:
+        self._services, self._store = services, services.store
         self._by_id: dict[str, Deployment] = {}
         self._by_slug: dict[str, Deployment] = {}
         self._by_name: dict[tuple[str, str], Deployment] = {}
 
     async def start(self) -> None:
         await self._store.run(deployments.interrupt_unfinished)
-        for leftover in self._grounds.folder.uploads.iterdir():
+        for leftover in self._services.folder.uploads.iterdir():
             shutil.rmtree(leftover, ignore_errors=True)
         for row in await self._store.run(deployments.everything):
             try:
                 if row["deleting"]:
-                    await asyncio.to_thread(Deployment(row, self._grounds).erase)
+                    await asyncio.to_thread(Deployment(row, self._services).erase)
                     continue
                 deployment = self._add(row)
                 if live := row["live_revision"]:
@@ -60,7 +60,7 @@ class Fleet:
         return self._by_name.get((workspace or "", name)) or self._by_slug.get(name)
 
     async def create(self, workspace: str, name: str, kind: str, given: Mapping[str, str]) -> Row:
-        seal = self._grounds.vault.seal
+        seal = self._services.vault.seal
         sealed = {"secrets": seal(given), "database_password": seal({"password": secrets.token_hex(24)})}
         try:
             row = await self._store.run(deployments.create, workspace, name, type=kind, **sealed)
@@ -78,6 +78,6 @@ class Fleet:
             log("deployment deleted", deployment=deployment.name, workspace=deployment.workspace)
 
     def _add(self, row: Row) -> Deployment:
-        new = Deployment(row, self._grounds)
+        new = Deployment(row, self._services)
         self._by_id[new.id] = self._by_slug[new.slug] = self._by_name[new.workspace, new.name] = new
         return new

@@ -13,9 +13,9 @@ import httpx2
 from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
-from benthic.host.running.builds import Build
+from benthic.host.running.builds import HostedBuild
 from benthic.host.running.child import READY
-from benthic.host.running.journal import Journal
+from benthic.host.running.journal import RevisionLog
 from benthic.host.running.process import Process
 
 START_SECONDS = 300
@@ -27,7 +27,7 @@ _CHECK_SECONDS, _SILENT_CHECKS = 10, 30
 
 class Instance:
     def __init__(
-        self, revision: Row, build: Build, journal: Journal, sockets: Path, watchdog: Watchdog
+        self, revision: Row, build: HostedBuild, journal: RevisionLog, sockets: Path, watchdog: Watchdog
     ) -> None:
         self.revision, self.build, self.journal = revision, build, journal
         self.facts = build.facts()

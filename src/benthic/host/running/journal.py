@@ -13,7 +13,7 @@ from benthic.base.secrets import Redactor
 from benthic.base.text import visible
 from benthic.db.queries import Row, now
 from benthic.host.store import logs
-from benthic.host.store.database import Store
+from benthic.host.store.database import HostStore
 from benthic.web.logs import log
 
 MAX_MESSAGE = 16_000
@@ -23,8 +23,8 @@ _BATCH_SECONDS = 0.2
 _TRIM_EVERY = 500
 
 
-class Journal:
-    def __init__(self, store: Store, revision_id: str, kind: str, redact: Redactor) -> None:
+class RevisionLog:
+    def __init__(self, store: HostStore, revision_id: str, kind: str, redact: Redactor) -> None:
         self._store, self._revision_id, self._kind = store, revision_id, kind
         self.redact = redact
         self._waiting: deque[Row] = deque(maxlen=logs.LINES_KEPT)

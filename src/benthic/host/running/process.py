@@ -10,7 +10,7 @@ from typing import IO
 from benthic.base.children import Child, Watchdog, reading
 from benthic.base.errors import BenthicError
 from benthic.base.proxies import network_variables
-from benthic.host.running.journal import Journal, lines
+from benthic.host.running.journal import RevisionLog, lines
 
 
 class Process:
@@ -19,7 +19,7 @@ class Process:
         command: Sequence[str | Path],
         folder: Path,
         variables: Mapping[str, str],
-        journal: Journal,
+        journal: RevisionLog,
         watchdog: Watchdog,
     ) -> None:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -16,7 +16,7 @@ MIGRATIONS = "benthic.host.store:migrations"
 VERSION_TABLE = "host_format"
 
 
-class Store:
+class HostStore:
     """`mda host keys` opens one beside the running host."""
 
     def __init__(self, folder: DataFolder, database_url: str | None) -> None:

@@ -34,22 +34,20 @@ def trim(db: sa.Connection, revision_id: str, kind: str) -> None:
         db.execute(logs.delete().where(*its, logs.c.id <= last))
 
 
-def read(
-    db: sa.Connection, deployment_id: str, revision_id: str | None, kind: str, asked: Query
-) -> list[Row]:
-    rising = asked.order == "asc"
+def read(db: sa.Connection, deployment_id: str, revision_id: str | None, kind: str, body: Query) -> list[Row]:
+    rising = body.order == "asc"
     conditions = [revisions.c.deployment_id == deployment_id, logs.c.kind == kind]
     if revision_id:
         conditions.append(revisions.c.id == revision_id)
-    if asked.offset:
-        conditions.append(logs.c.id > asked.offset if rising else logs.c.id < asked.offset)
-    if asked.query:
-        conditions.append(logs.c.message.icontains(asked.query, autoescape=True))
-    if asked.level:
-        conditions.append(logs.c.level == asked.level.upper())
-    if asked.start_time:
-        conditions.append(logs.c.time >= asked.start_time)
-    if asked.end_time:
-        conditions.append(logs.c.time <= asked.end_time)
+    if body.offset:
+        conditions.append(logs.c.id > body.offset if rising else logs.c.id < body.offset)
+    if body.query:
+        conditions.append(logs.c.message.icontains(body.query, autoescape=True))
+    if body.level:
+        conditions.append(logs.c.level == body.level.upper())
+    if body.start_time:
+        conditions.append(logs.c.time >= body.start_time)
+    if body.end_time:
+        conditions.append(logs.c.time <= body.end_time)
     query = sa.select(logs, revisions.c.number).join(revisions).where(*conditions)
-    return rows(db, query.order_by(logs.c.id if rising else logs.c.id.desc()).limit(asked.limit))
+    return rows(db, query.order_by(logs.c.id if rising else logs.c.id.desc()).limit(body.limit))

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from benthic.base.text import well_formed
-from benthic.managed.connectors.langsmith import LangSmith, Use, within
+from benthic.managed.connectors.langsmith import CapabilityUse, LangSmith, within
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
 from benthic.managed.identity.tokens import Refusal
@@ -66,7 +66,7 @@ class Capabilities:
                 403 if body.get("action") else 400,
                 f"action must be one of: {', '.join(capability['actions'])}.",
             )
-        use = Use(capability.get("constraints", {}), body, caller)
+        use = CapabilityUse(capability.get("constraints", {}), body, caller)
         if capability["resource"] == "prompts":
             return _shown(await asyncio.to_thread(self._langsmith.prompts, use), capability["response"])
         # Asked as the caller, so that the server's own rules say whose thread it is.
@@ -82,7 +82,9 @@ class Capabilities:
                 raise Refusal(403, _NOT_YOURS) from error
         return _shown(result, capability["response"])
 
-    async def _with_thread(self, capability: Mapping[str, Any], use: Use, server: LangGraphClient) -> Any:
+    async def _with_thread(
+        self, capability: Mapping[str, Any], use: CapabilityUse, server: LangGraphClient
+    ) -> Any:
         resource, body = capability["resource"], use.body
         if resource == "threads":
             return await _thread(use, server)
@@ -103,7 +105,7 @@ class Capabilities:
         return await asyncio.to_thread(getattr(self._langsmith, resource), use)
 
 
-async def _thread(use: Use, server: LangGraphClient) -> dict[str, Any]:
+async def _thread(use: CapabilityUse, server: LangGraphClient) -> dict[str, Any]:
     thread_id = _id(use.body, "thread_id")
     if use.body["action"] == "update_metadata":
         metadata, allowed = use.body.get("metadata"), use.limits.get("metadata_keys", ["title"])

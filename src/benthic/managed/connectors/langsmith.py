@@ -22,7 +22,7 @@ _OWNER = "mda_owner"
 
 
 @dataclass
-class Use:
+class CapabilityUse:
     limits: Mapping[str, Any]
     body: dict[str, Any]
     caller: Caller | None
@@ -57,12 +57,12 @@ class LangSmith:
         run: Run = self._client.read_run(run_id)
         return run
 
-    def runs(self, use: Use) -> dict[str, Any]:
+    def runs(self, use: CapabilityUse) -> dict[str, Any]:
         run = use.run
         url = self._client.share_run(run.id) if use.body["action"] == "share" else run.url
         return {**run.model_dump(), "metadata": run.metadata, "url": url}
 
-    def feedback(self, use: Use) -> Any:
+    def feedback(self, use: CapabilityUse) -> Any:
         if len(use.limits["keys"]) == 1:
             use.body.setdefault("key", use.limits["keys"][0])
         key, values, feedback_id = use.one_of("key", "keys"), _rating(use), uuid.uuid4()
@@ -82,7 +82,7 @@ class LangSmith:
         )
         return _as_rated(made.model_dump())
 
-    def change_feedback(self, use: Use, feedback_id: str) -> Any:
+    def change_feedback(self, use: CapabilityUse, feedback_id: str) -> Any:
         found = None
         with suppress(LangSmithNotFoundError):
             found = self._client.read_feedback(feedback_id)
@@ -98,7 +98,7 @@ class LangSmith:
         self._client.update_feedback(feedback_id, **values)
         return _as_rated(found.model_dump() | values)
 
-    def examples(self, use: Use) -> Any:
+    def examples(self, use: CapabilityUse) -> Any:
         inputs, outputs = (use.body.get(name) or {} for name in ("inputs", "outputs"))
         if not (inputs and isinstance(inputs, dict) and isinstance(outputs, dict)):
             raise Refusal(400, "inputs must be an object that is not empty, and outputs an object.")
@@ -113,7 +113,7 @@ class LangSmith:
                 inputs, dataset_id=dataset, reference_outputs=outputs, metadata=use.stamp | thread
             )
 
-    def annotation_queues(self, use: Use) -> dict[str, Any]:
+    def annotation_queues(self, use: CapabilityUse) -> dict[str, Any]:
         priority = use.one_of("priority", "allowed_priorities") if "priority" in use.body else None
         note = within(use.body, "note", use.limits.get("max_note_chars"))
         queue = next(self._client.list_annotation_queues(name=use.limits["queue"], limit=1), None)
@@ -132,7 +132,7 @@ class LangSmith:
             )
         return {"id": use.run.id}
 
-    def prompts(self, use: Use) -> dict[str, Any]:
+    def prompts(self, use: CapabilityUse) -> dict[str, Any]:
         name = within(use.body, "name", 200) or ""
         if not all(part.replace("-", "").replace("_", "").isalnum() for part in name.split("/", 1)):
             raise Refusal(400, "name must be a prompt's name.")
@@ -148,7 +148,7 @@ def within(values: Mapping[str, Any], name: str, limit: int | None) -> str | Non
     return text
 
 
-def _rating(use: Use) -> dict[str, Any]:
+def _rating(use: CapabilityUse) -> dict[str, Any]:
     score = use.one_of("score", "scores") if "score" in use.body else None
     if isinstance(score, str):
         within(use.body, "score", None)

@@ -24,7 +24,7 @@ from benthic.mcp.names import MAX_LENGTH
 from benthic.mcp.pool import McpPool
 from benthic.mcp.schema import NotPortable, portable_schema
 from benthic.mcp.server import Server
-from benthic.mcp.tools import Catalog, Entry, McpTool
+from benthic.mcp.tools import McpTool, ToolCatalog, ToolEntry
 from benthic.settings.paths import UserPaths
 from benthic.tools.base import Tool
 from managed_deepagents.connectors import McpServersDefinition
@@ -107,12 +107,9 @@ class ConnectorTools:
                     options,
                 )
             except BenthicError as error:
-                problem = re.sub(
-                    r"It needs a login.*", "It needs a login. Give it one in `headers`.", str(error)
-                )
                 if config["throw_on_load_error"]:
-                    raise BenthicError(f"{file}: {problem}") from error
-                log.warning("%s: going on without the %s", file, problem)
+                    raise BenthicError(f"{file}: {error}") from error
+                log.warning("%s: going on without the %s", file, error)
                 continue
             prefix = f"{name}__" if config["prefix_tool_name_with_server_name"] else ""
             tools += _selected(file, pool, pool.server(name), options, prefix)
@@ -127,11 +124,15 @@ class ConnectorTools:
         if (found := pool.server(server.name)).status == "ok":
             self._pools.append(pool)
             return pool
-        problem = f"MCP server {server.name}: {found.error}"
+        cause = (
+            "It needs a login. Give it one in `headers`."
+            if found.status == "unauthenticated"
+            else found.error
+        )
         pool.close()
         if server.transport == "http" and options.get("automatic_sse_fallback"):
             return self._connect(replace(server, transport="sse"), options)
-        raise BenthicError(problem)
+        raise BenthicError(f"MCP server {server.name}: {cause}")
 
 
 def _selected(
@@ -139,9 +140,10 @@ def _selected(
 ) -> list[McpTool]:
     offered = {each.name: each for each in server.tools}
     included, excluded = options.get("include_tools", offered), options.get("exclude_tools", ())
-    for name in {*included, *excluded} - offered.keys():
+    if unknown := {*included, *excluded} - offered.keys():
         raise BenthicError(
-            f"{file}: the MCP server {server.name} has no tool {name!r}. It has: {', '.join(offered)}."
+            f"{file}: the MCP server {server.name} has no tool {min(unknown)!r}. "
+            f"It has: {', '.join(offered)}."
         )
     tools = []
     for remote in (offered[name] for name in included if name not in excluded):
@@ -149,18 +151,18 @@ def _selected(
             schema = portable_schema(remote.schema)
         except NotPortable:
             schema = remote.schema  # the project's one provider may well take it
-        entry = Entry(
+        entry = ToolEntry(
             re.sub(r"[^\w-]", "_", prefix + remote.name, flags=re.ASCII)[:MAX_LENGTH], server, remote
         )
-        tools.append(McpTool(Catalog(pool, ()), entry, remote.description or remote.name, schema))
+        tools.append(McpTool(ToolCatalog(pool, ()), entry, remote.description or remote.name, schema))
     return tools
 
 
 def _check_reviewed(reviewed: Collection[str], tools: Collection[str]) -> None:
     """A misspelt name would let its tool run unasked."""
     for name in set(reviewed) - set(tools):
-        for close in difflib.get_close_matches(name, list(set(tools) - set(reviewed)), n=1, cutoff=0.85):
+        if close := difflib.get_close_matches(name, list(set(tools) - set(reviewed)), n=1, cutoff=0.85):
             raise BenthicError(
-                f"agent.py: interrupt_on names {name!r}, which is no tool. Did you mean {close!r}?"
+                f"agent.py: interrupt_on names {name!r}, which is no tool. Did you mean {close[0]!r}?"
             )
         log.warning("agent.py: interrupt_on names %r, which is none of this agent's tools.", name)

@@ -49,7 +49,7 @@ class FilesState(AgentState[Any]):
     files: NotRequired[Annotated[dict[str, Stored], DeltaChannel(_merge, snapshot_frequency=1000)]]
 
 
-class Step:
+class StepWrites:
     """What the calls of one reply have written, which the graph's state shows only once all are done."""
 
     def __init__(self, files: Mapping[str, Stored]) -> None:
@@ -60,7 +60,7 @@ class Step:
 class ThreadFiles:
     """For one model or tool call, which must put `changes` in the state when it ends."""
 
-    def __init__(self, step: Step, parent: "ThreadFiles | None" = None) -> None:
+    def __init__(self, step: StepWrites, parent: "ThreadFiles | None" = None) -> None:
         """`parent` belongs to the `task` call that this one is part of."""
         self.step = step
         self._parent = parent

@@ -94,8 +94,8 @@ class Tokens:
         except jwt.PyJWTError:
             issuer = None
         named = [provider for provider in self._providers if issuer in _issuers(provider)]
-        for provider in named or [provider for provider in self._providers if provider.get("introspect")]:
-            return provider
+        if fitting := named or [provider for provider in self._providers if provider.get("introspect")]:
+            return fitting[0]
         raise Refusal(401, "The bearer token is from no provider that this agent accepts.")
 
     async def _introspect(

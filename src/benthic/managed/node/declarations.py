@@ -170,8 +170,8 @@ def _with_checks(spec: Any) -> Any:
 def _call(function: Callable[..., Any], values: Any, name: str = "") -> Any:
     name, parameters = name or function.__name__, inspect.signature(function).parameters
     given = check.table(name, values, parameters)
-    for missing in (
+    if missing := [
         key for key, each in parameters.items() if each.default is each.empty and key not in given
-    ):
-        raise ValueError(f"{name} needs {missing}.")
+    ]:
+        raise ValueError(f"{name} needs {missing[0]}.")
     return function(**given)

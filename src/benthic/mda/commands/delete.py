@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
-from benthic.mda.deploying.plane import is_own_host, open_deployment
+from benthic.mda.deploying.control_plane import is_own_host, open_deployment
 
 
 def run(args: argparse.Namespace) -> int:

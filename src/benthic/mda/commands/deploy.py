@@ -25,7 +25,7 @@ from benthic.mda.compiler.project import find_root
 from benthic.mda.deploying import crons, secrets
 from benthic.mda.deploying.archive import packed
 from benthic.mda.deploying.context import sync_context
-from benthic.mda.deploying.plane import Json, Plane, agent_url, is_own_host, label
+from benthic.mda.deploying.control_plane import ControlPlaneClient, Json, agent_url, is_own_host, label
 from benthic.mda.deploying.rollout import await_revision
 from benthic.mda.deploying.target import choose_target, deployment_name
 from benthic.mda.deploying.variables import Variables
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folder: Path, step: Step) -> None:
     context, variables = read_context(folder), Variables(root)
     target = choose_target(args, variables, deploying=True)
-    plane = Plane(target)
+    plane = ControlPlaneClient(target)
     deployment = plane.find(name)  # the first call, which also proves the key
     if target.key_was_typed:
         variables.save("LANGSMITH_API_KEY", target.key)
@@ -107,7 +107,7 @@ def _keep_build(root: Path, build: Build) -> None:
 
 
 def _schedules(
-    plane: Plane, deployment: Json, build: Build, given: dict[str, str], *, has_waited: bool
+    plane: ControlPlaneClient, deployment: Json, build: Build, given: dict[str, str], *, has_waited: bool
 ) -> str:
     names = ", ".join(cron["name"] for cron in build.crons) or "none"
     if is_own_host(deployment):
@@ -123,7 +123,7 @@ def _schedules(
     return f"{names}; {replaced} from before removed"
 
 
-def _report(plane: Plane, deployment: Json, build: Build, *, has_waited: bool) -> None:
+def _report(plane: ControlPlaneClient, deployment: Json, build: Build, *, has_waited: bool) -> None:
     name, target = deployment["name"], plane.target
     following = f"{name} is being deployed. `mda list {name}{target.flags}` shows how far it is."
     say(f"\n{f'{name} is live.' if has_waited else following}\n")

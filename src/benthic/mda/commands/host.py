@@ -22,17 +22,17 @@ def run(args: argparse.Namespace) -> int:
 
 def _serve(args: argparse.Namespace, folder: DataFolder) -> None:
     from benthic.base.proxies import is_loopback
-    from benthic.host.running.grounds import Grounds
+    from benthic.host.running.services import HostServices
     from benthic.host.serve import serve
     from benthic.host.store import accounts
 
-    def announce(grounds: Grounds) -> None:
-        say(f"Hosting on {grounds.url}, with data in {folder.path}")
+    def announce(services: HostServices) -> None:
+        say(f"Hosting on {services.url}, with data in {folder.path}")
         if not is_loopback(f"//[{args.hostname}]" if ":" in args.hostname else f"//{args.hostname}"):
             warn(
                 "warning: other machines can reach this host, and it has no TLS. Put a proxy in front of it."
             )
-        if not grounds.store.transact(accounts.list_keys, None):
+        if not services.store.transact(accounts.list_keys, None):
             warn("It has no keys yet. Make one with `mda host keys create`, and the same --data.")
 
     serve(
@@ -56,11 +56,11 @@ def _stop(args: argparse.Namespace, folder: DataFolder) -> None:
 
 def _keys(args: argparse.Namespace, folder: DataFolder) -> None:
     from benthic.host.store import accounts
-    from benthic.host.store.database import Store
+    from benthic.host.store.database import HostStore
 
     if args.key_action != "create" and not folder.path.is_dir():
         raise BenthicError(f"There is no host's data in {folder.path}. Pass the host's --data.")
-    with closing(Store(folder, folder.database_url(args.database_url))) as store:
+    with closing(HostStore(folder, folder.database_url(args.database_url))) as store:
         if args.key_action == "create":
             workspace = args.tenant_id or DEFAULT_WORKSPACE
             key_id, key = store.transact(accounts.create_key, workspace, args.name)

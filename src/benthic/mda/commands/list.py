@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benthic.base.console import print_table, say
 from benthic.host.protocol import DEPLOYED, FAILED
-from benthic.mda.deploying.plane import Json, Plane, agent_url, label, open_deployment
+from benthic.mda.deploying.control_plane import ControlPlaneClient, Json, agent_url, label, open_deployment
 from benthic.mda.deploying.target import choose_target
 from benthic.mda.deploying.variables import Variables
 from benthic.mda.times import local_time
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
         heading = ("REVISION", "STATUS", "CREATED", "NOTE")
         rows = [_revision(each, deployment.get("active_revision_id")) for each in found]
     else:
-        plane = Plane(choose_target(args, Variables(Path())))
+        plane = ControlPlaneClient(choose_target(args, Variables(Path())))
         found = plane.deployments()
         heading, rows = ("NAME", "STATUS", "UPDATED", "URL"), [_deployment(each) for each in found]
     if args.json:

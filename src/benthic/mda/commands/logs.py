@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from benthic.base.console import say, warn
-from benthic.mda.deploying.plane import Json, is_own_host, open_deployment
+from benthic.mda.deploying.control_plane import Json, is_own_host, open_deployment
 from benthic.mda.times import local_time, moment
-from benthic.web.client import Unreachable
+from benthic.web.client import ApiUnreachable
 
 _BATCH = 1000
 
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         warn("The log is empty.")
     while args.follow:
         time.sleep(1)
-        with suppress(Unreachable):  # the host may be restarting
+        with suppress(ApiUnreachable):  # the host may be restarting
             onward = _after(shown[-1], is_own_host(deployment)) if shown else {}
             lines = plane.logs(deployment, revision, kind, order="asc", limit=_BATCH, **onward)
             _show([line for line in lines if line not in shown])

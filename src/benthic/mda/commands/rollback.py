@@ -5,7 +5,7 @@ import argparse
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
 from benthic.host.protocol import DEPLOYED
-from benthic.mda.deploying.plane import Json, is_own_host, label, open_deployment
+from benthic.mda.deploying.control_plane import Json, is_own_host, label, open_deployment
 from benthic.mda.deploying.rollout import await_revision
 
 

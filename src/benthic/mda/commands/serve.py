@@ -2,10 +2,10 @@
 
 import argparse
 
-from benthic.server.options import Options
+from benthic.server.options import ServeOptions
 from benthic.server.serve import serve
 
 
 def run(args: argparse.Namespace) -> int:
-    serve(Options.from_arguments(args))
+    serve(ServeOptions.from_arguments(args))
     return 0

@@ -118,7 +118,7 @@ def _entry(selection: Selection) -> str:
     for name, reason in selection.left_out.items():
         if name in _ESSENTIAL or _DECLARING.fullmatch(name):
             raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
-    for entry in filter(selection.files.__contains__, ENTRIES):
+    if entry := next((name for name in ENTRIES if name in selection.files), None):
         return entry
     raise no_entry(selection.root)
 
@@ -133,7 +133,7 @@ def _check_all_are_read(
 
     found = list(filter(None, map(_DECLARING.fullmatch, selection.files)))
     read = {purpose(each) for each in found if declaration.fullmatch(each[0]) or schedule.fullmatch(each[0])}
-    for each in (each for each in found if purpose(each) not in read):
+    if each := next((each for each in found if purpose(each) not in read), None):
         name = f"{purpose(each)}.ts"
         if language == "Python":
             name = f"{purpose(each).replace('sandbox/index', 'sandbox/__init__')}.py"

@@ -8,7 +8,7 @@ RUNTIME = "__runtime__"
 
 
 @dataclass(frozen=True)
-class Facts:
+class ProjectFacts:
     name: str
     models: list[str]  # those that are given by name, the lead's first
     has_identity: bool

@@ -31,8 +31,8 @@ def read_cors(file: Path | None, notes: list[str]) -> dict[str, Any]:
     except re.error as error:
         raise BenthicError(f"{_FIELD}.allow_origin_regex: {error}.") from None
     # Not "*": under `mda dev`, a page that may call needs no credentials.
-    for origin in (each for each in cors.allow_origins if not re.fullmatch(r"[a-z-]+://[^/*\sA-Z]+", each)):
+    if bad := [each for each in cors.allow_origins if not re.fullmatch(r"[a-z-]+://[^/*\sA-Z]+", each)]:
         raise BenthicError(
-            f"{_FIELD}.allow_origins has {origin!r}. Name each site, as in https://example.com, with no path."
+            f"{_FIELD}.allow_origins has {bad[0]!r}. Name each site, as in https://example.com, with no path."
         )
     return {"cors": http["cors"]}

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.mda.compiler.facts import DEFAULT_NAME, Facts
+from benthic.mda.compiler.facts import DEFAULT_NAME, ProjectFacts
 from benthic.mda.compiler.project import Selection
 from benthic.mda.compiler.source import Module, NotLiteral, read_modules
 from benthic.settings.providers import PACKAGES
@@ -20,14 +20,14 @@ SCHEDULE = re.compile(r"schedules/[^/_.][^/]*\.py")
 SANDBOX_EXTRAS = ("agentcore", "daytona", "modal", "runloop")
 
 
-def read_python(selection: Selection) -> Facts:
+def read_python(selection: Selection) -> ProjectFacts:
     schedules = list(filter(SCHEDULE.fullmatch, selection.files))
     modules, imported = read_modules(selection, [*filter(DECLARATION.fullmatch, selection.files), *schedules])
     notes: list[str] = []
     name = agent_name(modules, notes)
     if "identity.py" in modules:
         check_export(modules["identity.py"], "identity", "define_identity")
-    return Facts(
+    return ProjectFacts(
         name,
         models=_agents_models(modules),
         has_identity="identity.py" in modules,
@@ -91,7 +91,7 @@ def schedule_config(module: Module) -> dict[str, Any]:
             "so use strings, numbers, lists, dicts and this file's top-level constants.",
         ) from None
     known = inspect.signature(define_schedule).parameters
-    for field in values.keys() - known.keys():
+    if field := min(values.keys() - known.keys(), default=None):
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(field, known, n=1))
         raise module.error(call, f"define_schedule has no field {field!r}.{hint}")
     config: dict[str, Any] = _call(module, call, define_schedule, values).config

@@ -16,7 +16,7 @@ from benthic.managed.node import modules
 from benthic.managed.node.declarations import Reader, declaration_files
 from benthic.managed.node.modules import PACKAGE
 from benthic.managed.node.process import Node
-from benthic.mda.compiler.facts import DEFAULT_NAME, RUNTIME, Facts
+from benthic.mda.compiler.facts import DEFAULT_NAME, RUNTIME, ProjectFacts
 from benthic.mda.compiler.project import Selection, work_folder, write_files
 from benthic.settings.variables import read_env_file
 
@@ -24,7 +24,7 @@ _TARBALL = f"{RUNTIME}/{PACKAGE}.tgz"
 _LOCK = "package-lock.json"
 
 
-def read_typescript(selection: Selection) -> Facts:
+def read_typescript(selection: Selection) -> ProjectFacts:
     root, files = selection.root, selection.files
     modules.find_node()
     manifest = _manifest(root, files.get("package.json"))
@@ -47,7 +47,7 @@ def read_typescript(selection: Selection) -> Facts:
             node.close()
     agent = declared.agent.config
     models = [each.get("model") for each in (agent, *agent.get("subagents", ()))]
-    return Facts(
+    return ProjectFacts(
         agent.get("name", DEFAULT_NAME),
         models=[model for model in models if isinstance(model, str)],
         has_identity=declared.identity is not None,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from benthic.base.errors import BenthicError
-from benthic.hub.store import Conflict, Hub
+from benthic.hub.store import CommitConflict, Hub
 from benthic.managed.context import mirror
 
 _ATTEMPTS = 20
@@ -28,7 +28,7 @@ def sync_context(hub: Hub, repo: str, local: Mapping[str, str], owned: tuple[str
             return Synced(tree.commit, 0, 0)
         try:
             commit = hub.commit(repo, {**changes, **({} if tree.commit else {_SEED: ""})}, tree.commit)
-        except Conflict:
+        except CommitConflict:
             before, tree = tree, hub.read(repo)
             if tree.commit == before.commit or mirror(before.files, tree.files, owned):
                 break

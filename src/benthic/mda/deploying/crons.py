@@ -4,20 +4,22 @@ from collections.abc import Sequence
 
 from benthic.base.errors import BenthicError
 from benthic.managed.identity.caller import SCHEDULER
-from benthic.mda.deploying.plane import Json, Plane, agent_url
-from benthic.web.client import Rest
+from benthic.mda.deploying.control_plane import ControlPlaneClient, Json, agent_url
+from benthic.web.client import JsonClient
 
 _PAGE = 100
 
 
-def reconcile(plane: Plane, deployment: Json, wanted: Sequence[Json], operator_secret: str | None) -> int:
+def reconcile(
+    plane: ControlPlaneClient, deployment: Json, wanted: Sequence[Json], operator_secret: str | None
+) -> int:
     """Returns how many it replaced. The new are made first, so that a failure leaves no schedule missing."""
     if not (url := agent_url(deployment)):
         raise BenthicError(
             "The deployment has no URL yet, so its schedules weren't set. Re-run `mda deploy`."
         )
     as_scheduler = {"x-mda-operator-secret": operator_secret, "x-mda-actor-id": SCHEDULER.actor}
-    agent = Rest(
+    agent = JsonClient(
         url, {**plane.headers, "x-auth-scheme": "langsmith", **(as_scheduler if operator_secret else {})}
     )
     stale = _managed_crons(agent)
@@ -31,7 +33,7 @@ def reconcile(plane: Plane, deployment: Json, wanted: Sequence[Json], operator_s
     return len(stale)
 
 
-def _managed_crons(agent: Rest) -> list[str]:
+def _managed_crons(agent: JsonClient) -> list[str]:
     seen: dict[str, Json] = {}
     search = {"metadata": {"mda_managed": True}, "limit": _PAGE, "sort_by": "created_at", "sort_order": "asc"}
     while True:

@@ -90,7 +90,7 @@ def _is_accepted(url: str, key: str) -> bool:
 
 def _make_key(folder: DataFolder, workspace: str, file: Path) -> None:
     from benthic.host.store import accounts
-    from benthic.host.store.database import Store
+    from benthic.host.store.database import HostStore
 
-    with closing(Store(folder, folder.database_url(None))) as store:
+    with closing(HostStore(folder, folder.database_url(None))) as store:
         write_private(file, store.transact(accounts.create_key, workspace, "mda --local")[1] + "\n")

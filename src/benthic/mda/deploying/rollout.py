@@ -6,15 +6,15 @@ from contextlib import suppress
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
 from benthic.host import protocol
-from benthic.mda.deploying.plane import Json, Plane, is_own_host, label
-from benthic.web.client import Refused, Unreachable
+from benthic.mda.deploying.control_plane import ControlPlaneClient, Json, is_own_host, label
+from benthic.web.client import ApiUnreachable, Refused
 
 WAIT_SECONDS = 3600
 _OUTAGE_SECONDS = 60
 _LOG_LINES = 40
 
 
-def await_revision(plane: Plane, deployment: Json, revision: Json) -> None:
+def await_revision(plane: ControlPlaneClient, deployment: Json, revision: Json) -> None:
     began = heard = time.monotonic()
     name, shown = deployment["name"] + plane.target.flags, None
     try:
@@ -30,7 +30,7 @@ def await_revision(plane: Plane, deployment: Json, revision: Json) -> None:
             time.sleep(3 if plane.target.is_cloud else 0.25)
             try:
                 revision, heard = plane.revision(deployment, revision["id"]), time.monotonic()
-            except (Unreachable, Refused) as error:
+            except (ApiUnreachable, Refused) as error:
                 is_final = isinstance(error, Refused) and error.status < 500
                 if is_final or time.monotonic() > heard + _OUTAGE_SECONDS:
                     raise
@@ -39,7 +39,7 @@ def await_revision(plane: Plane, deployment: Json, revision: Json) -> None:
         raise
 
 
-def _failure(plane: Plane, deployment: Json, revision: Json) -> BenthicError:
+def _failure(plane: ControlPlaneClient, deployment: Json, revision: Json) -> BenthicError:
     status, problem = revision["status"], revision.get("status_message") or ""
     kind = "deploy" if status == protocol.DEPLOY_FAILED else "build"
     with suppress(BenthicError):  # the failure matters more than its log

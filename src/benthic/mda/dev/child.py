@@ -15,16 +15,16 @@ from starlette.types import Receive, Scope, Send
 
 from benthic.base.errors import BenthicError
 from benthic.mda.dev.layout import Layout
-from benthic.mda.dev.process import READY, Job
+from benthic.mda.dev.process import READY, DevJob
 from benthic.mda.dev.routes import page_routes
 from benthic.server.api.guard import Guard
-from benthic.server.options import Options
+from benthic.server.options import ServeOptions
 from benthic.web.logs import logger
 
 _GRACE_SECONDS = 1  # a run that needs longer goes on in the next process
 
 
-def main(job: Job, listener: socket.socket, pipe: int) -> int:
+def main(job: DevJob, listener: socket.socket, pipe: int) -> int:
     def report(outcome: str) -> None:
         with open(pipe, "w", closefd=False) as stream:
             print(json.dumps(outcome), file=stream)
@@ -39,7 +39,7 @@ def main(job: Job, listener: socket.socket, pipe: int) -> int:
 
     from benthic.server.serve import serve
 
-    options = Options(layout.build, layout.data, job.hostname, grace=_GRACE_SECONDS, log_format="text")
+    options = ServeOptions(layout.build, layout.data, job.hostname, grace=_GRACE_SECONDS, log_format="text")
     try:
         serve(
             options,
@@ -67,4 +67,6 @@ def _serve_problem(layout: Layout, hostname: str, listener: socket.socket) -> No
 
 
 if __name__ == "__main__":
-    sys.exit(main(Job(**json.loads(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3])))
+    sys.exit(
+        main(DevJob(**json.loads(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3]))
+    )

@@ -58,8 +58,8 @@ def _lacking(build: Build) -> str:
         return f"Python {project['requires-python']}"
     if "build-system" in build.manifest and any(name.startswith("src/") for name in build.copies):
         return "its own package"
-    for name in sorted(build.manifest["tool"]["uv"]["sources"].keys() - {NAME}):
-        return str(name)  # a version number can't tell whether ours came from that source
+    if sourced := build.manifest["tool"]["uv"]["sources"].keys() - {NAME}:
+        return str(min(sourced))  # a version number can't tell whether ours came from that source
     requirements = [Requirement(text) for text in project["dependencies"]]
     for requirement in requirements:
         if requirement.name == NAME:  # the build's copy is made from this one

@@ -14,7 +14,7 @@ READY = "ready"
 
 
 @dataclass(frozen=True)
-class Job:
+class DevJob:
     """What the process is told. With no assistant, it serves only the page and the problem."""
 
     root: str
@@ -23,7 +23,7 @@ class Job:
 
 
 class ServerProcess:
-    def __init__(self, python: str, job: Job, listener: socket.socket, watchdog: Watchdog) -> None:
+    def __init__(self, python: str, job: DevJob, listener: socket.socket, watchdog: Watchdog) -> None:
         self.job = job
         self._reports, writer = os.pipe()
         os.set_blocking(self._reports, False)

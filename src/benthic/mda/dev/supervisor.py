@@ -18,7 +18,7 @@ from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import staged
 from benthic.mda.dev.environment import UvMissing, python_for
 from benthic.mda.dev.layout import Layout
-from benthic.mda.dev.process import READY, Job, ServerProcess
+from benthic.mda.dev.process import READY, DevJob, ServerProcess
 from benthic.mda.dev.watcher import TICK_MILLISECONDS, Watcher
 
 
@@ -104,7 +104,7 @@ class Supervisor:
             self._start(sys.executable, None)
 
     def _start(self, python: str, assistant: str | None) -> None:
-        job = Job(str(self._layout.root), self._hostname, assistant)
+        job = DevJob(str(self._layout.root), self._hostname, assistant)
         self._server = ServerProcess(python, job, self._listener, self._watchdog)
         self._announced = False
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benthic.policy.shell import disk
 from benthic.policy.shell.files import Budget, names_in
-from benthic.policy.shell.syntax import Substitution, Text, Variable, Word
+from benthic.policy.shell.syntax import LiteralText, Substitution, Variable, Word
 from benthic.policy.shell.words import unclear
 
 
@@ -55,7 +55,9 @@ def value_of(word: Word, lookup: Lookup, budget: Budget) -> str | None:
 
 def _shape(word: Word) -> str:
     """One character a part, showing only the text that is special to the shell."""
-    return "".join(part.text if isinstance(part, Text) and not part.quoted else _QUOTED for part in word)
+    return "".join(
+        part.text if isinstance(part, LiteralText) and not part.quoted else _QUOTED for part in word
+    )
 
 
 def _braces(word: Word, budget: Budget) -> list[Word]:
@@ -72,7 +74,7 @@ def _braces(word: Word, budget: Budget) -> list[Word]:
             first, last = int(numbers[1]), int(numbers[2])
             step = 1 if first <= last else -1
             budget.spend(abs(last - first))
-            options = [(Text(str(number), True),) for number in range(first, last + step, step)]
+            options = [(LiteralText(str(number), True),) for number in range(first, last + step, step)]
         elif "," in group[1]:
             at = group.start(1)
             for option in group[1].split(","):
@@ -86,7 +88,7 @@ def _braces(word: Word, budget: Budget) -> list[Word]:
     return [choice + word[done:] for choice in choices]
 
 
-def _substituted(word: Word, lookup: Lookup) -> list[Text] | None:
+def _substituted(word: Word, lookup: Lookup) -> list[LiteralText] | None:
     shape = _shape(word)
     if shape.startswith("~"):
         if shape[1:2] not in "/":
@@ -94,15 +96,15 @@ def _substituted(word: Word, lookup: Lookup) -> list[Text] | None:
         word = (Variable("HOME", quoted=True), *word[1:])
     texts = []
     for part in word:
-        text = part.text if isinstance(part, Text) else lookup(part)
+        text = part.text if isinstance(part, LiteralText) else lookup(part)
         if text is None or ("\\" in text and not part.quoted):  # versions of bash differ on that backslash
             return None
-        texts.append(Text(text, part.quoted))
+        texts.append(LiteralText(text, part.quoted))
     return texts
 
 
-def _fields(texts: list[Text], budget: Budget) -> Iterator[list[Text]]:
-    field: list[Text] = []
+def _fields(texts: list[LiteralText], budget: Budget) -> Iterator[list[LiteralText]]:
+    field: list[LiteralText] = []
     for part in texts:
         budget.spend(len(part.text))
         pieces = [part.text] if part.quoted else re.split("[ \t\n]", part.text)
@@ -111,12 +113,12 @@ def _fields(texts: list[Text], budget: Budget) -> Iterator[list[Text]]:
                 yield field
                 field = []
             if piece or part.quoted:
-                field.append(Text(piece, part.quoted))
+                field.append(LiteralText(piece, part.quoted))
     if field:
         yield field
 
 
-def _globbed(field: list[Text], cwd: str, budget: Budget) -> list[Argument]:
+def _globbed(field: list[LiteralText], cwd: str, budget: Budget) -> list[Argument]:
     text = "".join(part.text for part in field)
     shape = "".join(re.sub("[^/]", _QUOTED, part.text) if part.quoted else part.text for part in field)
     if not _WILDCARD.search(shape):

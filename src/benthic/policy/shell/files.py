@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from benthic.base.secrets import is_secret
 from benthic.policy.shell import disk
-from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.syntax import Uncovered
 
 MAX_WORK = 200_000
 _PATH_MAX = 4096
@@ -24,13 +24,13 @@ class Budget:
     def spend(self, units: int) -> None:
         self.left -= units
         if self.left < 0:
-            raise Refusal(
+            raise Uncovered(
                 "covers too many files or cases to check; narrow it, or use the grep and glob tools"
             )
 
 
 @dataclass(frozen=True)
-class Search:
+class FolderSearch:
     """A folder whose files a command reads without naming them."""
 
     root: str
@@ -79,11 +79,11 @@ def secret_in(argument: str, cwd: str, home: str, budget: Budget) -> str | None:
     return None
 
 
-def secret_under(search: Search, cwd: str, budget: Budget) -> str | None:
+def secret_under(search: FolderSearch, cwd: str, budget: Budget) -> str | None:
     pending, seen = [os.path.join(cwd, search.root)], set()
     if disk.is_remote():
         if disk.isdir(pending[0]):
-            raise Refusal("reads a whole folder, which can't be checked in a sandbox; use the grep tool")
+            raise Uncovered("reads a whole folder, which can't be checked in a sandbox; use the grep tool")
         return None
     while pending:
         folder = disk.realpath(pending.pop())

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 
 from benthic.policy.shell import disk
-from benthic.policy.shell.files import Search, ancestors, repository_of
+from benthic.policy.shell.files import FolderSearch, ancestors, repository_of
 from benthic.policy.shell.options import Use, among, scan
-from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.syntax import Uncovered
 
 _SHOW_NAMES = {"status", "ls-files", "ls-tree", "check-ignore", "rev-parse", "merge-base", "count-objects"}
 _SHOW_CONTENT = {
@@ -47,7 +47,7 @@ def locate(arguments: Sequence[str], cwd: str) -> tuple[list[str], str]:
         if disk.lexists(os.path.join(folder, "HEAD")) and any(
             disk.exists(os.path.join(folder, name)) for name in ("objects", "commondir")
         ):
-            raise Refusal("would take its configuration from a bare repository, which can run any program")
+            raise Uncovered("would take its configuration from a bare repository, which can run any program")
     return rest, cwd
 
 
@@ -62,8 +62,8 @@ def git(arguments: Sequence[str], cwd: str) -> Use:
         use.files = ()
     elif subcommand == "grep":
         options = scan(rest, _GREP)
-        use.extras += options.strangers
-        if not options.strangers and not options.has("-f"):
+        use.extras += options.unknown_flags
+        if not options.unknown_flags and not options.has("-f"):
             use.files = options.operands if options.has("-e") else options.operands[1:]
     elif subcommand == "diff":
         use.searches = _compared_folders(rest, cwd)
@@ -76,12 +76,16 @@ def git(arguments: Sequence[str], cwd: str) -> Use:
     elif subcommand in _LISTS:
         options = scan(rest, _LISTS[subcommand])
         lists = options.has("-l --list --contains --no-contains --merged --no-merged")
-        if options.strangers or (options.operands and not lists):
-            use.extras += options.strangers or [f"{subcommand} NAME"]
+        if options.unknown_flags or (options.operands and not lists):
+            use.extras += options.unknown_flags or [f"{subcommand} NAME"]
     elif subcommand == "config":
         options = scan(rest, "--get --get-all --global --local", in_order=True)
-        if options.strangers or len(options.operands) > 1 or not all("." in key for key in options.operands):
-            use.extras += options.strangers or [" ".join([subcommand, *options.operands[:1]])]
+        if (
+            options.unknown_flags
+            or len(options.operands) > 1
+            or not all("." in key for key in options.operands)
+        ):
+            use.extras += options.unknown_flags or [" ".join([subcommand, *options.operands[:1]])]
     elif subcommand not in _SHOW_CONTENT:
         use.extras.append(subcommand)
     return use
@@ -97,11 +101,11 @@ def _without_prose(arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def _compared_folders(arguments: Sequence[str], cwd: str) -> list[Search]:
+def _compared_folders(arguments: Sequence[str], cwd: str) -> list[FolderSearch]:
     """With --no-index, or a path outside the repository, git diff compares untracked files too."""
     repository = repository_of(cwd)
     inside = all(repository in ancestors(os.path.join(cwd, argument)) for argument in arguments)
     leaves = any(argument.startswith(("/", "../")) or "/../" in argument for argument in arguments)
     if inside and not leaves and not among(arguments, "--no-index"):
         return []
-    return [Search(argument, follows_links=False) for argument in arguments if argument]
+    return [FolderSearch(argument, follows_links=False) for argument in arguments if argument]

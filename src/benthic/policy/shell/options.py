@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from benthic.policy.shell.expansion import Matched
-from benthic.policy.shell.files import Search
-from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.files import FolderSearch
+from benthic.policy.shell.syntax import Uncovered
 
 
 @dataclass
@@ -14,14 +14,14 @@ class Use:
 
     files: Sequence[str] = ()  # arguments that may name a file to read
     extras: list[str] = field(default_factory=list)  # whatever makes it more than reading
-    searches: list[Search] = field(default_factory=list)
+    searches: list[FolderSearch] = field(default_factory=list)
 
 
 @dataclass
-class Options:
+class ParsedOptions:
     flags: list[tuple[str, str]] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
-    strangers: list[str] = field(default_factory=list)  # flags that the spec doesn't list
+    unknown_flags: list[str] = field(default_factory=list)  # flags that the spec doesn't list
 
     def has(self, names: str) -> bool:
         return bool(self.values(names))
@@ -30,7 +30,7 @@ class Options:
         return [value for flag, value in self.flags if flag in names.split()]
 
 
-def scan(arguments: Sequence[str], spec: str, in_order: bool = False) -> Options:
+def scan(arguments: Sequence[str], spec: str, in_order: bool = False) -> ParsedOptions:
     """`spec` lists the known flags, as in "-abc -n= --all --lines=", where = means that a value follows.
 
     With `in_order`, the first operand ends the flags.
@@ -40,13 +40,13 @@ def scan(arguments: Sequence[str], spec: str, in_order: bool = False) -> Options
         name = entry.rstrip("=")
         names = [name] if name.startswith("--") else [f"-{letter}" for letter in name[1:]]
         takes_value |= dict.fromkeys(names, name != entry)
-    options, rest = Options(), iter(arguments)
+    options, rest = ParsedOptions(), iter(arguments)
 
     def add(flag: str, attached: str | None) -> None:
         value = next(rest, "") if attached is None and takes_value.get(flag) else attached or ""
         options.flags.append((flag, fixed(value)))
         if flag not in takes_value:
-            options.strangers.append(flag)
+            options.unknown_flags.append(flag)
 
     for argument in rest:
         if argument == "--":
@@ -85,5 +85,5 @@ def among(arguments: Sequence[str], flags: str, valued: str = "") -> list[str]:
 
 def fixed(argument: str) -> str:
     if isinstance(argument, Matched):
-        raise Refusal("has an unquoted glob where a pattern, a script or a flag's value belongs; quote it")
+        raise Uncovered("has an unquoted glob where a pattern, a script or a flag's value belongs; quote it")
     return argument

@@ -14,16 +14,16 @@ from tree_sitter import Language, Node, Parser
 from benthic.policy.shell.syntax import (
     Branch,
     Chain,
-    Command,
     Compound,
     ForEach,
+    LiteralText,
     Loop,
     Redirect,
-    Refusal,
+    SimpleCommand,
     Statement,
     Steps,
     Subshell,
-    Text,
+    Uncovered,
     Word,
 )
 from benthic.policy.shell.words import NAME, read_word, unclear
@@ -50,7 +50,7 @@ _HEREDOC_START = re.compile(r"""[ \t]*(['"]?)([A-Za-z0-9_]+)\1(?=[ \t\n])""")
 # The bash 3.2 of macOS looks for the end of $(...) inside a here-document too.
 _PLAIN_PROSE = re.compile(r"""(?:[^()'"`\\$]|\([\w ,./-]*\)|'[\w ,./-]*'|"[\w ,./-]*")*+""")
 
-_Item = Command | Compound | str
+_Item = SimpleCommand | Compound | str
 
 
 @cache
@@ -60,7 +60,7 @@ def _language() -> Language:
 
 def parse(source: str) -> Statement:
     if len(source) > MAX_LENGTH:
-        raise Refusal(f"is too long to check (over {MAX_LENGTH:,} characters)")
+        raise Uncovered(f"is too long to check (over {MAX_LENGTH:,} characters)")
     if not source.replace("\n", "").replace("\t", "").isprintable():
         raise unclear("a control character or unusual whitespace")
     if "\\\n" in source:
@@ -83,7 +83,7 @@ def _substitutions(root: Node) -> dict[int, Node]:
         found |= {n.children[0].end_byte - 2: n for n in level if n.type.endswith("_substitution")}
         level = [child for node in level for child in node.children]
     if level:
-        raise Refusal(f"is too deeply nested to check (over {MAX_DEPTH} levels)")
+        raise Uncovered(f"is too deeply nested to check (over {MAX_DEPTH} levels)")
     return found
 
 
@@ -92,7 +92,7 @@ def _unwrapped(nodes: list[Node]) -> Iterator[Node]:
         yield from _unwrapped(node.children) if node.type in _WRAPPING else [node]
 
 
-def _unknown(node: Node) -> Refusal:
+def _unknown(node: Node) -> Uncovered:
     return unclear(f"syntax that rules don't cover ({node.type.replace('_', ' ')})")
 
 
@@ -179,7 +179,7 @@ class _Reader:
             self.redirect(node, items)
         elif kind in _COMMANDS:
             self.begin(node, items)
-            items.append(Command(text))
+            items.append(SimpleCommand(text))
             self.arguments(
                 [node] if kind == "variable_assignment" else list(_unwrapped(node.children)), items
             )
@@ -275,7 +275,7 @@ class _Reader:
                 self.redirect(node, items)
 
     def argument(self, start: int, end: int, command: _Item) -> None:
-        if not isinstance(command, Command):
+        if not isinstance(command, SimpleCommand):
             raise unclear("a word outside a command")
         word = self.word(start, end)
         if not command.words and (match := re.match(f"({NAME})=", self.source[start:end])):
@@ -299,7 +299,7 @@ class _Reader:
             return
         spans = self.spans(rest)
         if operator.endswith("&-"):
-            owner.redirects.append(Redirect(operator[:2], (Text("-", False),)))
+            owner.redirects.append(Redirect(operator[:2], (LiteralText("-", False),)))
         elif spans:
             owner.redirects.append(Redirect(operator, self.word(*spans.pop(0))))
         else:
@@ -328,7 +328,7 @@ class _Reader:
         text = self.source[start : closing.start()]
         if self.nesting and not _PLAIN_PROSE.fullmatch(text):
             raise unclear("quotes or brackets in a here-document inside a substitution")
-        body: Word = (Text(text, True),)
+        body: Word = (LiteralText(text, True),)
         if not opening[1]:
             body = read_word(self.source, start, closing.start(), self.substitution, heredoc=True)
         self.at = closing.end()

@@ -14,7 +14,7 @@ from benthic.policy.shell.files import Budget, secret_in, secret_under
 from benthic.policy.shell.options import Use
 from benthic.policy.shell.readers import ANY_ARGUMENTS, READERS
 from benthic.policy.shell.suggestions import suggest
-from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.syntax import Uncovered
 from benthic.policy.shell.wrappers import LAUNCHERS, WRAPPERS, is_harmless, unwrap
 
 MAX_WRAPPERS = 8
@@ -43,7 +43,7 @@ _UNKNOWN = (
 Rules = set[tuple[str, ...]]
 
 
-class Unlisted(Refusal):
+class Unlisted(Uncovered):
     """A refusal that `rule` would lift."""
 
     def __init__(self, reason: str, rule: str) -> None:
@@ -67,11 +67,11 @@ class Programs:
             spelled = {rule[len(skipped) :] for rule in _matching(rules, [*skipped, *words])} - {()}
             if risky := [assignment for assignment in assignments if not is_harmless(assignment)]:
                 if not spelled:
-                    raise Refusal(f"sets {risky[0].partition('=')[0]}, which may change what runs")
+                    raise Uncovered(f"sets {risky[0].partition('=')[0]}, which may change what runs")
                 self.check_files(risky, cwd)
             rules = spelled if risky else spelled | self.allow_list.prefixes
             if not words:
-                raise Refusal("runs a program whose name is known only when it runs")
+                raise Uncovered("runs a program whose name is known only when it runs")
             name = os.path.basename(words[0])
             if words[:2] in (["command", "-v"], ["command", "-V"]):
                 words = ["type", *words[2:]]
@@ -85,18 +85,18 @@ class Programs:
                 if any(re.match(r"-\w*I", flag) for flag in skipped):
                     words, tail = words[:1], []  # input can replace any later word
                 tail = [*tail, Unknown()]
-        raise Refusal("has too many wrappers to check")
+        raise Uncovered("has too many wrappers to check")
 
     def check_files(self, arguments: Sequence[str], cwd: str) -> None:
         for argument in arguments:
             if secret := secret_in(argument, cwd, self.home, self.budget):
-                raise Refusal(f"could read {secret}, which may hold secrets")
+                raise Uncovered(f"could read {secret}, which may hold secrets")
 
     def _check_program(self, words: list[str], tail: list[Argument], rules: Rules, cwd: str) -> None:
         program, *arguments = words
         name = os.path.basename(program)
         if program in _RESERVED or program in ("cd", "read", "export"):
-            raise Refusal(f"uses {program} in a place where its effect can't be followed")
+            raise Uncovered(f"uses {program} in a place where its effect can't be followed")
         matching = _matching(rules, words)
         if name == "git":
             arguments, cwd = git.locate(arguments, cwd)
@@ -109,11 +109,11 @@ class Programs:
         reader = READERS.get(name)
         use = reader(arguments, cwd) if reader else Use(arguments)
         if tail and not _tolerates_unknown(program, arguments, tail):
-            raise Refusal(_UNKNOWN)
+            raise Uncovered(_UNKNOWN)
         self.check_files(use.files, cwd)
         for search in use.searches:
             if secret := secret_under(search, cwd, self.budget):
-                raise Refusal(
+                raise Uncovered(
                     f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"
                 )
 
@@ -132,7 +132,7 @@ class Programs:
         for rule in suggest(words):
             if all(RULE_WORD.fullmatch(word) for word in rule) and covers(rule):
                 raise Unlisted(reason, " ".join(rule))
-        raise Refusal(reason)
+        raise Uncovered(reason)
 
 
 def _matching(rules: Rules, words: Sequence[str]) -> Rules:

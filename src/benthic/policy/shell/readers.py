@@ -63,16 +63,16 @@ def _sed(arguments: Sequence[str], cwd: str) -> Use:
     if not scripts:
         count = 2 if files[:1] == [""] else 1  # macOS: sed -i '' SCRIPT
         scripts, files = [fixed(script) for script in files[:count]], files[count:]
-    extras = [*options.strangers, *(file for file in files if file.startswith("-") and file != "-")]
+    extras = [*options.unknown_flags, *(file for file in files if file.startswith("-") and file != "-")]
     extras += ["--in-place"] if options.has("--in-place") else []
     extras += [script for script in scripts if not _SED_SCRIPT.fullmatch(script)]
-    return Use(arguments if options.strangers else files, extras)
+    return Use(arguments if options.unknown_flags else files, extras)
 
 
 def _awk(arguments: Sequence[str], cwd: str) -> Use:
     options = scan(arguments, "-Fv=", in_order=True)
     script, *files = options.operands or [""]
-    extras = options.strangers + [file for file in files if file.startswith(("-", "/inet"))]
+    extras = options.unknown_flags + [file for file in files if file.startswith(("-", "/inet"))]
     if _AWK_BEYOND_PRINTING.search(fixed(script)) or ">" in script.partition("print")[2] or "\\\n" in script:
         extras.append(script)
     return Use(arguments if extras else files, extras)
@@ -83,7 +83,7 @@ def _jq(arguments: Sequence[str], cwd: str) -> Use:
         arguments, "-rcnesSjaMCR --raw-output --compact-output --slurp --sort-keys --tab --indent="
     )
     script, *files = options.operands or [""]
-    extras = options.strangers + re.findall(
+    extras = options.unknown_flags + re.findall(
         r"(?<![.\w])(?:env|ENV|import|include|modulemeta)\b", fixed(script)
     )
     extras += re.findall(r"\.\.env\b|[0-9]\.env\b", script)
@@ -92,18 +92,20 @@ def _jq(arguments: Sequence[str], cwd: str) -> Use:
 
 def _uniq(arguments: Sequence[str], cwd: str) -> Use:
     options = scan(arguments, "-cdDiuz -fsw= --count --repeated --unique --ignore-case", in_order=True)
-    return Use(arguments, options.strangers + options.operands[1:])  # a second file is written
+    return Use(arguments, options.unknown_flags + options.operands[1:])  # a second file is written
 
 
 def _date(arguments: Sequence[str], cwd: str) -> Use:
     plain = [argument for argument in arguments if not re.fullmatch("-I[a-z]*", argument)]
     options = scan(plain, "-uR -dr= --utc --date= --iso-8601 --rfc-3339=")
-    return Use(arguments, options.strangers + [word for word in options.operands if not word.startswith("+")])
+    return Use(
+        arguments, options.unknown_flags + [word for word in options.operands if not word.startswith("+")]
+    )
 
 
 def _hostname(arguments: Sequence[str], cwd: str) -> Use:
     options = scan(arguments, "-sfdiIaA --short --fqdn --long --domain")
-    return Use(arguments, options.strangers + options.operands)
+    return Use(arguments, options.unknown_flags + options.operands)
 
 
 def _ps(arguments: Sequence[str], cwd: str) -> Use:

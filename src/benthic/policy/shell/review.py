@@ -21,16 +21,16 @@ from benthic.policy.shell.programs import Programs, Unlisted
 from benthic.policy.shell.syntax import (
     Branch,
     Chain,
-    Command,
     Compound,
     ForEach,
     Loop,
     Redirect,
-    Refusal,
+    SimpleCommand,
     Statement,
     Steps,
     Subshell,
     Substitution,
+    Uncovered,
     Variable,
     Word,
 )
@@ -61,21 +61,23 @@ def review_command(
         return Review(True)
     if look:
         review = disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
-        return review or Review(False, _sentence(command, Refusal("goes through too many folders to check")))
+        return review or Review(
+            False, _sentence(command, Uncovered("goes through too many folders to check"))
+        )
     walk = _Walk(allow_list, env, command)
     try:
         walk.run(parse(command), {_State(cwd)})
-    except Refusal as refusal:
-        cause = Refusal(str(refusal).rsplit("; ", 1)[0])
+    except Uncovered as refusal:
+        cause = Uncovered(str(refusal).rsplit("; ", 1)[0])
         return Review(False, _sentence(walk.part, refusal), cause=_sentence(walk.part, cause))
     if walk.missing:
         return Review(False, next(iter(walk.missing.values())), tuple(walk.missing))
     if allow_list == AllowList():
-        return Review(False, _sentence(command, Refusal("is not on the shell allow-list")))
+        return Review(False, _sentence(command, Uncovered("is not on the shell allow-list")))
     return Review(True)
 
 
-def _sentence(part: str, refusal: Refusal) -> str:
+def _sentence(part: str, refusal: Uncovered) -> str:
     return f"`{one_line(part, 100)}` {one_line(str(refusal), 300)}."
 
 
@@ -112,10 +114,10 @@ class _Walk:
     def outcomes(self, statement: Statement, states: _States) -> tuple[_States, _States]:
         """The states after success, and after failure."""
         if len(states) > MAX_STATES:
-            raise Refusal("can run in too many ways to check")
+            raise Uncovered("can run in too many ways to check")
         self.budget.spend(len(states))
         match statement:
-            case Command():
+            case SimpleCommand():
                 return self.command(statement, states)
             case Chain(links):
                 succeeded, failed = states, set[_State]()
@@ -160,7 +162,7 @@ class _Walk:
             states = self.run(loop.body, {each.setting(loop.name, value) for each in states})
         return {each.setting(loop.name, None) for each in states}  # a glob's order depends on the locale
 
-    def command(self, command: Command, states: _States) -> tuple[_States, _States]:
+    def command(self, command: SimpleCommand, states: _States) -> tuple[_States, _States]:
         succeeded: _States = set()
         failed: _States = set()
         with self.judging(command.source):
@@ -173,7 +175,7 @@ class _Walk:
                 failed |= {state} if command.redirects or command.words else set()
         return succeeded, failed
 
-    def effect(self, command: Command, state: _State) -> _States:
+    def effect(self, command: SimpleCommand, state: _State) -> _States:
         arguments = self.arguments(command.words, state)
         assignments = []
         scope = state
@@ -198,7 +200,7 @@ class _Walk:
             for assignment in self.spelled_out(rest):
                 name, _, value = assignment.partition("=")
                 if not is_harmless(assignment):
-                    raise Refusal(f"sets {name}, which may change what runs")
+                    raise Uncovered(f"sets {name}, which may change what runs")
                 state = state.setting(name, value)
         else:
             try:
@@ -210,17 +212,17 @@ class _Walk:
     def spelled_out(self, arguments: list[Argument]) -> list[str]:
         known = [argument for argument in arguments if isinstance(argument, str)]
         if len(known) < len(arguments):
-            raise Refusal("has an argument that is known only when it runs; spell it out")
+            raise Uncovered("has an argument that is known only when it runs; spell it out")
         return known
 
     def check_own(self, name: str) -> None:
         if not _OWN_VARIABLE.fullmatch(name) or name in self.env:
-            raise Refusal(f"sets {name}, which may change what runs; use a new lower-case name")
+            raise Uncovered(f"sets {name}, which may change what runs; use a new lower-case name")
 
     def change_folder(self, arguments: list[Argument], state: _State) -> _States:
         target, *more = self.spelled_out(arguments or [self.env.get("HOME", "-")])
         if more or target.startswith("-"):
-            raise Refusal("goes to a folder that can't be worked out; give one path")
+            raise Uncovered("goes to a folder that can't be worked out; give one path")
         bases = [""]
         if self.env.get("CDPATH") and target.split("/")[0] not in (".", ".."):
             bases += self.env["CDPATH"].split(":")
@@ -238,12 +240,12 @@ class _Walk:
             elif operator == "<":
                 for path in self.spelled_out(self.arguments([redirect.target], state)):
                     if re.match("/dev/(tcp|udp)/", path):
-                        raise Refusal("opens a network connection")
+                        raise Uncovered("opens a network connection")
                     if disk.isdir(os.path.join(state.cwd, path)):
-                        raise Refusal("takes a folder as its input")
+                        raise Uncovered("takes a folder as its input")
                     self.programs.check_files([path], state.cwd)
             elif target != "/dev/null" and not (operator in (">&", "<&") and _is_descriptor(redirect.target)):
-                raise Refusal("writes a file by redirection; use the write_file or edit_file tool")
+                raise Uncovered("writes a file by redirection; use the write_file or edit_file tool")
 
     def arguments(self, words: list[Word], state: _State) -> list[Argument]:
         for word in words:
@@ -259,7 +261,7 @@ class _Walk:
             elif isinstance(part, Variable):
                 is_own = part.name in dict(state.variables)
                 if not is_own and is_secret_variable(part.name, self.env.get(part.name, "")):
-                    raise Refusal(f"reads ${part.name}, which may hold a secret")
+                    raise Uncovered(f"reads ${part.name}, which may hold a secret")
 
     def lookup(self, state: _State) -> Lookup:
         def value(part: Variable | Substitution) -> str | None:
@@ -279,9 +281,11 @@ def _is_descriptor(word: Word) -> bool:
 def _output(statement: Statement, cwd: str) -> str | None:
     """What `$(pwd)` and `$(cat <<'END' ...)` print; of any other command it can't be known."""
     match statement:
-        case Steps([Chain([(_, Command(_, [], [word], []))])]) if literal(word) == "pwd":
+        case Steps([Chain([(_, SimpleCommand(_, [], [word], []))])]) if literal(word) == "pwd":
             return cwd
-        case Steps([Chain([(_, Command(_, [], [word], [Redirect("<<", body)]))])]) if literal(word) == "cat":
+        case Steps([Chain([(_, SimpleCommand(_, [], [word], [Redirect("<<", body)]))])]) if (
+            literal(word) == "cat"
+        ):
             text = literal(body)
             return None if text is None or "\t" in text else text.rstrip("\n")
     return None

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
-from benthic.policy.shell.files import Search, ancestors, repository_of
-from benthic.policy.shell.options import Options, Use, among, fixed, scan
+from benthic.policy.shell.files import FolderSearch, ancestors, repository_of
+from benthic.policy.shell.options import ParsedOptions, Use, among, fixed, scan
 from benthic.workspace.git import MAX_GIT_FILE_BYTES, IgnoreFile, git_file
 
 _SHARED = """-efmABC= --regexp= --file= --max-count= --after-context= --before-context= --context=
@@ -27,7 +27,7 @@ _SOURCE_TYPES = {"py", "js", "ts", "rust", "go", "java", "c", "cpp", "ruby", "md
 _PLAIN_GLOB = re.compile(r"[\w*?.-]+")
 
 
-def _paths(options: Options) -> list[str]:
+def _paths(options: ParsedOptions) -> list[str]:
     if options.has("-e --regexp -f --file") or not options.operands:
         return options.operands
     fixed(options.operands[0])
@@ -50,23 +50,24 @@ def grep(arguments: Sequence[str], cwd: str) -> Use:
         verdicts = [flag == "--include" for flag, glob in filters if fnmatchcase(name, glob)]
         return verdicts[-1] if verdicts else not filters or filters[0][0] == "--exclude"
 
-    use = Use([*paths, *options.values("-f --file")], options.strangers)
-    follows = options.has("-R --dereference-recursive") or bool(options.strangers)
+    use = Use([*paths, *options.values("-f --file")], options.unknown_flags)
+    follows = options.has("-R --dereference-recursive") or bool(options.unknown_flags)
     if follows or options.has("-r --recursive"):
-        use.searches = [Search(root, follows, visits) for root in paths or ["."]]
+        use.searches = [FolderSearch(root, follows, visits) for root in paths or ["."]]
     return use
 
 
 def rg(arguments: Sequence[str], cwd: str) -> Use:
     options = scan(arguments, _RG)
-    if options.has("--files --type-list") and not options.strangers:
+    if options.has("--files --type-list") and not options.unknown_flags:
         return Use(options.values("-f --file"))
     paths = _paths(options)
     follows = options.has("-L --follow")
     searches = [
-        Search(root, follows, _Ripgrep(options, os.path.join(cwd, root)).visits) for root in paths or ["."]
+        FolderSearch(root, follows, _Ripgrep(options, os.path.join(cwd, root)).visits)
+        for root in paths or ["."]
     ]
-    return Use([*paths, *options.values("-f --file")], options.strangers, searches)
+    return Use([*paths, *options.values("-f --file")], options.unknown_flags, searches)
 
 
 def _selected_names(glob: str) -> list[str]:
@@ -81,7 +82,7 @@ def _selected_names(glob: str) -> list[str]:
 class _Ripgrep:
     """Which files rg searches. Where it is unsure, it says that rg does."""
 
-    def __init__(self, options: Options, root: str) -> None:
+    def __init__(self, options: ParsedOptions, root: str) -> None:
         self.globs = [name for glob in options.values("-g --glob --iglob") for name in _selected_names(glob)]
         self.types = set(options.values("-t --type"))
         self.hidden = options.has("-. --hidden -u --unrestricted")
@@ -137,5 +138,5 @@ class _Ripgrep:
 def diff(arguments: Sequence[str], cwd: str) -> Use:
     """Given a folder, diff prints its files even without -r."""
     roots = [argument.partition("=")[2] if argument.startswith("--") else argument for argument in arguments]
-    searches = [Search(root) for root in dict.fromkeys([*roots, *arguments]) if root]
+    searches = [FolderSearch(root) for root in dict.fromkeys([*roots, *arguments]) if root]
     return Use(arguments, among(arguments, "-l --paginate", valued="xXIFLS"), searches)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 
-class Refusal(Exception):
+class Uncovered(Exception):
     """Ends a review: no rule could allow this.
 
     The message completes the sentence "`command` ...". Advice for the model follows a semicolon.
@@ -11,7 +11,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Text:
+class LiteralText:
     text: str
     quoted: bool
 
@@ -30,7 +30,7 @@ class Substitution:
     as_file: bool = False  # <(...) or >(...)
 
 
-Word = tuple[Text | Variable | Substitution, ...]
+Word = tuple[LiteralText | Variable | Substitution, ...]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Redirect:
 
 
 @dataclass
-class Command:
+class SimpleCommand:
     source: str
     assignments: list[tuple[str, Word]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
@@ -88,4 +88,4 @@ class ForEach:
     body: "Statement"
 
 
-Statement = Command | Compound | Steps | Chain | Subshell | Branch | Loop | ForEach
+Statement = SimpleCommand | Compound | Steps | Chain | Subshell | Branch | Loop | ForEach

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from benthic.policy.shell.syntax import Refusal, Statement, Substitution, Text, Variable, Word
+from benthic.policy.shell.syntax import LiteralText, Statement, Substitution, Uncovered, Variable, Word
 
 NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = re.compile(rf"\$(?:({NAME}|[0-9?$!#])|\{{({NAME})\}})")
@@ -14,8 +14,8 @@ _ANSI_C = re.compile(r"\$'((?:[^'\\]|\\[tnr])*)'")
 _SINGLE_QUOTED = re.compile("'([^']*)'")
 
 
-def unclear(what: str) -> Refusal:
-    return Refusal(f"can't be checked, because it has {what}; write it more simply")
+def unclear(what: str) -> Uncovered:
+    return Uncovered(f"can't be checked, because it has {what}; write it more simply")
 
 
 def read_word(
@@ -26,24 +26,26 @@ def read_word(
     heredoc: bool = False,
 ) -> Word:
     """`substitution` gives the commands that open at an offset, and the offset where they close."""
-    parts: list[Text | Variable | Substitution] = []
+    parts: list[LiteralText | Variable | Substitution] = []
     start, quoted = at, heredoc
     while at < end:
         char, following = source[at], source[at + 1 : min(at + 2, end)]
         after = at + 1
         if char == "\\" and following and (not quoted or following in ("$`\\" if heredoc else '$`\\"')):
-            parts.append(Text(following, True))
+            parts.append(LiteralText(following, True))
             after += 1
         elif char == "`":
             raise unclear("backticks in place of $(...)")
         elif char == '"' and not heredoc:
-            parts.append(Text("", True))
+            parts.append(LiteralText("", True))
             quoted = not quoted
         elif not quoted and (match := _SINGLE_QUOTED.match(source, at, end)):
-            parts.append(Text(match[1], True))
+            parts.append(LiteralText(match[1], True))
             after = match.end()
         elif not quoted and (match := _ANSI_C.match(source, at, end)):
-            parts.append(Text(match[1].replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r"), True))
+            parts.append(
+                LiteralText(match[1].replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r"), True)
+            )
             after = match.end()
         elif match := _VARIABLE.match(source, at, end) or _ALTERED.match(source, at, end):
             parts.append(Variable(match[1] or match[2], quoted, altered=match.re is _ALTERED))
@@ -63,7 +65,7 @@ def read_word(
         elif not quoted and char in " \t\n;&|<>()'\\":
             raise unclear("a word with no clear end")
         else:
-            parts.append(Text(char, quoted))
+            parts.append(LiteralText(char, quoted))
         at = after
     if quoted != heredoc:
         raise unclear("an open quote")
@@ -72,5 +74,5 @@ def read_word(
 
 def literal(word: Word) -> str | None:
     """The word without its quotes, if nothing is substituted in it."""
-    texts = [part.text for part in word if isinstance(part, Text)]
+    texts = [part.text for part in word if isinstance(part, LiteralText)]
     return "".join(texts) if len(texts) == len(word) else None

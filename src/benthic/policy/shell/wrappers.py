@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from benthic.policy.shell.options import scan
-from benthic.policy.shell.syntax import Refusal
+from benthic.policy.shell.syntax import Uncovered
 
 WRAPPERS = {
     "env": "",
@@ -37,15 +37,15 @@ def is_harmless(assignment: str) -> bool:
 def unwrap(name: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     """The assignments that a wrapper makes, and the command that it runs."""
     options = scan(arguments, WRAPPERS[name], in_order=True)
-    if options.strangers:
-        raise Refusal(f"gives {name} the flag {options.strangers[0]}, which rules don't cover")
+    if options.unknown_flags:
+        raise Uncovered(f"gives {name} the flag {options.unknown_flags[0]}, which rules don't cover")
     command, assignments = options.operands[1:] if name == "timeout" else options.operands, []
     while name == "env" and command and "=" in command[0]:
         assignments.append(command.pop(0))
     if not command:
-        raise Refusal(
+        raise Uncovered(
             "would print the environment, which holds keys" if name == "env" else "names no command"
         )
     if any(marker in command[0] for marker in options.values("-I")):
-        raise Refusal("takes the name of a program from its input")
+        raise Uncovered("takes the name of a program from its input")
     return assignments, command

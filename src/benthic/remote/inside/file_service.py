@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.remote.inside import sieve
+from benthic.remote.inside import prefilter
 from benthic.remote.inside.hiding import Hider
-from benthic.remote.wire import Reply
+from benthic.remote.wire import HelperReply
 from benthic.workspace.files import Deadline, Entry, require_file
 from benthic.workspace.local_files import LocalFiles
 
 MAX_OPEN_STREAMS = 64  # a reader may stop at any point without telling us
 SEARCH_SECONDS = 60
-SIEVE_SECONDS = 10
+PREFILTER_SECONDS = 10
 _PAGE_PATHS = 50_000
 _PAGE_SECONDS = 1
 _BATCH_BYTES = 1_000_000
@@ -39,25 +39,25 @@ class FileService:
         self._hider = hider
         self._streams: dict[str, Iterator[Any]] = {}
 
-    def operations(self) -> dict[str, Callable[..., Reply]]:
+    def operations(self) -> dict[str, Callable[..., HelperReply]]:
         names = "resolve stat entries read read_many replace delete walk shortlist look store"
         return {name: getattr(self, name) for name in names.split()}
 
-    def resolve(self, path: str) -> Reply:
+    def resolve(self, path: str) -> HelperReply:
         """Adds the `stat` that nearly always comes next."""
         resolved = self._files.resolve(path)
         try:
-            return Reply({"path": resolved, "stat": _fields(self._files.stat(resolved))})
+            return HelperReply({"path": resolved, "stat": _fields(self._files.stat(resolved))})
         except OSError:
-            return Reply({"path": resolved})
+            return HelperReply({"path": resolved})
 
-    def stat(self, path: str) -> Reply:
-        return Reply(_fields(self._files.stat(path)))
+    def stat(self, path: str) -> HelperReply:
+        return HelperReply(_fields(self._files.stat(path)))
 
-    def entries(self, folder: str) -> Reply:
-        return Reply([_fields(entry) for entry in self._files.entries(folder)])
+    def entries(self, folder: str) -> HelperReply:
+        return HelperReply([_fields(entry) for entry in self._files.entries(folder)])
 
-    def read(self, stream: str, size: int, path: str | None = None) -> Reply:
+    def read(self, stream: str, size: int, path: str | None = None) -> HelperReply:
         """At least `size` bytes, unless the file ends. The value says whether more may follow."""
         chunks = self._resume(stream) if path is None else self._chunks(path)
         page = bytearray()
@@ -65,10 +65,10 @@ class FileService:
             page += chunk
             if len(page) >= size:
                 self._suspend(stream, chunks)
-                return Reply(True, bytes(page))
-        return Reply(False, bytes(page))
+                return HelperReply(True, bytes(page))
+        return HelperReply(False, bytes(page))
 
-    def read_many(self, paths: list[str]) -> Reply:
+    def read_many(self, paths: list[str]) -> HelperReply:
         """The first few files, each as its real path and length, or None if it must be read alone."""
         found: list[tuple[str, int] | None] = []
         data = bytearray()
@@ -82,9 +82,9 @@ class FileService:
             data += content or b""
             if len(data) >= _BATCH_BYTES:
                 break
-        return Reply(found, bytes(data))
+        return HelperReply(found, bytes(data))
 
-    def replace(self, path: str, expected: str | None, data: bytes = b"") -> Reply:
+    def replace(self, path: str, expected: str | None, data: bytes = b"") -> HelperReply:
         """False if the file's digest is no longer `expected`."""
 
         def change(old: bytes | None) -> bytes:
@@ -95,38 +95,38 @@ class FileService:
         try:
             self._files.update(path, change)
         except _Changed:
-            return Reply(False)
-        return Reply(True)
+            return HelperReply(False)
+        return HelperReply(True)
 
-    def delete(self, path: str) -> Reply:
+    def delete(self, path: str) -> HelperReply:
         self._files.delete(path)
-        return Reply()
+        return HelperReply()
 
-    def walk(self, stream: str, folder: str | None = None) -> Reply:
+    def walk(self, stream: str, folder: str | None = None) -> HelperReply:
         paths = self._resume(stream) if folder is None else self._files.walk(folder, Deadline(SEARCH_SECONDS))
         page, until = [], time.monotonic() + _PAGE_SECONDS
         for path in paths:
             page.append(path)
             if len(page) == _PAGE_PATHS or time.monotonic() > until:
                 self._suspend(stream, paths)
-                return Reply([page, True])
-        return Reply([page, False])
+                return HelperReply([page, True])
+        return HelperReply([page, False])
 
-    def shortlist(self, paths: list[str], needles: list[str], ignore_case: bool, regex: str) -> Reply:
+    def shortlist(self, paths: list[str], needles: list[str], ignore_case: bool, regex: str) -> HelperReply:
         # A process of its own, because a slow pattern can't be stopped in any other way.
         try:
-            sieved = subprocess.run(
-                [sys.executable, "-I", "-S", "-X", "utf8", sieve.__file__],
+            printed = subprocess.run(
+                [sys.executable, "-I", "-S", "-X", "utf8", prefilter.__file__],
                 input=json.dumps([paths, needles, ignore_case, regex]).encode(),
                 capture_output=True,
-                timeout=SIEVE_SECONDS,
+                timeout=PREFILTER_SECONDS,
             ).stdout
         except subprocess.TimeoutExpired as expired:
-            sieved = expired.output or b""
-        ruled_out = set(map(int, sieved.split(b"\n")[:-1]))
-        return Reply([index for index in range(len(paths)) if index not in ruled_out])
+            printed = expired.output or b""
+        ruled_out = set(map(int, printed.split(b"\n")[:-1]))
+        return HelperReply([index for index in range(len(paths)) if index not in ruled_out])
 
-    def look(self, questions: list[tuple[str, str]], most_names: int) -> Reply:
+    def look(self, questions: list[tuple[str, str]], most_names: int) -> HelperReply:
         """Answers for the shell rules: `listdir`, or a function of `os.path`."""
 
         def answer(question: str, path: str) -> Any:
@@ -138,9 +138,9 @@ class FileService:
             except OSError:
                 return []
 
-        return Reply([answer(*each) for each in questions])
+        return HelperReply([answer(*each) for each in questions])
 
-    def store(self, files: list[tuple[str, int, int]], data: bytes = b"") -> Reply:
+    def store(self, files: list[tuple[str, int, int]], data: bytes = b"") -> HelperReply:
         """Write new files in our own folder, each given by path, mode and length."""
         start = 0
         for path, mode, length in files:
@@ -148,7 +148,7 @@ class FileService:
             Path(path).write_bytes(data[start : start + length])
             os.chmod(path, mode)
             start += length
-        return Reply()
+        return HelperReply()
 
     def _chunks(self, path: str) -> Iterator[bytes]:
         return self._hider.mask_stream(self._files.read(path))

@@ -16,7 +16,7 @@ from benthic.remote.inside import login
 from benthic.remote.inside.file_service import FileService
 from benthic.remote.inside.hiding import Hider
 from benthic.remote.inside.shell_service import ShellService
-from benthic.remote.wire import Reply
+from benthic.remote.wire import HelperReply
 
 IDLE_SECONDS = 24 * 3600  # then the agent is taken to have been killed
 
@@ -43,10 +43,10 @@ def launch(folder: str) -> None:
     # Commands would inherit whatever the vendor's shell ignores.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
-    Server(Path(folder), start).serve(listener)
+    HelperServer(Path(folder), start).serve(listener)
 
 
-class Server:
+class HelperServer:
     def __init__(self, folder: Path, start: str) -> None:
         self._folder = folder
         self._start = start
@@ -55,8 +55,8 @@ class Server:
         self._hider = Hider()
         self._shells = ShellService(folder / "logs", self._hider)
         self._quitting = False
-        self._operations: dict[str, Callable[..., Reply]] = {
-            "ping": Reply,
+        self._operations: dict[str, Callable[..., HelperReply]] = {
+            "ping": HelperReply,
             "configure": self._configure,
             "quit": self._quit,
         }
@@ -100,7 +100,7 @@ class Server:
         except Exception as error:  # noqa: BLE001 - the caller is told
             return wire.pack(wire.describe_error(error), b"")
 
-    def _configure(self, folder: str | None, cwd: str | None, hidden: dict[str, str]) -> Reply:
+    def _configure(self, folder: str | None, cwd: str | None, hidden: dict[str, str]) -> HelperReply:
         """Work where a login from `folder` ends up, unless `cwd` was settled by an earlier helper."""
         env, reached = login.environment(folder or self._start)
         hidden = login.with_earlier_secrets(hidden, env)
@@ -109,10 +109,10 @@ class Server:
         self._shells.env = env
         self._operations.update(files.operations(), **self._shells.operations())
         shown_env = {name: os.fsdecode(self._hider.mask(os.fsencode(value))) for name, value in env.items()}
-        return Reply({**login.facts(files.cwd, env), "env": shown_env, "hides_values": bool(hidden)})
+        return HelperReply({**login.facts(files.cwd, env), "env": shown_env, "hides_values": bool(hidden)})
 
-    def _quit(self) -> Reply:
+    def _quit(self) -> HelperReply:
         self._shells.close_all()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._quitting = True
-        return Reply()
+        return HelperReply()

@@ -11,7 +11,7 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.remote.inside.hiding import Hider
-from benthic.remote.wire import Reply
+from benthic.remote.wire import HelperReply
 from benthic.workspace.command_log import LIVE_BATCH_BYTES, CommandLog
 from benthic.workspace.local_shell import LocalShell
 from benthic.workspace.shell import Output
@@ -88,11 +88,11 @@ class ShellService:
         self._cancelled: dict[str, threading.Event] = defaultdict(threading.Event)
         self._new_log = partial(HidingLog, hider)
 
-    def operations(self) -> dict[str, Callable[..., Reply]]:
+    def operations(self) -> dict[str, Callable[..., HelperReply]]:
         names = "run read_job poll cancel is_folder jobs stop_job close"
         return {name: getattr(self, name) for name in names.split()}
 
-    def run(self, shell: str, task: str, env: dict[str, str] | None = None, **options: Any) -> Reply:
+    def run(self, shell: str, task: str, env: dict[str, str] | None = None, **options: Any) -> HelperReply:
         runner, cancelled = self._shell(shell, env), self._cancellation(task)
 
         def work(report: Callable[[str], None]) -> Any:
@@ -102,37 +102,37 @@ class ShellService:
         self._tasks[task] = _Task(work)
         return self.poll(task)
 
-    def read_job(self, shell: str, task: str, job_id: int, wait: float) -> Reply:
+    def read_job(self, shell: str, task: str, job_id: int, wait: float) -> HelperReply:
         runner, cancelled = self._shell(shell), self._cancellation(task)
         self._tasks[task] = _Task(lambda _: [asdict(x) for x in runner.read_job(job_id, wait, cancelled)])
         return self.poll(task)
 
-    def poll(self, task: str) -> Reply:
+    def poll(self, task: str) -> HelperReply:
         if task not in self._tasks:
             raise BenthicError("Something in the sandbox killed the agent's helper process and this command.")
         live, over = self._tasks[task].wait()
         if not over:
-            return Reply([live, None])
+            return HelperReply([live, None])
         self._cancelled.pop(task, None)
-        return Reply([live, self._tasks.pop(task).outcome.result()])
+        return HelperReply([live, self._tasks.pop(task).outcome.result()])
 
-    def cancel(self, task: str) -> Reply:
+    def cancel(self, task: str) -> HelperReply:
         self._cancellation(task).set()
-        return Reply()
+        return HelperReply()
 
-    def is_folder(self, shell: str, path: str) -> Reply:
-        return Reply(self._shell(shell).is_folder(path))
+    def is_folder(self, shell: str, path: str) -> HelperReply:
+        return HelperReply(self._shell(shell).is_folder(path))
 
-    def jobs(self, shell: str) -> Reply:
-        return Reply([asdict(job) for job in self._shell(shell).jobs()])
+    def jobs(self, shell: str) -> HelperReply:
+        return HelperReply([asdict(job) for job in self._shell(shell).jobs()])
 
-    def stop_job(self, shell: str, job_id: int) -> Reply:
+    def stop_job(self, shell: str, job_id: int) -> HelperReply:
         self._shell(shell).stop_job(job_id)
-        return Reply()
+        return HelperReply()
 
-    def close(self, shell: str) -> Reply:
+    def close(self, shell: str) -> HelperReply:
         self._shell(shell).close()
-        return Reply()
+        return HelperReply()
 
     def close_all(self) -> None:
         for shell in list(self._shells.values()):

@@ -16,8 +16,8 @@ from benthic.server.api import assistants, crons, meta, runs, state, store, stre
 from benthic.server.api.guard import Guard
 from benthic.server.api.routing import Endpoint
 from benthic.server.application import Http
-from benthic.server.services import Services
-from benthic.web.errors import Problem
+from benthic.server.services import ServerServices
+from benthic.web.errors import HttpError
 from benthic.web.routing import Json, error_response, refusal
 
 
@@ -31,10 +31,10 @@ def endpoints(http: Http) -> list[Endpoint]:
     return [endpoint for disabled, group in groups if not disabled for endpoint in group]
 
 
-def build_app(services: Services, extra_routes: Sequence[BaseRoute], hosts: Sequence[str]) -> Guard:
+def build_app(services: ServerServices, extra_routes: Sequence[BaseRoute], hosts: Sequence[str]) -> Guard:
     http = services.application.http
     app = services.application.custom or Starlette(exception_handlers={HTTPException: error_response})
-    app.add_exception_handler(Problem, error_response)
+    app.add_exception_handler(HttpError, error_response)
     custom_routes = list(app.router.routes)
     api = endpoints(http)
     app.router.routes[:] = [
@@ -54,7 +54,7 @@ def build_app(services: Services, extra_routes: Sequence[BaseRoute], hosts: Sequ
 
 class _CustomRouteAuth:
     def __init__(
-        self, app: ASGIApp, services: Services, public: Sequence[BaseRoute], custom: Sequence[BaseRoute]
+        self, app: ASGIApp, services: ServerServices, public: Sequence[BaseRoute], custom: Sequence[BaseRoute]
     ) -> None:
         self._app = app
         self._auth = services.application.auth
@@ -75,7 +75,7 @@ class _CustomRouteAuth:
 
         try:
             caller = await authenticate(self._auth, Request({**scope, "type": "http"}, listen))
-        except Problem as problem:
+        except HttpError as problem:
             return await refusal(problem)(scope, receive, send)
         scope["user"] = caller.user
         scope["auth"] = AuthCredentials(caller.user.permissions if caller.user else [])

@@ -11,49 +11,47 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.server import bodies, configs
-from benthic.server.api.routing import Call, Routes, paged
+from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.graphs import Graph
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.filters import Scope
 from benthic.web.errors import Forbidden, NotFound
 from benthic.web.routing import Json, no_content
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 @routes.on("POST", "/assistants")
-async def create_assistant(call: Call, asked: bodies.AssistantCreate) -> Row:
-    assistant_id = asked.assistant_id or str(uuid4())
-    value: Row = asked.model_dump() | {"assistant_id": assistant_id, "config": asked.config.given()}
+async def create_assistant(call: ApiCall, body: bodies.AssistantCreate) -> Row:
+    assistant_id = body.assistant_id or str(uuid4())
+    value: Row = body.model_dump() | {"assistant_id": assistant_id, "config": body.config.given()}
     scope = await call.caller.authorize("assistants", "create", value)
     call.services.graphs.check(value["graph_id"])
     settings = {name: value[name] for name in assistants.SETTINGS} | {"name": value["name"] or "Untitled"}
-    keep = asked.if_exists == "do_nothing"
+    keep = body.if_exists == "do_nothing"
     return await call.database.run(assistants.create, scope, assistant_id, settings, keep=keep)
 
 
 @routes.on("POST", "/assistants/search")
-async def search_assistants(call: Call, asked: bodies.AssistantSearch) -> Response:
-    scope = await call.authorize("assistants", "search", **asked.model_dump())
-    return paged(
-        await call.database.run(assistants.search, scope, call.services.graphs.sources, asked), asked
-    )
+async def search_assistants(call: ApiCall, body: bodies.AssistantSearch) -> Response:
+    scope = await call.authorize("assistants", "search", **body.model_dump())
+    return paged(await call.database.run(assistants.search, scope, call.services.graphs.sources, body), body)
 
 
 @routes.on("POST", "/assistants/count")
-async def count_assistants(call: Call, asked: bodies.AssistantFilter) -> int:
-    scope = await call.authorize("assistants", "search", **asked.model_dump(), limit=0, offset=0)
-    return await call.database.run(assistants.count, scope, call.services.graphs.sources, asked)
+async def count_assistants(call: ApiCall, body: bodies.AssistantFilter) -> int:
+    scope = await call.authorize("assistants", "search", **body.model_dump(), limit=0, offset=0)
+    return await call.database.run(assistants.count, scope, call.services.graphs.sources, body)
 
 
 @routes.on("GET", "/assistants/{assistant_id}")
-async def get_assistant(call: Call, assistant_id: str) -> Row:
+async def get_assistant(call: ApiCall, assistant_id: str) -> Row:
     assistant_id = call.admission.assistant_id(assistant_id)
     scope = await call.authorize("assistants", "read", assistant_id=assistant_id, metadata={})
     return await call.database.run(assistants.get, scope, assistant_id)
 
 
-async def _may_change(call: Call, action: str, name: str, value: Row) -> tuple[Scope, str]:
+async def _may_change(call: ApiCall, action: str, name: str, value: Row) -> tuple[Scope, str]:
     value["assistant_id"] = assistant_id = call.admission.assistant_id(name)
     scope = await call.caller.authorize("assistants", action, value)
     is_default = await call.database.run(assistants.is_default, assistant_id)
@@ -63,21 +61,21 @@ async def _may_change(call: Call, action: str, name: str, value: Row) -> tuple[S
 
 
 @routes.on("PATCH", "/assistants/{assistant_id}")
-async def update_assistant(call: Call, assistant_id: str, asked: bodies.AssistantUpdate) -> Row:
-    value = asked.model_dump() | {"config": asked.config.given()}
+async def update_assistant(call: ApiCall, assistant_id: str, body: bodies.AssistantUpdate) -> Row:
+    value = body.model_dump() | {"config": body.config.given()}
     scope, assistant_id = await _may_change(call, "update", assistant_id, value)
-    if asked.graph_id is not None:
-        call.services.graphs.check(asked.graph_id)
-    changes = {name: value[name] for name in {"metadata", *asked.model_fields_set}}
+    if body.graph_id is not None:
+        call.services.graphs.check(body.graph_id)
+    changes = {name: value[name] for name in {"metadata", *body.model_fields_set}}
     return await call.database.run(assistants.update, scope, assistant_id, changes)
 
 
 @routes.on("DELETE", "/assistants/{assistant_id}")
-async def delete_assistant(call: Call, assistant_id: str, asked: bodies.AssistantDelete) -> Response:
+async def delete_assistant(call: ApiCall, assistant_id: str, body: bodies.AssistantDelete) -> Response:
     scope, assistant_id = await _may_change(call, "delete", assistant_id, {})
     await call.database.run(assistants.delete, scope, assistant_id)
     for thread_id in (
-        await call.database.run(threads.of_assistant, assistant_id) if asked.delete_threads else ()
+        await call.database.run(threads.of_assistant, assistant_id) if body.delete_threads else ()
     ):
         with suppress(NotFound, Forbidden):  # other people's threads stay
             thread_scope = await call.authorize("threads", "delete", thread_id=thread_id)
@@ -86,21 +84,21 @@ async def delete_assistant(call: Call, assistant_id: str, asked: bodies.Assistan
 
 
 @routes.on("POST", "/assistants/{assistant_id}/versions")
-async def list_versions(call: Call, assistant_id: str, asked: bodies.VersionSearch) -> Response:
+async def list_versions(call: ApiCall, assistant_id: str, body: bodies.VersionSearch) -> Response:
     assistant_id = call.admission.assistant_id(assistant_id)
     scope = await call.authorize("assistants", "read", assistant_id=assistant_id, metadata={})
-    return paged(await call.database.run(assistants.versions, scope, assistant_id, asked), asked)
+    return paged(await call.database.run(assistants.versions, scope, assistant_id, body), body)
 
 
 @routes.on("POST", "/assistants/{assistant_id}/latest")
-async def choose_version(call: Call, assistant_id: str, asked: bodies.VersionChoice) -> Row:
-    value = {"version": asked.version, "metadata": {}}
+async def choose_version(call: ApiCall, assistant_id: str, body: bodies.VersionChoice) -> Row:
+    value = {"version": body.version, "metadata": {}}
     scope, assistant_id = await _may_change(call, "update", assistant_id, value)
-    return await call.database.run(assistants.choose_version, scope, assistant_id, asked.version)
+    return await call.database.run(assistants.choose_version, scope, assistant_id, body.version)
 
 
 @asynccontextmanager
-async def _graph(call: Call, name: str) -> AsyncIterator[tuple[str, Graph]]:
+async def _graph(call: ApiCall, name: str) -> AsyncIterator[tuple[str, Graph]]:
     assistant = await get_assistant(call, name)
     config, _ = configs.merged(assistant["config"], assistant["context"], {}, {})
     names = {name: assistant[name] for name in ("graph_id", "assistant_id")}
@@ -111,23 +109,23 @@ async def _graph(call: Call, name: str) -> AsyncIterator[tuple[str, Graph]]:
 
 
 @routes.on("GET", "/assistants/{assistant_id}/graph")
-async def draw_graph(call: Call, assistant_id: str, asked: bodies.GraphQuery) -> Json:
+async def draw_graph(call: ApiCall, assistant_id: str, body: bodies.GraphQuery) -> Json:
     async with _graph(call, assistant_id) as (_, graph):
-        return (await graph.aget_graph(xray=asked.xray)).to_json()
+        return (await graph.aget_graph(xray=body.xray)).to_json()
 
 
 @routes.on("GET", "/assistants/{assistant_id}/schemas")
-async def get_schemas(call: Call, assistant_id: str) -> Json:
+async def get_schemas(call: ApiCall, assistant_id: str) -> Json:
     async with _graph(call, assistant_id) as (graph_id, graph):
         return _schemas(graph_id, graph)
 
 
 @routes.on("GET", "/assistants/{assistant_id}/subgraphs", "/assistants/{assistant_id}/subgraphs/{namespace}")
 async def list_subgraphs(
-    call: Call, assistant_id: str, asked: bodies.GraphQuery, namespace: str | None = None
+    call: ApiCall, assistant_id: str, body: bodies.GraphQuery, namespace: str | None = None
 ) -> Json:
     async with _graph(call, assistant_id) as (graph_id, graph):
-        found = graph.get_subgraphs(namespace=namespace, recurse=asked.recurse)
+        found = graph.get_subgraphs(namespace=namespace, recurse=body.recurse)
         return {name: _schemas(graph_id, inner) for name, inner in found}
 
 

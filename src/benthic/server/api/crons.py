@@ -6,17 +6,17 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.server import bodies, users
-from benthic.server.api.routing import Call, Routes, paged
+from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.running.schedules import PAYLOAD, TIMING, cron_columns, run_request
 from benthic.server.storage import crons, threads
 from benthic.server.storage.filters import Scope
 from benthic.web.errors import Conflict
 from benthic.web.routing import no_content
 
-routes = Routes()
+routes = ApiRoutes()
 
 
-async def _check_may_run(call: Call, cron: Row) -> None:
+async def _check_may_run(call: ApiCall, cron: Row) -> None:
     """Refuses now what would be refused at every tick."""
     run = await call.admission.admit(call.caller, cron["thread_id"], run_request(cron))
     if cron["thread_id"]:
@@ -24,9 +24,9 @@ async def _check_may_run(call: Call, cron: Row) -> None:
 
 
 @routes.on("POST", "/runs/crons", "/threads/{thread_id}/runs/crons")
-async def create_cron(call: Call, asked: bodies.CronCreate, thread_id: str | None = None) -> Row:
+async def create_cron(call: ApiCall, body: bodies.CronCreate, thread_id: str | None = None) -> Row:
     user = call.caller.user
-    cron = cron_columns(str(uuid4()), call.admission.assistant_id(asked.assistant_id), thread_id, asked)
+    cron = cron_columns(str(uuid4()), call.admission.assistant_id(body.assistant_id), thread_id, body)
     value = cron | {"user_id": user and user.identity}
     scope = await call.caller.authorize("crons", "create", value)
     cron |= {"metadata": value["metadata"], "payload": value["payload"], "declared": False}
@@ -36,30 +36,30 @@ async def create_cron(call: Call, asked: bodies.CronCreate, thread_id: str | Non
     return crons.public(cron)
 
 
-async def _may_search(call: Call, asked: bodies.CronFilter) -> Scope:
-    asked.assistant_id = asked.assistant_id and call.admission.assistant_id(asked.assistant_id)
-    return await call.authorize("crons", "search", **{"limit": 0, "offset": 0} | asked.model_dump())
+async def _may_search(call: ApiCall, body: bodies.CronFilter) -> Scope:
+    body.assistant_id = body.assistant_id and call.admission.assistant_id(body.assistant_id)
+    return await call.authorize("crons", "search", **{"limit": 0, "offset": 0} | body.model_dump())
 
 
 @routes.on("POST", "/runs/crons/search")
-async def search_crons(call: Call, asked: bodies.CronSearch) -> Response:
-    scope = await _may_search(call, asked)
-    return paged([crons.public(cron) for cron in await call.database.run(crons.search, scope, asked)], asked)
+async def search_crons(call: ApiCall, body: bodies.CronSearch) -> Response:
+    scope = await _may_search(call, body)
+    return paged([crons.public(cron) for cron in await call.database.run(crons.search, scope, body)], body)
 
 
 @routes.on("POST", "/runs/crons/count")
-async def count_crons(call: Call, asked: bodies.CronFilter) -> int:
-    scope = await _may_search(call, asked)
-    return await call.database.run(crons.count, scope, asked)
+async def count_crons(call: ApiCall, body: bodies.CronFilter) -> int:
+    scope = await _may_search(call, body)
+    return await call.database.run(crons.count, scope, body)
 
 
 @routes.on("GET", "/runs/crons/{cron_id}")
-async def get_cron(call: Call, cron_id: str) -> Row:
+async def get_cron(call: ApiCall, cron_id: str) -> Row:
     scope = await call.authorize("crons", "read", cron_id=cron_id)
     return crons.public(await call.database.run(crons.get, scope, cron_id))
 
 
-async def _changeable(call: Call, scope: Scope, cron_id: str) -> Row:
+async def _changeable(call: ApiCall, scope: Scope, cron_id: str) -> Row:
     cron = await call.database.run(crons.get, scope, cron_id)
     if cron["declared"]:
         raise Conflict("The app declares this cron. Change it in the app's source.")
@@ -67,18 +67,18 @@ async def _changeable(call: Call, scope: Scope, cron_id: str) -> Row:
 
 
 @routes.on("PATCH", "/runs/crons/{cron_id}")
-async def update_cron(call: Call, cron_id: str, asked: bodies.CronUpdate) -> Row:
+async def update_cron(call: ApiCall, cron_id: str, body: bodies.CronUpdate) -> Row:
     """The cron then runs as whoever changed it, so that nobody can put words in another's mouth."""
-    payload = asked.model_dump(include=PAYLOAD, exclude_unset=True)
+    payload = body.model_dump(include=PAYLOAD, exclude_unset=True)
     value: Row = {
         "cron_id": cron_id,
-        "schedule": asked.schedule,
+        "schedule": body.schedule,
         "payload": payload,
-        "metadata": asked.metadata,
+        "metadata": body.metadata,
     }
     scope = await call.caller.authorize("crons", "update", value)
     cron = await _changeable(call, scope, cron_id)
-    changes = asked.model_dump(include=TIMING, exclude_unset=True)
+    changes = body.model_dump(include=TIMING, exclude_unset=True)
     changes |= {name: cron[name] | value[name] for name in ("payload", "metadata")}
     await _check_may_run(call, cron | changes)
     cron = await call.database.run(
@@ -89,7 +89,7 @@ async def update_cron(call: Call, cron_id: str, asked: bodies.CronUpdate) -> Row
 
 
 @routes.on("DELETE", "/runs/crons/{cron_id}")
-async def delete_cron(call: Call, cron_id: str) -> Response:
+async def delete_cron(call: ApiCall, cron_id: str) -> Response:
     scope = await call.authorize("crons", "delete", cron_id=cron_id)
     await _changeable(call, scope, cron_id)
     await call.database.run(crons.delete, scope, cron_id)

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from benthic.server import limits
 from benthic.server.application import Cors
-from benthic.web.errors import Forbidden, Problem
+from benthic.web.errors import Forbidden, HttpError
 from benthic.web.logs import log
 from benthic.web.routing import refusal, require_within
 from benthic.web.serving import require_known_host
@@ -42,7 +42,7 @@ class Guard:
         try:
             self._check(Headers(scope=scope))
             await self.app(scope, receive_within_limit, send_noting_status)
-        except Problem as problem:
+        except HttpError as problem:
             if status is None:
                 await refusal(problem)(scope, receive, send_noting_status)
         finally:

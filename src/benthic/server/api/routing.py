@@ -15,13 +15,13 @@ from starlette.routing import Route
 
 from benthic.db.queries import Row
 from benthic.server import metrics
-from benthic.server.access import Caller, authenticate
+from benthic.server.access import Access, authenticate
 from benthic.server.bodies import Page
 from benthic.server.running.admission import Admission
-from benthic.server.services import Services
+from benthic.server.services import ServerServices
 from benthic.server.storage.database import Database
 from benthic.server.storage.filters import Scope
-from benthic.web.errors import Invalid, NotJson, Problem
+from benthic.web.errors import HttpError, Invalid, NotJson
 from benthic.web.logs import log
 from benthic.web.routing import error_response, parse_json, reply
 
@@ -29,10 +29,10 @@ Handler = Callable[..., Awaitable[Any]]
 _UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")
 
 
-class Call:
+class ApiCall:
     """A handler's only way to the server's data, which stays shut until the caller is authorized."""
 
-    def __init__(self, request: Request, caller: Caller, services: Services) -> None:
+    def __init__(self, request: Request, caller: Access, services: ServerServices) -> None:
         self.request = request
         self.caller = caller
         self.admission: Admission = services.admission  # it authorizes by itself
@@ -46,7 +46,7 @@ class Call:
         return await self.caller.authorize(resource, action, value), value.get("metadata") or {}
 
     @property
-    def services(self) -> Services:
+    def services(self) -> ServerServices:
         if not self.caller.authorized:
             raise RuntimeError(f"{self.request.url.path} reached for data before authorizing its caller.")
         return self._services
@@ -64,10 +64,10 @@ class Endpoint:
 
     @property
     def model(self) -> type[BaseModel] | None:
-        """The type of the handler's `asked`, which is filled from the query and the body."""
-        return inspect.get_annotations(self.handler).get("asked")
+        """The type of the handler's `body`, which is filled from the query and the body."""
+        return inspect.get_annotations(self.handler).get("body")
 
-    def route(self, services: Services) -> Route:
+    def route(self, services: ServerServices) -> Route:
         model = self.model
 
         async def measured(request: Request) -> Response:
@@ -82,10 +82,10 @@ class Endpoint:
                 caller = await authenticate(services.application.auth, request)
                 arguments: Row = {name: _parameter(name, text) for name, text in request.path_params.items()}
                 if model:
-                    arguments["asked"] = model.model_validate(await _given(request))
-                answer = await self.handler(Call(request, caller, services), **arguments)
+                    arguments["body"] = model.model_validate(await _input_of(request))
+                answer = await self.handler(ApiCall(request, caller, services), **arguments)
                 return answer if isinstance(answer, Response) else reply(answer)
-            except (ValidationError, Problem, ClientDisconnect) as error:
+            except (ValidationError, HttpError, ClientDisconnect) as error:
                 return error_response(request, error)
             except Exception as error:  # noqa: BLE001 - the edge of a request
                 log("request failed", level=logging.ERROR, error=error, path=request.scope["path"])
@@ -94,7 +94,7 @@ class Endpoint:
         return Route(self.path, measured, methods=[self.method], name=self.handler.__name__)
 
 
-class Routes(list[Endpoint]):
+class ApiRoutes(list[Endpoint]):
     def on(self, method: str, *paths: str) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             self.extend(Endpoint(method, path, handler) for path in paths)
@@ -110,7 +110,7 @@ def _parameter(name: str, text: str) -> str:
         raise Invalid(f"{name}: must be a UUID.") from None
 
 
-async def _given(request: Request) -> Any:
+async def _input_of(request: Request) -> Any:
     query: Row = {}
     for name, text in request.query_params.multi_items():
         if text:
@@ -127,6 +127,6 @@ def selected(row: Row, names: Sequence[str]) -> Row:
     return {name: row.get(name) for name in names} if names else row
 
 
-def paged(found: Sequence[Row], asked: Page) -> Response:
-    headers = {"X-Pagination-Next": str(asked.offset + asked.limit)} if len(found) > asked.limit else {}
-    return reply([selected(row, asked.select) for row in found[: asked.limit]], headers=headers)
+def paged(found: Sequence[Row], body: Page) -> Response:
+    headers = {"X-Pagination-Next": str(body.offset + body.limit)} if len(found) > body.limit else {}
+    return reply([selected(row, body.select) for row in found[: body.limit]], headers=headers)

@@ -10,7 +10,7 @@ from langgraph.errors import InvalidUpdateError
 
 from benthic.db.queries import Row
 from benthic.server import bodies, configs, wire
-from benthic.server.api.routing import Call, Routes
+from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.graphs import Graph
 from benthic.server.storage import checkpoints, threads
 from benthic.server.storage.filters import Scope
@@ -18,10 +18,10 @@ from benthic.server.storage.leases import EditLease, under
 from benthic.web.errors import Invalid, NotFound, Unavailable
 from benthic.web.routing import Json
 
-routes = Routes()
+routes = ApiRoutes()
 
 
-def _config(call: Call, thread: Row) -> RunnableConfig | None:
+def _config(call: ApiCall, thread: Row) -> RunnableConfig | None:
     """None for a thread that no graph has run on, and whose metadata names none."""
     graph_id = thread["graph_id"] or thread["metadata"].get("graph_id")
     if not isinstance(graph_id, str):
@@ -36,7 +36,7 @@ def _at(config: RunnableConfig, address: Json) -> RunnableConfig:
     return {"configurable": config["configurable"] | address}
 
 
-async def check_address(call: Call, thread_id: str, address: Json) -> None:
+async def check_address(call: ApiCall, thread_id: str, address: Json) -> None:
     if checkpoint_id := address.get("checkpoint_id"):  # noqa: SIM102
         if not await call.database.run(
             checkpoints.exists, thread_id, address["checkpoint_ns"], checkpoint_id
@@ -55,51 +55,51 @@ def _shown(snapshot: Any, names: Sequence[str]) -> Json:
     return chosen
 
 
-async def read_state(call: Call, thread: Row, asked: bodies.StateQuery) -> Json:
-    await check_address(call, thread["thread_id"], address := asked.address())
+async def read_state(call: ApiCall, thread: Row, body: bodies.StateQuery) -> Json:
+    await check_address(call, thread["thread_id"], address := body.address())
     if not (config := _config(call, thread)):
-        return _shown(None, asked.select)
+        return _shown(None, body.select)
     async with call.services.graphs.open(config, "threads.read") as graph:
         try:
-            return _shown(
-                await graph.aget_state(_at(config, address), subgraphs=asked.subgraphs), asked.select
-            )
+            return _shown(await graph.aget_state(_at(config, address), subgraphs=body.subgraphs), body.select)
         except ValueError as error:  # no such subgraph
             raise Invalid(str(error)) from error
 
 
 @routes.on("POST", "/threads/{thread_id}/state/checkpoint")
 @routes.on("GET", "/threads/{thread_id}/state", "/threads/{thread_id}/state/{checkpoint_id}")
-async def get_state(call: Call, thread_id: str, asked: bodies.StateQuery, checkpoint_id: Any = None) -> Json:
+async def get_state(
+    call: ApiCall, thread_id: str, body: bodies.StateQuery, checkpoint_id: Any = None
+) -> Json:
     scope = await call.authorize("threads", "read", thread_id=thread_id)
-    asked.checkpoint_id = checkpoint_id or asked.checkpoint_id
-    return await read_state(call, await call.database.run(threads.head, scope, thread_id), asked)
+    body.checkpoint_id = checkpoint_id or body.checkpoint_id
+    return await read_state(call, await call.database.run(threads.head, scope, thread_id), body)
 
 
 @routes.on("POST", "/threads/{thread_id}/history")
 @routes.on("GET", "/threads/{thread_id}/history")
-async def get_history(call: Call, thread_id: str, asked: bodies.HistoryQuery) -> list[Json]:
+async def get_history(call: ApiCall, thread_id: str, body: bodies.HistoryQuery) -> list[Json]:
     scope = await call.authorize("threads", "read", thread_id=thread_id)
     if not (config := _config(call, await call.database.run(threads.head, scope, thread_id))):
         return []
-    before: Any = asked.before
+    before: Any = body.before
     if isinstance(before, dict):
         before = bodies.Checkpoint.model_validate(before.get("configurable", before)).checkpoint_id
     async with call.services.graphs.open(config, "threads.read") as graph:
         history = graph.aget_state_history(
-            _at(config, asked.address()),
-            filter=asked.metadata,
+            _at(config, body.address()),
+            filter=body.metadata,
             before={"configurable": {"checkpoint_id": before}} if before else None,
-            limit=asked.limit,
+            limit=body.limit,
         )
         try:
-            return [_shown(snapshot, asked.select) async for snapshot in history]
+            return [_shown(snapshot, body.select) async for snapshot in history]
         except ValueError as error:  # no such subgraph, or a key that can't be searched by
             raise Invalid(str(error)) from error
 
 
 @asynccontextmanager
-async def editing(call: Call, scope: Scope, thread_id: str) -> AsyncIterator[tuple[Graph, RunnableConfig]]:
+async def editing(call: ApiCall, scope: Scope, thread_id: str) -> AsyncIterator[tuple[Graph, RunnableConfig]]:
     """Holds the thread, so that no run starts on it meanwhile."""
     services, changes = call.services, {}
     lease = EditLease(thread_id, f"{services.replicas.me}/{uuid4().hex}")
@@ -120,10 +120,10 @@ async def editing(call: Call, scope: Scope, thread_id: str) -> AsyncIterator[tup
     finally:
         await _release(call, lease, changes)
         services.feeds.notify(thread_id)
-        services.runner.stir()
+        services.runner.wake()
 
 
-async def _release(call: Call, lease: EditLease, changes: Row) -> None:
+async def _release(call: ApiCall, lease: EditLease, changes: Row) -> None:
     """However long the database is away: nobody else frees a live replica's hold."""
     while True:
         with suppress(Unavailable):
@@ -131,10 +131,10 @@ async def _release(call: Call, lease: EditLease, changes: Row) -> None:
 
 
 @routes.on("POST", "/threads/{thread_id}/state")
-async def update_state(call: Call, thread_id: str, asked: bodies.StateUpdate) -> Json:
+async def update_state(call: ApiCall, thread_id: str, body: bodies.StateUpdate) -> Json:
     scope = await call.authorize("threads", "update", thread_id=thread_id, metadata={})
     async with editing(call, scope, thread_id) as (graph, config):
-        await check_address(call, thread_id, address := {"checkpoint_ns": ""} | asked.address())
-        saved = wire.checkpoint(await graph.aupdate_state(_at(config, address), asked.values, asked.as_node))
+        await check_address(call, thread_id, address := {"checkpoint_ns": ""} | body.address())
+        saved = wire.checkpoint(await graph.aupdate_state(_at(config, address), body.values, body.as_node))
     assert saved
     return {"checkpoint": saved, "configurable": saved, "checkpoint_id": saved["checkpoint_id"]}

@@ -11,18 +11,18 @@ from starlette.types import Receive, Scope, Send
 
 from benthic.db.queries import Row
 from benthic.server import bodies
-from benthic.server.api.routing import Call, Routes
+from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
 from benthic.server.running.frames import mode_of
-from benthic.server.services import Services
+from benthic.server.services import ServerServices
 from benthic.server.storage import events, filters, runs, threads
 from benthic.server.storage.events import Event
 from benthic.server.storage.tables import UNFINISHED
 from benthic.web.errors import Unavailable
 from benthic.web.routing import encode
 
-routes = Routes()
+routes = ApiRoutes()
 
 Chunks = AsyncGenerator[bytes]
 OnDisconnect = Callable[[], Awaitable[object]] | None
@@ -90,7 +90,9 @@ def _is_wanted(event: Event, modes: Collection[str]) -> bool:
     )
 
 
-async def _run_events(services: Services, run: Row, last_event_id: str, modes: Collection[str]) -> Chunks:
+async def _run_events(
+    services: ServerServices, run: Row, last_event_id: str, modes: Collection[str]
+) -> Chunks:
     feeds, thread_id, run_id = services.feeds, run["thread_id"], run["run_id"]
     with feeds.watch(thread_id, every_event=True, for_a_run=True) as watch:
         if (after := _position(last_event_id)) is None:
@@ -118,7 +120,7 @@ async def _run_events(services: Services, run: Row, last_event_id: str, modes: C
         )
 
 
-async def _outcome(services: Services, run: Row) -> Chunks:
+async def _outcome(services: ServerServices, run: Row) -> Chunks:
     database, run_id = services.database, run["run_id"]
     with services.feeds.watch(run["thread_id"], for_a_run=True) as watch:
         while (progress := await database.run(runs.outcome, run_id)) and "result" not in progress:
@@ -133,19 +135,19 @@ async def _outcome(services: Services, run: Row) -> Chunks:
         yield progress["result"]
 
 
-def _canceller(call: Call, run: Row, scope: filters.Scope) -> OnDisconnect:
-    asked = bodies.CancelMany.model_validate({"thread_id": run["thread_id"], "run_ids": [run["run_id"]]})
-    return partial(call.services.runner.cancel, scope, asked, "disconnected")
+def _canceller(call: ApiCall, run: Row, scope: filters.Scope) -> OnDisconnect:
+    body = bodies.CancelMany.model_validate({"thread_id": run["thread_id"], "run_ids": [run["run_id"]]})
+    return partial(call.services.runner.cancel, scope, body, "disconnected")
 
 
-async def _start(call: Call, thread_id: str | None, asked: bodies.RunCreate) -> tuple[Row, OnDisconnect]:
-    [run] = await start(call, thread_id, asked)
-    return run, _canceller(call, run, filters.EVERYTHING) if asked.on_disconnect == "cancel" else None
+async def _start(call: ApiCall, thread_id: str | None, body: bodies.RunCreate) -> tuple[Row, OnDisconnect]:
+    [run] = await start(call, thread_id, body)
+    return run, _canceller(call, run, filters.EVERYTHING) if body.on_disconnect == "cancel" else None
 
 
-async def _join(call: Call, thread_id: str, run_id: str, asked: bodies.Join) -> tuple[Row, OnDisconnect]:
+async def _join(call: ApiCall, thread_id: str, run_id: str, body: bodies.Join) -> tuple[Row, OnDisconnect]:
     run = await get_run(call, thread_id, run_id)
-    if not asked.cancel_on_disconnect:
+    if not body.cancel_on_disconnect:
         return run, None
     scope = await call.authorize("threads", "update", thread_id=thread_id, action="interrupt", metadata={})
     return run, _canceller(call, run, scope)
@@ -156,48 +158,48 @@ def _as_events(chunks: Chunks, run: Row, on_disconnect: OnDisconnect, query: str
     return _Following(chunks, "text/event-stream", headers, on_disconnect)
 
 
-def _as_outcome(call: Call, run: Row, on_disconnect: OnDisconnect) -> Response:
+def _as_outcome(call: ApiCall, run: Row, on_disconnect: OnDisconnect) -> Response:
     headers = {"Content-Location": run_path(run), "Location": f"{run_path(run)}/join"}
     return _Following(_outcome(call.services, run), "application/json", headers, on_disconnect)
 
 
 @routes.on("POST", "/runs/wait", "/threads/{thread_id}/runs/wait")
-async def wait_for_run(call: Call, asked: bodies.RunCreate, thread_id: str | None = None) -> Response:
-    if thread_id is None and "stream_mode" not in asked.model_fields_set:
-        asked.stream_mode = []  # nobody else knows of this run, to stream it
-    return _as_outcome(call, *await _start(call, thread_id, asked))
+async def wait_for_run(call: ApiCall, body: bodies.RunCreate, thread_id: str | None = None) -> Response:
+    if thread_id is None and "stream_mode" not in body.model_fields_set:
+        body.stream_mode = []  # nobody else knows of this run, to stream it
+    return _as_outcome(call, *await _start(call, thread_id, body))
 
 
 @routes.on("POST", "/runs/stream", "/threads/{thread_id}/runs/stream")
-async def stream_run(call: Call, asked: bodies.RunCreate, thread_id: str | None = None) -> Response:
-    run, on_disconnect = await _start(call, thread_id, asked)
+async def stream_run(call: ApiCall, body: bodies.RunCreate, thread_id: str | None = None) -> Response:
+    run, on_disconnect = await _start(call, thread_id, body)
     return _as_events(_run_events(call.services, run, "", ()), run, on_disconnect)
 
 
 @routes.on("GET", "/threads/{thread_id}/runs/{run_id}/join")
-async def join_run(call: Call, thread_id: str, run_id: str, asked: bodies.Join) -> Response:
-    return _as_outcome(call, *await _join(call, thread_id, run_id, asked))
+async def join_run(call: ApiCall, thread_id: str, run_id: str, body: bodies.Join) -> Response:
+    return _as_outcome(call, *await _join(call, thread_id, run_id, body))
 
 
 @routes.on("GET", "/threads/{thread_id}/runs/{run_id}/stream")
-async def join_run_stream(call: Call, thread_id: str, run_id: str, asked: bodies.Join) -> Response:
-    run, on_disconnect = await _join(call, thread_id, run_id, asked)
-    chunks = _run_events(call.services, run, call.request.headers.get("last-event-id", ""), asked.stream_mode)
-    query = "?stream_mode=" + ",".join(asked.stream_mode) if asked.stream_mode else ""
+async def join_run_stream(call: ApiCall, thread_id: str, run_id: str, body: bodies.Join) -> Response:
+    run, on_disconnect = await _join(call, thread_id, run_id, body)
+    chunks = _run_events(call.services, run, call.request.headers.get("last-event-id", ""), body.stream_mode)
+    query = "?stream_mode=" + ",".join(body.stream_mode) if body.stream_mode else ""
     return _as_events(chunks, run, on_disconnect, query)
 
 
 @routes.on("GET", "/threads/{thread_id}/stream")
-async def stream_thread(call: Call, thread_id: str, asked: bodies.ThreadStream) -> Response:
+async def stream_thread(call: ApiCall, thread_id: str, body: bodies.ThreadStream) -> Response:
     scope = await call.authorize("threads", "read", thread_id=thread_id)
     thread = await call.database.run(threads.head, scope, thread_id)
     last_event_id = call.request.headers.get("last-event-id")
     after = _position(last_event_id) if last_event_id else None
     after = await call.services.feeds.latest(thread_id) if after is None else after
-    return _Following(_thread_events(call, scope, thread, after, asked.stream_mode), "text/event-stream", {})
+    return _Following(_thread_events(call, scope, thread, after, body.stream_mode), "text/event-stream", {})
 
 
-async def _thread_events(call: Call, scope: filters.Scope, seen: Row, after: int, modes: Any) -> Chunks:
+async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: int, modes: Any) -> Chunks:
     feeds, thread_id = call.services.feeds, seen["thread_id"]
     with feeds.watch(thread_id, every_event=True) as watch:
         # It ends when the thread is deleted, or passes out of the caller's scope.

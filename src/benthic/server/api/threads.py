@@ -10,36 +10,36 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.server import bodies
-from benthic.server.api.routing import Call, Routes, paged
+from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.api.state import editing
 from benthic.server.running.attempt import command
 from benthic.server.storage import threads
-from benthic.web.errors import NotFound, Problem
+from benthic.web.errors import HttpError, NotFound
 from benthic.web.routing import no_content
 
-routes = Routes()
+routes = ApiRoutes()
 
 
 @routes.on("POST", "/threads")
-async def create_thread(call: Call, asked: bodies.ThreadCreate) -> Row:
-    thread_id = asked.thread_id or str(uuid4())
-    value = asked.model_dump(include={"metadata", "if_exists", "ttl"}, exclude_none=True)
+async def create_thread(call: ApiCall, body: bodies.ThreadCreate) -> Row:
+    thread_id = body.thread_id or str(uuid4())
+    value = body.model_dump(include={"metadata", "if_exists", "ttl"}, exclude_none=True)
     scope, metadata = await call.stamped("threads", "create", thread_id=thread_id, **value)
     columns = {
         "metadata": metadata,
-        "ttl_minutes": asked.ttl.ttl if asked.ttl else call.services.application.thread_ttl,
+        "ttl_minutes": body.ttl.ttl if body.ttl else call.services.application.thread_ttl,
     }
     is_new = await call.database.run(
-        threads.create, scope, thread_id, columns, keep=asked.if_exists != "raise"
+        threads.create, scope, thread_id, columns, keep=body.if_exists != "raise"
     )
     if not is_new:
         scope = await call.authorize("threads", "read", thread_id=thread_id)
-    elif asked.supersteps:
-        steps = [[_state_update(update) for update in step.updates] for step in asked.supersteps]
+    elif body.supersteps:
+        steps = [[_state_update(update) for update in step.updates] for step in body.supersteps]
         try:
             async with editing(call, scope, thread_id) as (graph, config):
                 await graph.abulk_update_state(config, steps)
-        except Problem:
+        except HttpError:
             await call.services.delete_thread(scope, thread_id)
             raise
     return await call.database.run(threads.get, scope, thread_id)
@@ -51,14 +51,14 @@ def _state_update(update: bodies.Update) -> StateUpdate:
 
 
 @routes.on("POST", "/threads/search")
-async def search_threads(call: Call, asked: bodies.ThreadSearch) -> Response:
-    scope = await call.authorize("threads", "search", **asked.model_dump())
-    found = await call.database.run(threads.search, scope, asked)
-    if asked.extract:
+async def search_threads(call: ApiCall, body: bodies.ThreadSearch) -> Response:
+    scope = await call.authorize("threads", "search", **body.model_dump())
+    found = await call.database.run(threads.search, scope, body)
+    if body.extract:
         for thread in found:
-            thread["extracted"] = {name: _extract(thread, path) for name, path in asked.extract.items()}
-        asked.select += ["extracted"] if asked.select else []
-    return paged(found, asked)
+            thread["extracted"] = {name: _extract(thread, path) for name, path in body.extract.items()}
+        body.select += ["extracted"] if body.select else []
+    return paged(found, body)
 
 
 def _extract(value: Any, path: str) -> Any:
@@ -72,14 +72,14 @@ def _extract(value: Any, path: str) -> Any:
 
 
 @routes.on("POST", "/threads/count")
-async def count_threads(call: Call, asked: bodies.ThreadFilter) -> int:
-    scope = await call.authorize("threads", "search", **asked.model_dump(), limit=0, offset=0)
-    return await call.database.run(threads.count, scope, asked)
+async def count_threads(call: ApiCall, body: bodies.ThreadFilter) -> int:
+    scope = await call.authorize("threads", "search", **body.model_dump(), limit=0, offset=0)
+    return await call.database.run(threads.count, scope, body)
 
 
 @routes.on("POST", "/threads/prune")
-async def prune_threads(call: Call, asked: bodies.Prune) -> Row:
-    scopes = {one: await call.authorize("threads", "delete", thread_id=one) for one in asked.thread_ids}
+async def prune_threads(call: ApiCall, body: bodies.Prune) -> Row:
+    scopes = {one: await call.authorize("threads", "delete", thread_id=one) for one in body.thread_ids}
     pruned = 0
     for thread_id, scope in scopes.items():
         with suppress(NotFound):
@@ -89,28 +89,28 @@ async def prune_threads(call: Call, asked: bodies.Prune) -> Row:
 
 
 @routes.on("GET", "/threads/{thread_id}")
-async def get_thread(call: Call, thread_id: str) -> Row:
+async def get_thread(call: ApiCall, thread_id: str) -> Row:
     scope = await call.authorize("threads", "read", thread_id=thread_id)
     return await call.database.run(threads.get, scope, thread_id)
 
 
 @routes.on("PATCH", "/threads/{thread_id}")
-async def update_thread(call: Call, thread_id: str, asked: bodies.ThreadUpdate) -> Row | Response:
-    scope, metadata = await call.stamped("threads", "update", thread_id=thread_id, metadata=asked.metadata)
-    minutes = asked.ttl.ttl if asked.ttl else None
+async def update_thread(call: ApiCall, thread_id: str, body: bodies.ThreadUpdate) -> Row | Response:
+    scope, metadata = await call.stamped("threads", "update", thread_id=thread_id, metadata=body.metadata)
+    minutes = body.ttl.ttl if body.ttl else None
     thread = await call.database.run(threads.update, scope, thread_id, metadata, minutes)
     return no_content() if call.request.headers.get("prefer") == "return=minimal" else thread
 
 
 @routes.on("DELETE", "/threads/{thread_id}")
-async def delete_thread(call: Call, thread_id: str) -> Response:
+async def delete_thread(call: ApiCall, thread_id: str) -> Response:
     scope = await call.authorize("threads", "delete", thread_id=thread_id)
     await call.services.delete_thread(scope, thread_id)
     return no_content()
 
 
 @routes.on("POST", "/threads/{thread_id}/copy")
-async def copy_thread(call: Call, thread_id: str) -> Row:
+async def copy_thread(call: ApiCall, thread_id: str) -> Row:
     readable = await call.authorize("threads", "read", thread_id=thread_id)
     copy_id, metadata = str(uuid4()), (await call.database.run(threads.head, readable, thread_id))["metadata"]
     scope, metadata = await call.stamped(

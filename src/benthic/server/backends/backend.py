@@ -13,7 +13,7 @@ from benthic.server.storage.database import Database
 EVENTS, THREAD, QUEUE, CANCELS, ANYTHING = "E", "T", "Q", "C", "*"
 
 
-class Census(NamedTuple):
+class Liveness(NamedTuple):
     alive: set[str]
     dead: set[str]
 
@@ -24,7 +24,7 @@ class Replicas(ABC):
     me: str
 
     @abstractmethod
-    async def census(self) -> Census | None:
+    async def liveness(self) -> Liveness | None:
         """None while this process has been out of touch too lately to judge the others."""
 
     @abstractmethod
@@ -32,12 +32,12 @@ class Replicas(ABC):
         """For a dead one, whose work has been taken over."""
 
     @abstractmethod
-    def tell(self, news: str) -> None:
+    def tell(self, notification: str) -> None:
         """A hint to the others to look at the database now. One that is lost costs only time."""
 
     @abstractmethod
     async def listen(self, hear: Callable[[str], None]) -> None:
-        """Carries news both ways until it is cancelled."""
+        """Carries notifications both ways until it is cancelled."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Replicas on PostgreSQL: heartbeats tell who is alive, and NOTIFY carries news."""
+"""Replicas on PostgreSQL: heartbeats tell who is alive, and NOTIFY carries notifications."""
 
 import asyncio
 import threading
@@ -14,7 +14,7 @@ from psycopg import sql
 from sqlalchemy.dialects.postgresql import insert
 
 from benthic.server import limits
-from benthic.server.backends.backend import ANYTHING, Census, Replicas
+from benthic.server.backends.backend import ANYTHING, Liveness, Replicas
 from benthic.server.storage.tables import replicas
 
 BEAT_SECONDS = 1.0
@@ -67,26 +67,26 @@ class NetworkReplicas(Replicas):
     def _is_in_touch(self) -> bool:
         return time.monotonic() - self._last_beat < 3 * BEAT_SECONDS
 
-    async def census(self) -> Census | None:
+    async def liveness(self) -> Liveness | None:
         if not self._is_in_touch():
             return None
         with suppress(sa.exc.OperationalError):
-            return await asyncio.to_thread(self._take_census)
+            return await asyncio.to_thread(self._read_liveness)
         return None
 
-    def _take_census(self) -> Census | None:
-        census = Census({self.me}, set())
+    def _read_liveness(self) -> Liveness | None:
+        liveness = Liveness({self.me}, set())
         query = sa.select(replicas.c.replica_id, replicas.c.seen_at < _NOW - _SILENCE)
         with self._pool.connect() as db:
             for replica, is_silent in db.execute(query.where(replicas.c.replica_id != self.me)):
-                (census.dead if is_silent else census.alive).add(replica)
-            if census.dead and time.monotonic() - self._in_touch_since < AMNESTY_SECONDS:
+                (liveness.dead if is_silent else liveness.alive).add(replica)
+            if liveness.dead and time.monotonic() - self._in_touch_since < AMNESTY_SECONDS:
                 return None
-            for replica in census.dead:
+            for replica in liveness.dead:
                 # A frozen one keeps its locks until its sessions end.
                 with suppress(sa.exc.ProgrammingError):  # it runs as another role
                     db.execute(_END_SESSIONS, {"name": session_name(replica)})
-        return census
+        return liveness
 
     async def forget(self, replica: str) -> None:
         def delete() -> None:
@@ -96,8 +96,8 @@ class NetworkReplicas(Replicas):
 
         await asyncio.to_thread(delete)
 
-    def tell(self, news: str) -> None:
-        self._untold.add(news)
+    def tell(self, notification: str) -> None:
+        self._untold.add(notification)
         self._has_news.set()
 
     async def listen(self, hear: Callable[[str], None]) -> None:
@@ -131,8 +131,8 @@ class NetworkReplicas(Replicas):
                     hear(ANYTHING)
                     async for message in connection.notifies():
                         sender, *batch = message.payload.split(" ")
-                        for news in batch if sender != self.me else ():
-                            hear(news)
+                        for notification in batch if sender != self.me else ():
+                            hear(notification)
             await asyncio.sleep(BEAT_SECONDS)
 
     def close(self) -> None:

@@ -50,7 +50,7 @@ def postgres_backend(text: str, index: Any, ttl: Any) -> Iterator[Backend]:
         store_pool = pool(2, isolation_level="AUTOCOMMIT", pool_pre_ping=True)
         try:
             database.run_blocking(upgrade)
-            store = Store(store_pool, index, ttl)
+            store = PostgresItems(store_pool, index, ttl)
             schema = database.run_blocking(lambda db: db.scalar(sa.func.current_schema()))
         except (sa.exc.DBAPIError, psycopg.Error) as error:
             cause = " ".join(str(getattr(error, "orig", error)).partition("\nLINE")[0].split())
@@ -150,7 +150,7 @@ class PostgresDatabase(Database):
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
-class Store(PostgresStore):
+class PostgresItems(PostgresStore):
     def __init__(self, pool: sa.Engine, index: Any, ttl: Any) -> None:
         self._pool = pool
         super().__init__(None, index=index, ttl=ttl)  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ from benthic.base.storage import (
     set_up,
 )
 from benthic.db.engines import connect
-from benthic.server.backends.backend import ANYTHING, Backend, Census, Replicas
+from benthic.server.backends.backend import ANYTHING, Backend, Liveness, Replicas
 from benthic.server.storage.database import JSON_OPTIONS, Database, P, T, Work, upgrade
 from benthic.server.storage.filters import SQLITE_FUNCTIONS
 
@@ -34,7 +34,7 @@ def sqlite_backend(folder: Path, index: Any, ttl: Any) -> Iterator[Backend]:
     with ExitStack() as stack:
         with locked(folder / "setup.lock"):
             database = stack.enter_context(closing(SqliteDatabase(folder / "server.db")))
-            store = Store(folder / "store.db", index, ttl)
+            store = SqliteItems(folder / "store.db", index, ttl)
             stack.callback(store.conn.close)
             connect(folder / "engine.db").close()
         replicas = stack.enter_context(closing(LocalReplicas(folder / "replicas", database)))
@@ -96,7 +96,7 @@ class SqliteDatabase(Database):
             self._engine.dispose()
 
 
-class Store(SqliteStore):
+class SqliteItems(SqliteStore):
     def __init__(self, file: Path, index: Any, ttl: Any) -> None:
         if index and not hasattr(sqlite3.Connection, "enable_load_extension"):
             raise BenthicError(
@@ -130,17 +130,17 @@ class LocalReplicas(Replicas):
         fcntl.lockf(self._lock, fcntl.LOCK_EX)  # unlike flock, not inherited by a tool that forks
         Path(self._lock.name).rename(folder / f"{self.me}.lock")
 
-    async def census(self) -> Census:
-        census = Census({self.me}, set())
+    async def liveness(self) -> Liveness:
+        liveness = Liveness({self.me}, set())
         for file in self._folder.glob("*.lock"):
             if file.stem != self.me:
-                (census.alive if _is_locked(file) else census.dead).add(file.stem)
-        return census
+                (liveness.alive if _is_locked(file) else liveness.dead).add(file.stem)
+        return liveness
 
     async def forget(self, replica: str) -> None:
         (self._folder / f"{replica}.lock").unlink(missing_ok=True)
 
-    def tell(self, news: str) -> None:
+    def tell(self, notification: str) -> None:
         """The others notice the commit itself."""
 
     async def listen(self, hear: Callable[[str], None]) -> None:

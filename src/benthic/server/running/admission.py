@@ -7,7 +7,7 @@ from uuid_utils import uuid7
 
 from benthic.db.queries import Row, now
 from benthic.server import configs, users
-from benthic.server.access import Caller
+from benthic.server.access import Access
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs
 from benthic.server.storage import assistants, threads
@@ -35,7 +35,7 @@ class Admission:
                 f"Invalid assistant '{name[:100]}'. Give an assistant's id, or one of: {known}."
             ) from None
 
-    async def assistant(self, caller: Caller, name: str) -> Row:
+    async def assistant(self, caller: Access, name: str) -> Row:
         assistant_id, scope = self.assistant_id(name), EVERYTHING
         if assistant_id not in map(
             assistants.default_id, [*self._graphs.sources, *self._graphs.former_names]
@@ -46,10 +46,10 @@ class Admission:
         assistant = await self._database.run(assistants.get, scope, assistant_id)
         return assistant | {"graph_id": self._graphs.check(assistant["graph_id"])}
 
-    async def admit(self, caller: Caller, thread_id: str | None, asked: RunCreate) -> NewRun:
-        assistant = await self.assistant(caller, asked.assistant_id)
+    async def admit(self, caller: Access, thread_id: str | None, body: RunCreate) -> NewRun:
+        assistant = await self.assistant(caller, body.assistant_id)
         config, context = configs.merged(
-            assistant["config"], assistant["context"], asked.config.given(), asked.context
+            assistant["config"], assistant["context"], body.config.given(), body.context
         )
         stateless = thread_id is None
         thread_id = thread_id or str(uuid4())
@@ -64,24 +64,24 @@ class Admission:
         )
         value: Row = ids | {
             "status": "pending",
-            "metadata": configs.unreserved(asked.metadata),
-            "multitask_strategy": asked.multitask_strategy,
-            "prevent_insert_if_inflight": asked.multitask_strategy == "reject",
-            "if_not_exists": "create" if stateless else asked.if_not_exists,
-            "after_seconds": asked.after_seconds,
+            "metadata": configs.unreserved(body.metadata),
+            "multitask_strategy": body.multitask_strategy,
+            "prevent_insert_if_inflight": body.multitask_strategy == "reject",
+            "if_not_exists": "create" if stateless else body.if_not_exists,
+            "after_seconds": body.after_seconds,
             "kwargs": {
-                **{name: getattr(asked, name) for name in passed_on},
-                "command": asked.command and asked.command.model_dump(),
+                **{name: getattr(body, name) for name in passed_on},
+                "command": body.command and body.command.model_dump(),
                 "config": config,
                 "context": context,
-                "checkpoint": asked.address(),
-                "subgraphs": asked.stream_subgraphs,
+                "checkpoint": body.address(),
+                "subgraphs": body.stream_subgraphs,
             },
         }
         scope = await caller.authorize("threads", "create_run", value)
         new_thread = None
         if stateless or (
-            asked.if_not_exists == "create" and not await self._database.run(threads.exists, thread_id)
+            body.if_not_exists == "create" and not await self._database.run(threads.exists, thread_id)
         ):
             creation: Row = {
                 "thread_id": thread_id,
@@ -92,17 +92,17 @@ class Admission:
             new_thread = {
                 "metadata": creation["metadata"],
                 "ttl_minutes": self._thread_ttl,
-                "hidden": stateless and asked.on_completion == "delete",
+                "hidden": stateless and body.on_completion == "delete",
             }
         moment = now()
         columns = ids | {
             "graph_id": assistant["graph_id"],
             "status": "pending",
-            "multitask_strategy": asked.multitask_strategy,
+            "multitask_strategy": body.multitask_strategy,
             "cancel_reason": None,
             "claims": 0,
             "attempt": 0,
-            "start_at": moment + timedelta(seconds=asked.after_seconds),
+            "start_at": moment + timedelta(seconds=body.after_seconds),
             "created_at": moment,
             "updated_at": moment,
             "caller": users.stored(caller.user),

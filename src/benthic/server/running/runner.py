@@ -47,7 +47,7 @@ class Runner:
             return 0
         return max(0, limits.RUNNING_RUNS - len(self._starting) - len(self._executing))
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         """Something that this replica did may have made a run ready."""
         self.look()
         if not self._room:
@@ -61,8 +61,8 @@ class Runner:
     async def submit(self, batch: Sequence[runs.NewRun]) -> None:
         self.enforce(await self._database.run(runs.accept, batch))
 
-    async def cancel(self, scope: Scope, asked: CancelMany, reason: str) -> list[Row]:
-        cancelled = await self._database.run(runs.cancel_matching, scope, asked, reason)
+    async def cancel(self, scope: Scope, body: CancelMany, reason: str) -> list[Row]:
+        cancelled = await self._database.run(runs.cancel_matching, scope, body, reason)
         self.enforce(cancelled)
         return cancelled
 
@@ -77,7 +77,7 @@ class Runner:
         if actions:
             self._replicas.tell(CANCELS)
             self.look(for_cancels=True)
-        self.stir()
+        self.wake()
 
     async def dispatch(self, engine: Engine) -> None:
         self._dispatching = True
@@ -144,7 +144,7 @@ class Runner:
                     await asyncio.sleep(RETRY_SECONDS)
         finally:
             self._executing -= Counter([(run_id, claim)])
-            self.stir()
+            self.wake()
 
     async def _attempt(self, run_id: str, claim: int) -> None:
         if self._retired:
@@ -159,7 +159,7 @@ class Runner:
     def retire(self) -> None:
         """Starts nothing more. What is running goes on."""
         self._retired = True
-        self.stir()
+        self.wake()
 
     def reinstate(self) -> None:
         self._retired = False

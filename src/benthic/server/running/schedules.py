@@ -11,23 +11,23 @@ from langgraph_sdk import Auth
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.server import metrics, users
-from benthic.server.access import Caller
+from benthic.server.access import Access
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
 from benthic.server.running.admission import Admission
 from benthic.server.running.runner import Runner
 from benthic.server.storage import crons
 from benthic.server.storage.database import Database
-from benthic.web.errors import Problem, Unavailable
+from benthic.web.errors import HttpError, Unavailable
 from benthic.web.logs import log
 
 TIMING = {"schedule", "timezone", "end_time", "enabled", "on_run_completed"}
 PAYLOAD = set(RunSettings.model_fields) - {"metadata"}
 
 
-def cron_columns(cron_id: str, assistant_id: str, thread_id: str | None, asked: CronCreate) -> Row:
-    payload = asked.model_dump(include=PAYLOAD, exclude_unset=True) | {"assistant_id": assistant_id}
+def cron_columns(cron_id: str, assistant_id: str, thread_id: str | None, body: CronCreate) -> Row:
+    payload = body.model_dump(include=PAYLOAD, exclude_unset=True) | {"assistant_id": assistant_id}
     ids = {"cron_id": cron_id, "assistant_id": assistant_id, "thread_id": thread_id}
-    return asked.model_dump(include=TIMING) | ids | {"payload": payload, "metadata": dict(asked.metadata)}
+    return body.model_dump(include=TIMING) | ids | {"payload": payload, "metadata": dict(body.metadata)}
 
 
 def run_request(cron: Row) -> RunCreate:
@@ -54,8 +54,8 @@ class Schedules:
             if cron.name in wanted:
                 raise BenthicError(f"crons.json has two crons named '{cron.name}'. Rename one.")
             try:
-                assistant = await self._admission.assistant(Caller(None, None), cron.assistant_id)
-            except Problem as problem:
+                assistant = await self._admission.assistant(Access(None, None), cron.assistant_id)
+            except HttpError as problem:
                 raise BenthicError(f"crons.json, '{cron.name}': {problem}") from problem
             cron_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"benthic:cron:{cron.name}"))
             columns = cron_columns(cron_id, assistant["assistant_id"], cron.thread_id, cron)
@@ -68,7 +68,7 @@ class Schedules:
                 return await self._fire(cron_id, moment)
             except Unavailable:
                 await asyncio.sleep(1)
-            except Problem as problem:
+            except HttpError as problem:
                 metrics.TICKS.labels("skipped").inc()
                 return log("cron skipped", level=logging.WARNING, cron_id=cron_id, reason=str(problem))
 
@@ -77,7 +77,7 @@ class Schedules:
         cron = await self._database.run(crons.advance, cron_id)
         if not cron["enabled"] or (cron["end_time"] and moment > cron["end_time"]):
             return
-        caller = Caller(None if cron["declared"] else self._auth, users.restored(cron["caller"]))
+        caller = Access(None if cron["declared"] else self._auth, users.restored(cron["caller"]))
         run = await self._admission.admit(caller, cron["thread_id"], run_request(cron))
         run.columns["cron_id"] = cron_id
         run.columns["metadata"] |= {"cron_id": cron_id, "cron_tick": moment.astimezone(UTC).isoformat()}

@@ -12,12 +12,12 @@ from benthic.web.logs import log
 
 async def take_over(database: Database, replicas: Replicas, engine: Engine) -> bool:
     """Whether anything was freed. Any number of replicas may do this at once."""
-    # Read before the census, or a replica that joined in between would seem to be missing.
+    # Read before the liveness, or a replica that joined in between would seem to be missing.
     owners = await database.run(claims.owners)
-    if not (census := await replicas.census()):
+    if not (liveness := await replicas.liveness()):
         return False
-    metrics.REPLICAS.set(len(census.alive))
-    dead = census.dead | (owners - census.alive)
+    metrics.REPLICAS.set(len(liveness.alive))
+    dead = liveness.dead | (owners - liveness.alive)
     for replica in dead:
         # From this commit on it can save nothing, should it only have been frozen.
         orphans = await database.run(claims.disown, replica)

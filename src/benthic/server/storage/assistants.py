@@ -95,10 +95,10 @@ def choose_version(db: sa.Connection, scope: Scope, assistant_id: str, version: 
     return get(db, scope, assistant_id)
 
 
-def versions(db: sa.Connection, scope: Scope, assistant_id: str, asked: VersionSearch) -> list[Row]:
+def versions(db: sa.Connection, scope: Scope, assistant_id: str, body: VersionSearch) -> list[Row]:
     get(db, scope, assistant_id)
-    wanted = history.c.assistant_id == assistant_id, containing(history.c.metadata, asked.metadata)
-    return page(db, history.select().where(*wanted), asked, history.c.version)
+    wanted = history.c.assistant_id == assistant_id, containing(history.c.metadata, body.metadata)
+    return page(db, history.select().where(*wanted), body, history.c.version)
 
 
 def delete(db: sa.Connection, scope: Scope, assistant_id: str) -> None:
@@ -106,21 +106,21 @@ def delete(db: sa.Connection, scope: Scope, assistant_id: str) -> None:
     db.execute(assistants.delete().where(assistants.c.assistant_id == assistant_id))
 
 
-def _matching(scope: Scope, graphs: Collection[str], asked: AssistantFilter) -> list[Condition]:
-    conditions = [_visible(scope), containing(assistants.c.metadata, asked.metadata)]
+def _matching(scope: Scope, graphs: Collection[str], body: AssistantFilter) -> list[Condition]:
+    conditions = [_visible(scope), containing(assistants.c.metadata, body.metadata)]
     conditions.append(~assistants.c.is_default | assistants.c.graph_id.in_(list(graphs)))
-    if asked.graph_id:
-        conditions.append(assistants.c.graph_id == asked.graph_id)
-    if asked.name:
-        conditions.append(assistants.c.name.icontains(asked.name, autoescape=True))
+    if body.graph_id:
+        conditions.append(assistants.c.graph_id == body.graph_id)
+    if body.name:
+        conditions.append(assistants.c.name.icontains(body.name, autoescape=True))
     return conditions
 
 
-def search(db: sa.Connection, scope: Scope, graphs: Collection[str], asked: AssistantSearch) -> list[Row]:
-    order = assistants.c[asked.sort_by], assistants.c.assistant_id
-    query = _PUBLIC.where(*_matching(scope, graphs, asked))
-    return page(db, query, asked, *order, ascending=asked.sort_order == "asc")
+def search(db: sa.Connection, scope: Scope, graphs: Collection[str], body: AssistantSearch) -> list[Row]:
+    order = assistants.c[body.sort_by], assistants.c.assistant_id
+    query = _PUBLIC.where(*_matching(scope, graphs, body))
+    return page(db, query, body, *order, ascending=body.sort_order == "asc")
 
 
-def count(db: sa.Connection, scope: Scope, graphs: Collection[str], asked: AssistantFilter) -> int:
-    return queries.count(db, assistants, *_matching(scope, graphs, asked))
+def count(db: sa.Connection, scope: Scope, graphs: Collection[str], body: AssistantFilter) -> int:
+    return queries.count(db, assistants, *_matching(scope, graphs, body))

@@ -98,18 +98,16 @@ def forget_old_ticks(db: sa.Connection) -> None:
     db.execute(cron_ticks.delete().where(cron_ticks.c.tick < now() - TICKS_KEPT))
 
 
-def _matching(scope: Scope, asked: CronFilter) -> list[Condition]:
-    given = asked.model_dump(include={"assistant_id", "thread_id", "enabled"}, exclude_none=True)
+def _matching(scope: Scope, body: CronFilter) -> list[Condition]:
+    given = body.model_dump(include={"assistant_id", "thread_id", "enabled"}, exclude_none=True)
     equal = [crons.c[name] == value for name, value in given.items()]
-    return [scope.on(crons.c.metadata), containing(crons.c.metadata, asked.metadata), *equal]
+    return [scope.on(crons.c.metadata), containing(crons.c.metadata, body.metadata), *equal]
 
 
-def search(db: sa.Connection, scope: Scope, asked: CronSearch) -> list[Row]:
-    query = crons.select().where(*_matching(scope, asked))
-    return page(
-        db, query, asked, crons.c[asked.sort_by], crons.c.cron_id, ascending=asked.sort_order == "asc"
-    )
+def search(db: sa.Connection, scope: Scope, body: CronSearch) -> list[Row]:
+    query = crons.select().where(*_matching(scope, body))
+    return page(db, query, body, crons.c[body.sort_by], crons.c.cron_id, ascending=body.sort_order == "asc")
 
 
-def count(db: sa.Connection, scope: Scope, asked: CronFilter) -> int:
-    return queries.count(db, crons, *_matching(scope, asked))
+def count(db: sa.Connection, scope: Scope, body: CronFilter) -> int:
+    return queries.count(db, crons, *_matching(scope, body))

@@ -59,8 +59,8 @@ def locking(query: sa.Select[Any], **options: Any) -> sa.Select[Any]:
 
 
 def page(
-    db: sa.Connection, query: sa.Select[Any], asked: Page, *order: Any, ascending: bool = False
+    db: sa.Connection, query: sa.Select[Any], body: Page, *order: Any, ascending: bool = False
 ) -> list[Row]:
     """One row more than asked for, if there is one, to tell that another page follows."""
     ordered = query.order_by(*(column.asc() if ascending else column.desc() for column in order))
-    return rows(db, ordered.limit(asked.limit + 1).offset(asked.offset))
+    return rows(db, ordered.limit(body.limit + 1).offset(body.offset))

@@ -116,15 +116,15 @@ def cancel(db: sa.Connection, targets: Sequence[Row], action: str, reason: str) 
     return cancelled
 
 
-def cancel_matching(db: sa.Connection, scope: Scope, asked: CancelMany, reason: str) -> list[Row]:
+def cancel_matching(db: sa.Connection, scope: Scope, body: CancelMany, reason: str) -> list[Row]:
     query = _PROGRESS.join(thread_rows).where(_IS_UNFINISHED, scope.on(thread_rows.c.metadata))
-    if asked.thread_id:
-        query = query.where(runs.c.thread_id == asked.thread_id)
-    if asked.run_ids:
-        query = query.where(runs.c.run_id.in_(asked.run_ids))
-    if asked.status in UNFINISHED:
-        query = query.where(runs.c.status == asked.status)
-    return cancel(db, rows(db, locking(query, of=runs)), asked.action, reason)
+    if body.thread_id:
+        query = query.where(runs.c.thread_id == body.thread_id)
+    if body.run_ids:
+        query = query.where(runs.c.run_id.in_(body.run_ids))
+    if body.status in UNFINISHED:
+        query = query.where(runs.c.status == body.status)
+    return cancel(db, rows(db, locking(query, of=runs)), body.action, reason)
 
 
 def park(db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event]) -> None:
@@ -180,12 +180,12 @@ def get(db: sa.Connection, scope: Scope, thread_id: str, run_id: str) -> Row:
     raise NotFound("Run", run_id)
 
 
-def of_thread(db: sa.Connection, scope: Scope, thread_id: str, asked: RunList) -> list[Row]:
+def of_thread(db: sa.Connection, scope: Scope, thread_id: str, body: RunList) -> list[Row]:
     if not threads.find(db, scope, thread_id):
         raise NotFound("Thread", thread_id)
     query = _PUBLIC.where(runs.c.thread_id == thread_id)
     return page(
-        db, query.where(runs.c.status == asked.status) if asked.status else query, asked, runs.c.position
+        db, query.where(runs.c.status == body.status) if body.status else query, body, runs.c.position
     )
 
 

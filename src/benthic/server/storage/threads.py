@@ -152,29 +152,29 @@ def release_all(db: sa.Connection, replica: str) -> None:
     db.execute(threads.update().where(_IS_HELD, threads.c.holder.startswith(replica)).values(holder=None))
 
 
-def _matching(scope: Scope, asked: ThreadFilter) -> list[Condition]:
+def _matching(scope: Scope, body: ThreadFilter) -> list[Condition]:
     conditions = [
         _visible(scope),
-        containing(threads.c.metadata, asked.metadata),
-        containing(threads.c["values"], asked.values),
+        containing(threads.c.metadata, body.metadata),
+        containing(threads.c["values"], body.values),
     ]
-    if asked.ids is not None:
-        conditions.append(threads.c.thread_id.in_(asked.ids))
-    if asked.status:
-        conditions.append(_STATUS.in_([asked.status]))
+    if body.ids is not None:
+        conditions.append(threads.c.thread_id.in_(body.ids))
+    if body.status:
+        conditions.append(_STATUS.in_([body.status]))
     return conditions
 
 
-def search(db: sa.Connection, scope: Scope, asked: ThreadSearch) -> list[Row]:
-    query = _PUBLIC.where(*_matching(scope, asked))
-    if not asked.select or "values" in asked.select or asked.extract:
+def search(db: sa.Connection, scope: Scope, body: ThreadSearch) -> list[Row]:
+    query = _PUBLIC.where(*_matching(scope, body))
+    if not body.select or "values" in body.select or body.extract:
         query = query.add_columns(threads.c["values"])
-    order = _STATUS if asked.sort_by == "status" else threads.c[asked.sort_by], threads.c.thread_id
-    return page(db, query, asked, *order, ascending=asked.sort_order == "asc")
+    order = _STATUS if body.sort_by == "status" else threads.c[body.sort_by], threads.c.thread_id
+    return page(db, query, body, *order, ascending=body.sort_order == "asc")
 
 
-def count(db: sa.Connection, scope: Scope, asked: ThreadFilter) -> int:
-    return queries.count(db, threads, *_matching(scope, asked))
+def count(db: sa.Connection, scope: Scope, body: ThreadFilter) -> int:
+    return queries.count(db, threads, *_matching(scope, body))
 
 
 def of_assistant(db: sa.Connection, assistant_id: str) -> list[str]:

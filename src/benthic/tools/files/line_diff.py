@@ -16,7 +16,7 @@ _WORK = 2_000_000
 _SMALL_AREA = 10_000  # difflib is cubic at worst
 
 
-class Change(NamedTuple):
+class LineChange(NamedTuple):
     """Old lines `start:end` became new lines `new_start:new_end`."""
 
     start: int
@@ -31,10 +31,10 @@ def split_lines(text: str) -> list[str]:
     return [line + "\n" for line in whole] + ([last] if last else [])
 
 
-def changes(old: Sequence[str], new: Sequence[str]) -> list[Change]:
+def changes(old: Sequence[str], new: Sequence[str]) -> list[LineChange]:
     """Patience diff: split at lines that occur once on each side, then compare the gaps."""
-    found: list[Change] = []
-    pending = [Change(0, len(old), 0, len(new))]
+    found: list[LineChange] = []
+    pending = [LineChange(0, len(old), 0, len(new))]
     work = _WORK
     while pending:
         i, end, j, new_end = pending.pop()
@@ -49,14 +49,14 @@ def changes(old: Sequence[str], new: Sequence[str]) -> list[Change]:
             x0 = y0 = 0
             for x, y in [*anchors, (end - i, new_end - j)]:
                 if (x, y) != (x0, y0):
-                    pending.append(Change(i + x0, i + x, j + y0, j + y))
+                    pending.append(LineChange(i + x0, i + x, j + y0, j + y))
                 x0, y0 = x + 1, y + 1
         elif 1 < area <= _SMALL_AREA and work > 0:
             work -= area * 10
             steps = SequenceMatcher(None, old[i:end], new[j:new_end], autojunk=False).get_opcodes()
-            found += [Change(i + a, i + b, j + c, j + d) for tag, a, b, c, d in steps if tag != "equal"]
+            found += [LineChange(i + a, i + b, j + c, j + d) for tag, a, b, c, d in steps if tag != "equal"]
         elif i < end or j < new_end:
-            found.append(Change(i, end, j, new_end))
+            found.append(LineChange(i, end, j, new_end))
     return sorted(found)
 
 
@@ -103,8 +103,8 @@ def diff(path: str, before: str | None, after: str) -> Diff:
     return {**shown, "cut": True} if cut else shown
 
 
-def _hunks(old: list[str], new: list[str], found: list[Change]) -> Iterator[str]:
-    groups: list[list[Change]] = []
+def _hunks(old: list[str], new: list[str], found: list[LineChange]) -> Iterator[str]:
+    groups: list[list[LineChange]] = []
     for change in found:
         if groups and change.start - groups[-1][-1].end <= 2 * CONTEXT_LINES:
             groups[-1].append(change)

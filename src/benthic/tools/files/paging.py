@@ -7,7 +7,7 @@ from benthic.tools.files.encoding import shown
 
 
 @dataclass(frozen=True)
-class Page:
+class FilePage:
     lines: list[str]  # with their LF
     more: bool
     total: int | None  # known if the text was read to its end
@@ -20,7 +20,7 @@ def numbered(lines: Iterable[str], first: int) -> str:
 
 def take_page(
     chunks: Iterator[str], offset: int, limit: int, *, max_bytes: int, max_line: int, count_all: bool
-) -> Page:
+) -> FilePage:
     cursor = _Cursor(chunks)
     cursor.skip(offset)
     lines: list[str] = []
@@ -32,7 +32,7 @@ def take_page(
     more = cursor.passed > offset + len(lines) or cursor.has_more()
     if count_all:
         cursor.skip(2**63)
-    return Page(lines, more, cursor.passed if count_all or not more else None)
+    return FilePage(lines, more, cursor.passed if count_all or not more else None)
 
 
 class _Cursor:

@@ -14,7 +14,7 @@ from benthic.tools.display import summary
 from benthic.tools.files import staleness
 from benthic.tools.files.encoding import encoding_of, text_chunks
 from benthic.tools.files.naming import MAX_OUTPUT_BYTES, short_path, size_text
-from benthic.tools.files.paging import Page, numbered, take_page
+from benthic.tools.files.paging import FilePage, numbered, take_page
 from benthic.tools.images import looks_like_image, prepare_image
 from benthic.workspace.files import Deadline, Files, require_file
 
@@ -106,7 +106,7 @@ class _Source(Iterator[bytes]):
         return self._hash.hexdigest()
 
 
-def _page_text(page: Page, offset: int, size: int) -> str:
+def _page_text(page: FilePage, offset: int, size: int) -> str:
     if not page.lines:
         if not page.total:
             return "[The file is empty.]"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benthic.base.text import one_line
 from benthic.session.command import Choice, Command
-from benthic.session.threads import Match, ThreadStore
+from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.tui.terminal import Terminal
 
 _LISTED = 100
@@ -20,7 +20,7 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
     session = terminal.session
     store, project = ThreadStore(session.settings.paths), session.settings.project.root
 
-    def describe(match: Match) -> Choice:
+    def describe(match: ThreadMatch) -> Choice:
         thread = match.thread
         facts = ["this one" if thread.id == session.thread.id else _age(thread.updated)]
         facts += [Path(thread.project).name] if thread.project != str(project) else []
@@ -31,7 +31,8 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
         if text.strip():
             return [describe(match) for match in store.search(text, limit=_LISTED)]
         return [
-            describe(Match(thread, thread.title)) for thread in store.recent(project=project, limit=_LISTED)
+            describe(ThreadMatch(thread, thread.title))
+            for thread in store.recent(project=project, limit=_LISTED)
         ]
 
     terminal.say(f"This is thread {session.thread.id}, with {session.model.spec}.")

@@ -12,7 +12,7 @@ _SETTLED_NS = 2_000_000_000  # a folder that changed more lately may change agai
 
 
 @dataclass
-class Findings:
+class ScanResult:
     secrets: list[str] = field(default_factory=list)  # and folders that can't be searched for them
     repositories: list[str] = field(default_factory=list)  # each `.git`, of any kind
 
@@ -21,7 +21,7 @@ class Findings:
 class _Listing:
     stamp: tuple[int, int] | None
     folders: list[str]
-    found: Findings
+    found: ScanResult
 
 
 def holds_secrets(path: str, name: str) -> bool:
@@ -29,13 +29,13 @@ def holds_secrets(path: str, name: str) -> bool:
     return is_secret(name) and (is_secret(f"{name}/") or not os.path.isdir(path))
 
 
-class Survey:
+class SecretScan:
     def __init__(self, project: str) -> None:
         self._project = project
         self._listings: dict[str, _Listing] = {}
 
-    def take(self) -> Findings:
-        found, listings = Findings(), {}
+    def take(self) -> ScanResult:
+        found, listings = ScanResult(), {}
         pending = [self._project]
         settled = time.time_ns() - _SETTLED_NS
         while pending:
@@ -60,7 +60,7 @@ class Survey:
 
     def _list(self, folder: str, stamp: tuple[int, int] | None) -> _Listing:
         os.lstat(f"{folder}/.")  # fails for a folder that can be listed but not entered
-        listing = _Listing(stamp, [], Findings())
+        listing = _Listing(stamp, [], ScanResult())
         with os.scandir(folder) as entries:
             for entry in entries:
                 # Only the last names matter, and matching takes time by the character.

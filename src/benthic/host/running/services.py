@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benthic.base.children import Watchdog
 from benthic.host.folder import DataFolder
-from benthic.host.store.database import Store
+from benthic.host.store.database import HostStore
 from benthic.host.store.vault import Vault
 from benthic.hub.store import DatabaseHub
 
@@ -14,9 +14,9 @@ BUILDS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Grounds:
+class HostServices:
     folder: DataFolder
-    store: Store
+    store: HostStore
     vault: Vault
     hub: DatabaseHub
     url: str  # by which a revision reaches the hub

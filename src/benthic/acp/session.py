@@ -31,7 +31,7 @@ StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 CATALOG = Catalog()
 
 
-class Panel:
+class EditorSession:
     session: "Session"
 
     def __init__(self, client: acp.Client, options: LaunchOptions) -> None:

@@ -11,7 +11,7 @@ from benthic.confine.policy import Policy, enclosing
 from benthic.confine.repositories import could_run_code
 
 
-class Aftermath:
+class PostCommandCheck:
     """Made before the command starts. It deletes nothing that a command wrote."""
 
     def __init__(self, policy: Policy, repositories: Sequence[str], config: Sequence[str]) -> None:

@@ -12,19 +12,19 @@ from benthic.base.errors import BenthicError
 from benthic.host.protocol import MAX_ARCHIVE_BYTES, dashboard_path
 from benthic.mda.deploying.target import Target, choose_target, deployment_name
 from benthic.mda.deploying.variables import Variables
-from benthic.web.client import Refused, Rest
+from benthic.web.client import JsonClient, Refused
 
 Json = dict[str, Any]
 _PAGE = 100
 _ENTRIES = ("agent.py", "agent.ts", "agent.tsx")
 
 
-class Plane:
+class ControlPlaneClient:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.headers = {"x-api-key": target.key, "x-tenant-id": target.tenant}
-        self._rest = Rest(target.url, self.headers)
-        self.langsmith = Rest(target.hub_url, self.headers)  # the hub and the workspace
+        self._api = JsonClient(target.url, self.headers)
+        self.langsmith = JsonClient(target.hub_url, self.headers)  # the hub and the workspace
 
     def deployments(self, **filters: str) -> list[Json]:
         try:
@@ -45,7 +45,7 @@ class Plane:
         return next((each for each in self.deployments(name_contains=name) if each["name"] == name), None)
 
     def get(self, deployment: Json) -> Json:
-        return dict(self._rest.json("GET", _path(deployment)))
+        return dict(self._api.json("GET", _path(deployment)))
 
     def create(self, name: str, kind: str, secrets: Mapping[str, str]) -> Json:
         body = {
@@ -56,14 +56,14 @@ class Plane:
             "managed_deep_agent": True,
             "secrets": _listed(secrets),
         }
-        return dict(self._rest.json("POST", "/v2/deployments", json=body))
+        return dict(self._api.json("POST", "/v2/deployments", json=body))
 
     def delete(self, deployment: Json) -> None:
-        self._rest.send("DELETE", _path(deployment))
+        self._api.send("DELETE", _path(deployment))
 
     def upload(self, deployment: Json, archive: IO[bytes]) -> str:
         """The storage behind the URL is another party, so it gets no key."""
-        place = self._rest.json(
+        place = self._api.json(
             "POST", f"{_path(deployment)}/upload-url", json={"supports_upload_headers": True}
         )
         headers = {
@@ -72,7 +72,7 @@ class Plane:
             "content-length": str(os.fstat(archive.fileno()).st_size),
         }
         url = urlsplit(place["upload_url"])
-        storage = Rest(f"{url.scheme}://{url.netloc}", {})
+        storage = JsonClient(f"{url.scheme}://{url.netloc}", {})
         storage.send("PUT", place["upload_url"], content=archive, headers=headers, timeout=600)
         return str(place["object_path"])
 
@@ -86,7 +86,7 @@ class Plane:
             "managed_deep_agent": True,
             "secrets": _listed(secrets),
         }
-        updated = self._rest.json("PATCH", _path(deployment), json=body) or {}
+        updated = self._api.json("PATCH", _path(deployment), json=body) or {}
         made = updated.get("latest_revision_id")
         # The newest could be that of someone else who deploys at the same moment.
         if made and made != deployment.get("latest_revision_id"):
@@ -94,14 +94,13 @@ class Plane:
         return self.latest_revision(deployment)
 
     def redeploy(self, deployment: Json, revision: Json) -> Json:
-        made = self._rest.json("POST", f"{_path(deployment)}/revisions/{revision['id']}/redeploy")
+        made = self._api.json("POST", f"{_path(deployment)}/revisions/{revision['id']}/redeploy")
         return dict(made) if made and made.get("id") else self.latest_revision(deployment)
 
     def latest_revision(self, deployment: Json) -> Json:
-        for found in self._rest.json("GET", f"{_path(deployment)}/revisions", params={"limit": 1})[
-            "resources"
-        ]:
-            return dict(found)
+        page = self._api.json("GET", f"{_path(deployment)}/revisions", params={"limit": 1})
+        if page["resources"]:
+            return dict(page["resources"][0])
         raise BenthicError(f"{deployment['name']} has no revision yet.")
 
     def revisions(self, deployment: Json) -> list[Json]:
@@ -109,7 +108,7 @@ class Plane:
         return self._all(f"{_path(deployment)}/revisions", {})
 
     def revision(self, deployment: Json, revision_id: str) -> Json:
-        return {"id": revision_id, **self._rest.json("GET", f"{_path(deployment)}/revisions/{revision_id}")}
+        return {"id": revision_id, **self._api.json("GET", f"{_path(deployment)}/revisions/{revision_id}")}
 
     def named_revision(self, deployment: Json, wanted: str) -> Json:
         revisions = self.revisions(deployment)
@@ -122,7 +121,7 @@ class Plane:
 
     def logs(self, deployment: Json, revision: Json | None, kind: str, **query: object) -> list[Json]:
         within = f"/revisions/{revision['id']}" if revision else ""
-        reply = self._rest.json("POST", f"/v1/projects/{deployment['id']}{within}/{kind}_logs", json=query)
+        reply = self._api.json("POST", f"/v1/projects/{deployment['id']}{within}/{kind}_logs", json=query)
         return list(reply.get("logs") or ())
 
     def workspace_secrets(self) -> set[str]:
@@ -135,7 +134,7 @@ class Plane:
     def _all(self, path: str, filters: Mapping[str, str]) -> list[Json]:
         found: dict[str, Json] = {}
         for offset in itertools.count(0, _PAGE):
-            reply = self._rest.json("GET", path, params={**filters, "limit": _PAGE, "offset": offset})
+            reply = self._api.json("GET", path, params={**filters, "limit": _PAGE, "offset": offset})
             if not (isinstance(reply, dict) and "resources" in reply):
                 raise BenthicError(f"There is no control plane at {self.target.url}. Check the address.")
             found |= {each["id"]: each for each in reply["resources"]}
@@ -164,14 +163,14 @@ def label(revision: Json) -> str:
     return str(revision.get("number") or revision["id"][:8])
 
 
-def open_deployment(args: argparse.Namespace) -> tuple[Plane, Json]:
+def open_deployment(args: argparse.Namespace) -> tuple[ControlPlaneClient, Json]:
     """The one that the command line names, by its name or by its project's folder."""
     folder = Path(args.name or ".")
     is_project = any(os.path.isfile(folder / entry) for entry in _ENTRIES)
     if not (args.name or is_project):
         raise BenthicError("Name a deployment, or run this in its project's folder. `mda list` shows them.")
     name = deployment_name(Path(os.path.abspath(folder)).name if is_project else args.name)
-    plane = Plane(choose_target(args, Variables(folder if is_project else Path())))
+    plane = ControlPlaneClient(choose_target(args, Variables(folder if is_project else Path())))
     if not (deployment := plane.find(name)):
         raise BenthicError(
             f"{plane.target.url} has no deployment named {name}. See `mda list{plane.target.flags}`."
