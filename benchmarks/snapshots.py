@@ -13,11 +13,10 @@ from pathlib import Path
 
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
-from benthic.undo.capture import SETTLED_NS
-from benthic.undo.pruning import disk_use
+from benthic.undo.pruning import UndoSettings, disk_use
 from benthic.undo.recorder import Recorder
 from benthic.undo.session import Undo
-from benthic.undo.settings import UndoSettings
+from benthic.undo.store import SETTLED_NS
 
 FILES_PER_FOLDER = 10
 TURNS = 5

@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from benthic.tui.streaming import MarkdownStream
+from benthic.tui.markdown import MarkdownStream
 from support.model_server import ModelServer, Reply
 from support.terminal import Terminals
 

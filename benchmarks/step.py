@@ -21,12 +21,12 @@ STEPS, RUNS = 20, 3
 
 def timed_dcode():
     """Runs in the child: dcode with a stopwatch on each part."""
-    from langchain_core.language_models import BaseChatModel
-
     from benthic.agent.model_steps import ModelSteps
     from benthic.agent.tool_calls import ToolCalls
+    from langchain_core.language_models import BaseChatModel
+
     from benthic.cli.main import main
-    from benthic.session.saver import ThreadSaver
+    from benthic.session.conversation import ThreadSaver
     from benthic.workspace.local_shell import LocalShell
 
     steps = []

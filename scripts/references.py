@@ -13,7 +13,7 @@ from benthic.cli.arguments import build_parser
 from benthic.cli.config_keys import CONFIG_KEYS
 from benthic.mda.arguments import build_parser as build_mda_parser
 from benthic.session.command import Catalog
-from benthic.tui.commands import CATALOG
+from benthic.tui.sessions import CATALOG
 
 DOCS = Path(__file__).parents[1] / "docs" / "reference"
 NOTICE = "<!-- Written by scripts/references.py. Change the code, then run that. -->"

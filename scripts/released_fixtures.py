@@ -174,7 +174,7 @@ def write_snapshots(root, server):
 
 
 def write_settings(root, server):
-    from benthic.session.grants import waiting_grants
+    from benthic.session.launch import waiting_grants
     from benthic.settings.load import load_settings
     from benthic.settings.paths import ProjectContext
     from support.dcode import Dcode, finish, write

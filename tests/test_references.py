@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benthic.cli.config_keys import CONFIG_KEYS
 from benthic.settings.providers import PROVIDERS
-from benthic.undo.settings import DEFAULT_DISK_MB
+from benthic.undo.pruning import DEFAULT_DISK_MB
 
 ROOT = Path(__file__).parents[1]
 NOT_CONFIG_KEYS = {"mcpServers", "name", "max_input_tokens"}  # of .mcp.json, the Python API and a profile

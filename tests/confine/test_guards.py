@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.confine import planner, scan
+from benthic.confine import planner
 from benthic.policy.modes import Mode
 from support.confined import commit_all, git, needs_bubblewrap
 from support.dcode import write
@@ -81,7 +81,7 @@ def test_secrets_are_hidden_and_their_lookalikes_are_not(box, project, home):
 
 
 def test_a_secret_made_later_is_hidden_too(box, project, monkeypatch):
-    monkeypatch.setattr(scan, "_SETTLED_NS", -(10**12))  # so that every listing is kept
+    monkeypatch.setattr(planner, "_SETTLED_NS", -(10**12))  # so that every listing is kept
     write(project / "deep/er/readme", "")
     box.ok("true")
     write(project / "deep/er/.env", "hunter2")

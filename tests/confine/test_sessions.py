@@ -3,8 +3,8 @@ import os
 
 from benthic.agent import events
 from benthic.policy.modes import Mode
+from benthic.session.command import Prompt
 from benthic.session.launch import LaunchOptions, plan_launch
-from benthic.session.prompt import Prompt
 from benthic.session.session import Session
 from support.confined import needs_bubblewrap
 from support.dcode import is_running, wait_until, write

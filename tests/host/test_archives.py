@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from benthic.host import archives
+from benthic.host.api import uploads
 from benthic.web.errors import HttpError
 from support.hosting import archive_of
 
@@ -27,7 +27,7 @@ def claiming(size, kind=tarfile.REGTYPE):
 def unpack(tmp_path):
     def run(content):
         (tmp_path / "upload").write_bytes(content)
-        archives.unpack(tmp_path / "upload", tmp_path / "inner" / "app")
+        uploads.unpack(tmp_path / "upload", tmp_path / "inner" / "app")
         return tmp_path / "inner" / "app"
 
     return run
@@ -71,7 +71,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(unpack, tmp_path, kind):
 
 
 def test_folders_count_as_entries(unpack, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_ENTRIES", 20)
+    monkeypatch.setattr(uploads, "MAX_ENTRIES", 20)
     with pytest.raises(HttpError, match="more than 20 files"):
         unpack(archive_of(*((f"{number}/a/b/c/d", b"") for number in range(5))))
 
@@ -91,7 +91,7 @@ def test_damage_is_either_harmless_or_a_refusal(tmp_path):
             damaged[start + 148 : start + 155] = b"%06o\0" % sum(damaged[start : start + 512])
         (tmp_path / "upload").write_bytes(gzip.compress(damaged))
         try:
-            archives.unpack(tmp_path / "upload", tmp_path / "out" / f"app{number}")
+            uploads.unpack(tmp_path / "upload", tmp_path / "out" / f"app{number}")
         except HttpError:
             refused += 1
     assert 0 < refused < 400 and all(name.startswith("app") for name in os.listdir(tmp_path / "out"))

@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 from benthic.base.secrets import Redactor
 from benthic.host.running import builds
-from benthic.host.running.journal import lines
+from benthic.host.running.process import lines
 from support.dcode import write
 
 

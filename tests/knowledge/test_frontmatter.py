@@ -3,7 +3,7 @@ import random
 import pytest
 import yaml
 
-from benthic.knowledge.frontmatter import parse
+from benthic.knowledge.definitions import parse
 from benthic.knowledge.texts import Unreadable
 
 

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.managed.schedules import cron_entry
+from benthic.managed.declarations import cron_entry
 from managed_deepagents import define_deep_agent, define_identity, define_sandbox, define_schedule, providers
 from managed_deepagents.connectors import define_mcp_servers, langsmith
 from support.managed import agent_file, identity_file
@@ -24,7 +24,7 @@ def with_server(**server):
 
 
 def test_declarations_import_nothing_heavy():
-    program = "import sys, managed_deepagents.connectors, benthic.managed.schedules; print(*sys.modules)"
+    program = "import sys, managed_deepagents.connectors, benthic.managed.declarations; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from benthic.managed.schedules import cron_entry
+from benthic.managed.declarations import cron_entry
 from benthic.mda.main import main
 from managed_deepagents import define_schedule
 from support import langsmith_api

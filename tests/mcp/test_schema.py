@@ -6,8 +6,8 @@ import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_google_genai._function_utils import convert_to_genai_function_declarations
 
-from benthic.mcp.names import tool_names
 from benthic.mcp.schema import NotPortable, portable_schema, restore_arguments
+from benthic.mcp.tools import tool_names
 from support.mcp_schemas import AWKWARD
 from support.mcp_server import takes
 from support.model_server.gemini import _check_schema

@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.mcp.status import status_lines
+from benthic.mcp.pool import status_lines
 from benthic.policy.actions import CallExternal
 from support.dcode import write
 from support.mcp_http import HttpMcp

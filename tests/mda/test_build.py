@@ -7,7 +7,7 @@ import tomllib
 
 import pytest
 
-from benthic.mda.compiler.source import Module
+from benthic.mda.compiler.python import Module
 from support.dcode import write
 from support.mda import AGENT, make_project
 

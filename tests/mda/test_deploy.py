@@ -12,8 +12,7 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.managed.project import open_project
 from benthic.mda.compiler.folders import claim_build
-from benthic.mda.deploying.target import choose_target, deployment_name
-from benthic.mda.deploying.variables import Variables
+from benthic.mda.deploying.target import Variables, choose_target, deployment_name
 from support.dcode import write
 from support.hosted_shop import order
 from support.langsmith_cloud import KEY, LangSmithCloud

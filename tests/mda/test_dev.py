@@ -11,7 +11,7 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.dev.environment import python_for
-from benthic.mda.dev.watcher import Watcher
+from benthic.mda.dev.supervisor import Watcher
 from support.dcode import write
 from support.mda import AGENT, Dev, make_project
 from support.model_server import Call

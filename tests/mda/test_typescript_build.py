@@ -8,7 +8,7 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.managed.node import modules
 from benthic.managed.node.declarations import load_typescript
-from benthic.managed.node.names import camel, snake
+from benthic.managed.node.exchange import camel, snake
 from managed_deepagents import define_identity, providers
 from managed_deepagents.connectors import langsmith
 from support.dcode import write

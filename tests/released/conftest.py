@@ -1,5 +1,4 @@
 import pytest
-
 from released.packing import unpack
 
 

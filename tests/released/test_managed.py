@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 from langsmith import Client
 from langsmith.schemas import FileEntry
-
 from released.packing import unpack
+
 from support.hosted_shop import order
 from support.hosting import Host, answer, say
 from support.mda import REPOSITORY, Dev

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-
 from released.packing import unpack
+
 from support.agent_server import AgentServer
 from support.hosting import answer
 from support.model_server import ModelServer

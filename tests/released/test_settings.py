@@ -1,4 +1,5 @@
 from released.packing import describe
+
 from support.mcp_http import HttpMcp
 from support.model_server import Call
 

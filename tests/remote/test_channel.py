@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.remote.bundle import helper_modules
+from benthic.remote.channel import helper_modules
 from benthic.remote.connection import Connection
 from benthic.workspace.local_files import LocalFiles
 from support.file_conversation import make_files

@@ -7,9 +7,9 @@ import zlib
 import pytest
 
 from benthic.base.errors import BenthicError
+from benthic.remote.connection import load_setup_script
 from benthic.remote.inside.hiding import Hider
 from benthic.remote.options import setup_values
-from benthic.remote.setup_script import load_setup_script
 from support.dcode import write
 from support.machine import Tools, connected, settings_for
 

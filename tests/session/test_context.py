@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from benthic.agent import events, prompt
+from benthic.session.command import Prompt
 from benthic.session.launch import LATEST
-from benthic.session.prompt import Prompt
 from support.dcode import write
 from support.long_work import is_summary, reads, working
 from support.model_server import WIRES, Call, Failure, Reply

@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.settings.json_store import JsonStore
-from benthic.settings.paths import UserPaths
+from benthic.settings.paths import JsonStore, UserPaths
 from support.dcode import write
 
 SAVER = """

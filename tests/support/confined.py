@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benthic.confine.mode import Confinement
-from benthic.confine.shell import ConfinedShell
+from benthic.confine.shell import ConfinedShell, Confinement
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList

@@ -4,8 +4,8 @@ import os
 
 from benthic.agent import events
 from benthic.policy.modes import Mode
+from benthic.session.command import Prompt
 from benthic.session.launch import LaunchOptions, plan_launch
-from benthic.session.prompt import Prompt
 from benthic.session.session import Session
 
 MODELS = {

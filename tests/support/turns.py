@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
+from benthic.undo.pruning import UndoSettings
 from benthic.undo.recorder import Recorder
 from benthic.undo.session import Undo
-from benthic.undo.settings import UndoSettings
 from benthic.workspace.local_files import LocalFiles
 
 

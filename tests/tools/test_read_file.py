@@ -7,8 +7,8 @@ import PIL.Image
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.tools.files.encoding import encoding_of, text_chunks
-from benthic.tools.files.paging import take_page
+from benthic.tools.files.read import take_page
+from benthic.tools.files.text import encoding_of, text_chunks
 from benthic.tools.images import MAX_BYTES, prepare_image
 from support.file_conversation import FileConversation
 

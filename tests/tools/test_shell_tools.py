@@ -14,7 +14,7 @@ from benthic.base.errors import BenthicError
 from benthic.policy.actions import RunCommand
 from benthic.tools.base import CallContext
 from benthic.tools.shell_tools import shell_tools
-from benthic.workspace import command_log
+from benthic.workspace import local_command
 from benthic.workspace.local_shell import LocalShell
 from support.waiting import eventually, is_running, pid_in
 
@@ -206,7 +206,7 @@ def test_a_runaway_writer_is_stopped_in_bounded_memory(chat):
 
 @pytest.mark.parametrize(("command", "background"), [("yes", True), ("yes &", False)])
 def test_a_runaway_job_is_stopped_with_nobody_reading(chat, shell, project, monkeypatch, command, background):
-    monkeypatch.setattr(command_log, "MAX_LOG_BYTES", 1_000_000)
+    monkeypatch.setattr(local_command, "MAX_LOG_BYTES", 1_000_000)
     chat.run("until [ -e go ]; do sleep 0.02; done && " + command, background=background)
     (project / "go").touch()
     eventually(lambda: shell.jobs()[0].status == "log_full")

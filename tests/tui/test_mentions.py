@@ -3,7 +3,7 @@ import os
 import pytest
 
 from benthic.session.mentions import MAX_CHARS, attach_mentions
-from benthic.tui.file_index import FileIndex, rank
+from benthic.tui.suggestions import FileIndex, rank
 from benthic.workspace.local_files import LocalFiles
 from support.dcode import write
 

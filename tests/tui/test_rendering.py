@@ -6,8 +6,7 @@ from benthic.tools.files.line_diff import diff
 from benthic.tui.blocks import diff_lines
 from benthic.tui.highlight import Highlighter
 from benthic.tui.lines import clip, line_width, table, wrap
-from benthic.tui.markdown import render_markdown
-from benthic.tui.streaming import MarkdownStream
+from benthic.tui.markdown import MarkdownStream, render_markdown
 
 BLOCKS = [
     "# Title",

@@ -118,7 +118,7 @@ def test_the_banner_names_tracing_and_an_early_exit_leaves_no_thread(terminal, s
 
 
 def test_the_prompt_needs_none_of_the_heavy_libraries():
-    code = "import sys, benthic.cli.commands.chat, benthic.tui.app; print(*sys.modules)"
+    code = "import sys, benthic.cli.chat, benthic.tui.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"langchain_core", "langgraph", "pydantic", "httpx", "markdown_it", "PIL"} & set(
         loaded.split()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.undo import capture, coverage, recorder, restore, tracker
+from benthic.undo import planning, recorder, scan, store, tracker
 from support.dcode import write
 from support.turns import Turns, shell, tree
 
@@ -166,7 +166,7 @@ def test_what_the_turn_began_to_ignore_still_comes_back(turns, project):
 
 def test_a_large_file_is_never_deleted_and_its_loss_is_named(turns, project):
     for name in ("shrunk", "gone", "moved"):
-        (project / name).write_bytes(bytes(coverage.FILE_BYTES + 1))
+        (project / name).write_bytes(bytes(scan.FILE_BYTES + 1))
     turns.play("echo small > shrunk; rm gone; mv moved renamed; cat renamed >> f")
     said = turns.undo()
     assert (project / "shrunk").exists()
@@ -235,7 +235,7 @@ def test_a_project_that_was_deleted_whole_comes_back(start, tmp_path):
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(turns, project, monkeypatch):
-    monkeypatch.setattr(capture, "stamp", lambda status: [status.st_size])  # a clock that hasn't ticked
+    monkeypatch.setattr(store, "stamp", lambda status: [status.st_size])  # a clock that hasn't ticked
     turns.play("echo aaa > f")
     turns.play("touch -r f ../time; echo bbb > f; touch -r ../time f")
     turns.undo()
@@ -358,7 +358,7 @@ def test_a_project_below_a_home_that_is_a_repository_is_covered(start, home):
 
 
 def test_an_oversized_project_narrows_to_the_working_folder(start, project, monkeypatch):
-    monkeypatch.setattr(coverage, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 10)
     shell(project, "mkdir big small; touch big/{1..20} small/a")
     turns = start(project / "small")
     turns.play("rm a")
@@ -368,7 +368,7 @@ def test_an_oversized_project_narrows_to_the_working_folder(start, project, monk
 
 
 def test_a_turn_that_makes_the_project_oversized_can_still_be_undone(turns, project, monkeypatch):
-    monkeypatch.setattr(coverage, "MAX_ENTRIES", 10)
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 10)
     turns.play("mkdir out; touch out/{1..20}; echo new > f")
     assert "out: created, but it is too large" in turns.undo()
     assert (project / "f").read_text() == LINES
@@ -445,7 +445,7 @@ def test_a_path_that_fails_is_reported_and_can_be_tried_again(turns, project, mo
 
     turns.play("echo new > f; touch made")
     with monkeypatch.context() as patch:
-        patch.setattr(restore.os, "fsync", full_disk)
+        patch.setattr(planning.os, "fsync", full_disk)
         assert "f: No space left on device\nFix that and undo again" in turns.undo()
     assert tree(project)["f"][1] == b"new\n"
     turns.undo()

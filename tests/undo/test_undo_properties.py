@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from benthic.undo import capture, recorder, tracker
-from benthic.undo.line_merge import merge
+from benthic.undo import recorder, store, tracker
+from benthic.undo.planning import merge
 from support.turns import Turns, shell, tree
 
 NAMES = ["a", "b.txt", "c.log", "sp ace", "-rf", "né\u0301", "new\nline", "*", "'q\"", "\\", ".env", "日本"]
@@ -66,7 +66,7 @@ def test_undo_and_redo_give_back_each_tree_exactly(seed, tmp_path, monkeypatch):
         monkeypatch.setattr(recorder, "FREE_SCAN_SECONDS", -1)
         monkeypatch.setattr(tracker, "FREE_SCAN_SECONDS", -1)
     if seed % 3 == 0:  # as with files that are old enough for the stat cache
-        monkeypatch.setattr(capture, "SETTLED_NS", 20_000_000)
+        monkeypatch.setattr(store, "SETTLED_NS", 20_000_000)
     root.mkdir()
     shell(root, "mkdir -p src/lib nested/.git nested/in; echo x > nested/.git/HEAD; echo n > nested/in/n")
     shell(root, "mkdir .git" if seed % 4 else "printf x > $'bad\\xff' || true")

@@ -8,7 +8,8 @@ from contextlib import closing
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.undo import capture, pruning
+from benthic.undo import pruning
+from benthic.undo.store import capture
 from support.dcode import write
 from support.turns import Turns, tree
 
@@ -77,7 +78,7 @@ def test_unchanged_files_are_not_read_again_by_a_later_session(project, monkeypa
     with closing((turns := Turns(project)).recorder):
         turns.play("true")
     write(project / "d/c", "changed")
-    read, real = [], capture.capture
+    read, real = [], capture
     monkeypatch.setattr(capture, "capture", lambda store, path, s: read.append(path) or real(store, path, s))
     with closing((turns := Turns(project)).recorder):
         turns.play("true")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from benthic.workspace.command_log import CommandLog, clean
+from benthic.workspace.local_command import CommandLog, clean
 
 
 @pytest.fixture

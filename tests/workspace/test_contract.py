@@ -15,10 +15,9 @@ from PIL import Image
 
 from benthic.base.errors import BenthicError
 from benthic.confine.shell import ConfinedShell
-from benthic.workspace.files import CHUNK_BYTES
+from benthic.workspace.files import CHUNK_BYTES, RoutedFiles
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
-from benthic.workspace.routed_files import RoutedFiles
 from support.file_conversation import make_files
 from support.machine import Machine, Tools, connected, settings_for
 from support.waiting import eventually

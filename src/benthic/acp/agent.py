@@ -1,22 +1,26 @@
-"""The protocol's requests. An editor's session is one of our threads."""
+"""Serves the protocol's requests on stdin and stdout. An editor's session is one of our threads."""
 
 import asyncio
 import functools
+import os
+import signal
+import stat
 from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from acp.connection import StreamEvent
-
 import acp
 from acp import RequestError, schema
+from acp.connection import StreamEvent
+from acp.stdio import stdio_streams
+
 from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
-from benthic.acp.selectors import SERVERS_OWN, config_options, mode_state, parse_mode
-from benthic.acp.session import EditorSession
-from benthic.base.errors import BenthicError
+from benthic.acp.session import SERVERS_OWN, EditorSession, config_options, mode_state, parse_mode
+from benthic.base.errors import BenthicError, UsageError
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey
 from benthic.session.launch import LaunchOptions, plan_launch
@@ -35,6 +39,7 @@ _LOGIN = schema.TerminalAuthMethod(
     description="Store a provider's key, or a local server",
     args=["login"],
 )
+_THREADS = 128
 
 
 def _explained(handler: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
@@ -210,3 +215,30 @@ class EditorAgent:
 
 def _selectors(editor_session: EditorSession) -> dict[str, Any]:
     return {"modes": mode_state(editor_session.mode), "config_options": config_options(editor_session)}
+
+
+def serve_editor(options: LaunchOptions) -> int:
+    if any(stat.S_IFMT(os.fstat(stream).st_mode) not in (stat.S_IFIFO, stat.S_IFSOCK) for stream in (0, 1)):
+        raise UsageError(
+            "--acp talks to an editor through pipes, so the editor must start it. "
+            'Add an agent in its settings, with the command "dcode" and the argument "--acp".'
+        )
+    asyncio.run(_serve(options))
+    return 0
+
+
+async def _serve(options: LaunchOptions) -> None:
+    # Each running tool holds a thread, and the default pool would let a few sessions stall the rest.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    reader, writer = await stdio_streams()
+    # The streams are duplicates. Whatever else prints or reads, such as a browser, must not reach them.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    agent = EditorAgent(options)
+    serving = asyncio.create_task(acp.run_agent(agent, writer, reader, observers=[agent.observe]))  # type: ignore[arg-type]
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    try:
+        await asyncio.wait([serving])
+    finally:
+        await agent.close()

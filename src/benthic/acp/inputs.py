@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
+
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
-from benthic.mcp.entries import McpServer
+from benthic.mcp.config import McpServer
+from benthic.session.command import MAX_MESSAGE_CHARS, Prompt
 from benthic.session.mentions import MAX_CHARS, MAX_FILES, Attached, attach_mentions
-from benthic.session.prompt import MAX_MESSAGE_CHARS, Prompt
 from benthic.tools.base import Image
 from benthic.tools.images import prepare_image
 

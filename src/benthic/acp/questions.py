@@ -8,9 +8,7 @@ from typing import Any
 import acp
 from acp import schema
 
-from benthic.acp import calls, markdown
-from benthic.acp.outbox import Outbox
-from benthic.acp.updates import Updates
+from benthic.acp.updates import Outbox, Updates, escaped, heading, plain, preview
 from benthic.agent.events import ApprovalRequest, Decision, Question
 from benthic.base.text import one_line
 from benthic.session.command import Choice
@@ -41,7 +39,7 @@ class Questions:
         )
         cwd = self._updates.cwd
         self._updates.begin_call(request, "pending")
-        call = schema.ToolCallUpdate(content=calls.preview(request, cwd), **calls.heading(request, cwd))
+        call = schema.ToolCallUpdate(content=preview(request, cwd), **heading(request, cwd))
         options = [_YES, always, _NO] if rules else [_YES, _NO]
         if request.count > 1:
             call.title = f"{call.title} ({request.position} of {request.count})"
@@ -85,8 +83,8 @@ class Questions:
         return True
 
     def _show(self, title: str, labels: Sequence[str], advice: str) -> None:
-        listing = "\n".join(f"{number}. {markdown.escaped(text)}" for number, text in enumerate(labels, 1))
-        self._updates.write("\n\n".join(filter(None, (markdown.plain(title), listing, advice))))
+        listing = "\n".join(f"{number}. {escaped(text)}" for number, text in enumerate(labels, 1))
+        self._updates.write("\n\n".join(filter(None, (plain(title), listing, advice))))
 
     async def _next_message(self, takes: Callable[[str], bool]) -> str:
         self._takes, self._reply = takes, asyncio.get_running_loop().create_future()

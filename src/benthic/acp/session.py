@@ -1,7 +1,7 @@
-"""One conversation in the editor: carries out each message, and is the front end that commands see."""
+"""One conversation in the editor: carries out each message, and offers the menus of modes and models."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import acp
 from acp import schema
-from benthic.acp import inputs, markdown, selectors
-from benthic.acp.outbox import Outbox
+
+from benthic.acp import inputs, updates
 from benthic.acp.questions import Questions
-from benthic.acp.updates import Updates
+from benthic.acp.updates import Outbox, Updates
 from benthic.agent import events
 from benthic.base.errors import BenthicError
-from benthic.policy.modes import Mode
-from benthic.session.command import TYPED_COMMAND, Catalog, Choice, Interrupted
-from benthic.session.commands.models import ask_for_models
+from benthic.policy.modes import MODES, Mode
+from benthic.session.command import TYPED_COMMAND, Catalog, Choice, Command, FrontEnd, Interrupted, Prompt
+from benthic.session.commands.controls import ask_for_models, efforts, known_models, modes
 from benthic.session.engine import open_session
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
-from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff, outcome_line
 
 if TYPE_CHECKING:
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "cancelled"]
 CATALOG = Catalog()
+SERVERS_OWN = "default"  # the effort of a model that we send none to
 
 
 class EditorSession:
@@ -109,14 +109,14 @@ class EditorSession:
         self._updates.say(text)
 
     def table(self, rows: Sequence[Sequence[str]], header: Sequence[str] | None = None) -> None:
-        self._updates.write(markdown.table(rows, header))
+        self._updates.write(updates.table(rows, header))
 
     def diff(self, diff: Diff) -> None:
         self.say(f"{diff['path']} · {outcome_line(diff, '')}")
-        self._updates.write(markdown.block(diff["diff"], "diff"))
+        self._updates.write(updates.block(diff["diff"], "diff"))
 
     def set_draft(self, text: str) -> None:
-        self._updates.write(f"That turn's message was:\n\n{markdown.block(text)}")
+        self._updates.write(f"That turn's message was:\n\n{updates.block(text)}")
 
     def spinner(self, label: str) -> AbstractContextManager[None]:
         return nullcontext()  # the editor has its own
@@ -131,7 +131,7 @@ class EditorSession:
         return await self.pick(title, find(""))
 
     async def edit_file(self, path: Path) -> None:
-        self._updates.write(f"Open [{markdown.escaped(str(path))}](<{path.as_uri()}>) to edit it.")
+        self._updates.write(f"Open [{updates.escaped(str(path))}](<{path.as_uri()}>) to edit it.")
 
     async def send(self, prompt: Prompt) -> events.TurnEnded:
         if self._stop_reason == "cancelled":
@@ -243,10 +243,10 @@ class EditorSession:
     async def _open(self, launch: Launch) -> None:
         self.session = await open_session(launch, self._updates.show, self._questions)
         self._updates.cwd = self.session.files.cwd
-        self.outbox.put(selectors.available_commands((await asyncio.to_thread(CATALOG.all, self)).values()))
+        self.outbox.put(available_commands((await asyncio.to_thread(CATALOG.all, self)).values()))
 
     def _show_options(self) -> None:
-        self.outbox.put(schema.ConfigOptionUpdate(config_options=selectors.config_options(self)))
+        self.outbox.put(schema.ConfigOptionUpdate(config_options=config_options(self)))
 
     async def _show_usage(self) -> None:
         session = self.session
@@ -256,3 +256,52 @@ class EditorSession:
             self.outbox.put(
                 schema.UsageUpdate(used=session.context_tokens, size=session.context_window, cost=cost)
             )
+
+
+def parse_mode(name: str) -> Mode:
+    if name not in MODES:
+        raise BenthicError(f"There is no mode {name!r}. Use one of: {', '.join(MODES)}.")
+    return Mode(name)
+
+
+def mode_state(current: Mode) -> schema.SessionModeState:
+    available = [
+        schema.SessionMode(id=mode, name=mode.title(), description=meaning) for mode, meaning in MODES.items()
+    ]
+    return schema.SessionModeState(current_mode_id=current, available_modes=available)
+
+
+def config_options(front: FrontEnd) -> list[Any]:
+    model = front.session.model
+    options = [_select("mode", front.mode, modes(front)), _select("model", model.spec, known_models(front))]
+    if levels := efforts(front):
+        unset = [] if model.effort else [Choice(SERVERS_OWN, detail="as the server decides")]
+        options.append(_select("effort", model.effort or SERVERS_OWN, [*unset, *levels], "thought_level"))
+    return options
+
+
+def available_commands(commands: Iterable[Command[Any]]) -> schema.AvailableCommandsUpdate:
+    return schema.AvailableCommandsUpdate(
+        available_commands=[
+            schema.AvailableCommand(
+                name=command.name,
+                description=command.summary,
+                input=schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=command.usage))
+                if command.usage
+                else None,
+            )
+            for command in commands
+        ]
+    )
+
+
+def _select(
+    name: str, current: str, choices: Iterable[Choice], category: str | None = None
+) -> schema.SessionConfigOptionSelect:
+    options = [
+        schema.SessionConfigSelectOption(value=choice.value, name=choice.value, description=choice.detail)
+        for choice in choices
+    ]
+    return schema.SessionConfigOptionSelect(
+        id=name, name=name.title(), category=category or name, current_value=current, options=options
+    )

@@ -8,30 +8,15 @@ from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar
 
-from benthic.agent.backend_results import (
-    DeleteResult,
-    EditResult,
-    ExecuteResponse,
-    FileDownloadResponse,
-    FileInfo,
-    FileUploadResponse,
-    GlobResult,
-    GrepMatch,
-    GrepResult,
-    LsResult,
-    ReadResult,
-    WriteResult,
-)
 from benthic.base.errors import BenthicError
 from benthic.base.safe_write import MAX_WHOLE_BYTES
-from benthic.tools.files.encoding import encoding_of, text_chunks
-from benthic.tools.files.listing import SEARCH_SECONDS, find_files
-from benthic.tools.files.paging import take_page
-from benthic.tools.files.patterns import compile_pattern
-from benthic.tools.files.revisions import apply, plan_edit, plan_write
-from benthic.tools.files.search import Search
+from benthic.tools.files.finding import SEARCH_SECONDS, find_files
+from benthic.tools.files.read import take_page
+from benthic.tools.files.search import Search, compile_pattern
+from benthic.tools.files.text import encoding_of, text_chunks
+from benthic.tools.files.write import apply, plan_edit, plan_write
 from benthic.workspace.files import Deadline, Entry, Files, Stopped, read_whole, require_file
 from benthic.workspace.shell import Shell
 
@@ -40,6 +25,95 @@ COMMAND_SECONDS = 120
 _FAILURES = (BenthicError, OSError)
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+
+class FileInfo(TypedDict):
+    path: str
+    is_dir: bool
+    size: int
+    modified_at: str
+
+
+class FileData(TypedDict):
+    content: str
+    encoding: Literal["utf-8", "base64"]
+
+
+class GrepMatch(TypedDict):
+    path: str
+    line: int
+    text: str
+
+
+@dataclass
+class LsResult:
+    error: str | None = None
+    entries: list[FileInfo] | None = None
+
+
+@dataclass
+class ReadResult:
+    error: str | None = None
+    file_data: FileData | None = None
+    total_lines: int | None = None
+    start_line: int | None = None
+    end_line: int | None = None
+    next_offset: int | None = None
+    no_lines_requested: bool = False
+
+
+@dataclass
+class WriteResult:
+    error: str | None = None
+    path: str | None = None
+
+
+@dataclass
+class DeleteResult:
+    error: str | None = None
+    path: str | None = None
+
+
+@dataclass
+class EditResult:
+    error: str | None = None
+    path: str | None = None
+    occurrences: int | None = None
+
+
+@dataclass
+class GrepResult:
+    error: str | None = None
+    matches: list[GrepMatch] | None = None
+    truncated: bool = False
+
+
+@dataclass
+class GlobResult:
+    error: str | None = None
+    matches: list[FileInfo] | None = None
+    truncated: bool = False
+    truncation_reason: str | None = None
+
+
+@dataclass
+class FileUploadResponse:
+    path: str
+    error: str | None = None
+
+
+@dataclass
+class FileDownloadResponse:
+    path: str
+    content: bytes | None = None
+    error: str | None = None
+
+
+@dataclass
+class ExecuteResponse:
+    output: str
+    exit_code: int | None = None
+    truncated: bool = False
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,11 @@ from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
-from benthic.tools.knowledge_tools import with_knowledge
-from benthic.tools.memory_search import ThreadSearch
+from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
 from benthic.tools.shell_tools import ConfinedCommands, shell_tools
 from benthic.tools.web_tools import web_tools
-from benthic.workspace.files import Files
+from benthic.workspace.files import Files, RoutedFiles
 from benthic.workspace.local_files import LocalFiles
-from benthic.workspace.routed_files import RoutedFiles
 from benthic.workspace.shell import Shell
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The tools that only the lead has, and that need the engine: `task` and `ask_user`."""
+"""The tools that only the lead agent has: the task list, subagents and questions to the user."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,10 +22,37 @@ from benthic.policy.actions import Action, Delegate, Harmless
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.tools.async_subagents import async_subagent_tools
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
-from benthic.tools.display import summary
-from benthic.tools.todos import WriteTodos
+from benthic.tools.display import TodoItem, summary
 
 GENERAL_PURPOSE = "general-purpose"
+
+
+class Todo(Arguments):
+    content: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+
+
+class WriteTodosArguments(Arguments):
+    todos: list[Todo]
+
+
+class WriteTodos(Tool[WriteTodosArguments]):
+    name = "write_todos"
+    description = "Replace your task list, which the user sees. Keep one for work of three or more steps."
+    arguments = WriteTodosArguments
+
+    def subject(self, args: WriteTodosArguments) -> str:
+        return counted(len(args.todos), "item")
+
+    def action(self, args: WriteTodosArguments, context: CallContext) -> Action:
+        return Harmless()
+
+    def run(self, args: WriteTodosArguments, context: CallContext) -> ToolResult:
+        todos = [TodoItem(content=todo.content, status=todo.status) for todo in args.todos]
+        done = sum(todo["status"] == "completed" for todo in todos)
+        return ToolResult(
+            f"Saved: {done} of {len(todos)} done.", {"kind": "todos", "todos": todos}, todos=todos
+        )
 
 
 @dataclass(frozen=True)

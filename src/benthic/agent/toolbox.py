@@ -22,9 +22,8 @@ from benthic.base.errors import BenthicError, explain_invalid
 from benthic.base.text import well_formed
 from benthic.mcp.schema import restore_arguments
 from benthic.policy.actions import Action
-from benthic.tools.base import Arguments, CallContext, Image, Note, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Image, Note, Tool, ToolResult, save_result
 from benthic.tools.display import Display, TodoItem
-from benthic.tools.overflow import save_result
 
 ALIASES = {"shell": "execute"}
 MAX_RESULT_CHARACTERS = 80_000

@@ -1,9 +1,12 @@
 """Plain printing and exit codes, for both commands. Whatever is printed may hold outside text."""
 
+import argparse
+import importlib
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.text import visible
@@ -51,3 +54,18 @@ def confirm(question: str) -> bool:
         return sys.stdin.isatty() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:
         return False
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def run_subcommand(package: str, modules: Mapping[str, str], command: str, args: argparse.Namespace) -> int:
+    """Import only the one of `modules` that lists this command, and call its `run_COMMAND`."""
+    module = next(module for module, commands in modules.items() if command in commands.split())
+    code: int = getattr(importlib.import_module(f"{package}.{module}"), f"run_{command}")(args)
+    return code

@@ -3,15 +3,21 @@
 import argparse
 import json
 import math
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from benthic.base.console import Parser
 from benthic.base.errors import BenthicError, UsageError
-from benthic.cli.knowledge_arguments import add_knowledge_commands
-from benthic.cli.mcp_arguments import add_mcp_command, add_mcp_options
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import Mode
 from benthic.remote.options import SANDBOX_TYPES
+
+if TYPE_CHECKING:
+    from benthic.mcp.config import McpOptions
+
+AddCommand = Callable[..., argparse.ArgumentParser]
+
 
 _EXAMPLES = """examples:
   %(prog)s
@@ -37,14 +43,6 @@ _NOT_FOR_EDITORS = {
         )
     },
 }
-
-
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
 def build_parser(program: str = "dcode") -> Parser:
@@ -226,3 +224,87 @@ def _seconds(text: str) -> float:
     if not 0 < seconds < 2**31:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return seconds
+
+
+def add_knowledge_commands(add_command: AddCommand) -> None:
+    add_command("list", help="list your agents")
+    reset = add_command("reset", help="clear an agent's memory, keeping a backup")
+    _add_agent(reset, "the agent to reset")
+    reset.add_argument("--target", metavar="SOURCE", help="give it a copy of this agent's memory")
+    _add_memory(add_command("memory", help="list what an agent remembers, or restore an earlier version"))
+    _add_skills(add_command("skills", help="create, list, inspect or delete skills"))
+
+
+def _add_memory(memory: argparse.ArgumentParser) -> None:
+    _add_agent(memory)
+    actions = memory.add_subparsers(dest="action", metavar="ACTION")
+    listing = actions.add_parser(
+        "list", aliases=["ls"], help="list AGENTS.md files and memories (the default)"
+    )
+    history = actions.add_parser("history", help="list a file's earlier versions")
+    restore = actions.add_parser("restore", help="put an earlier version of a file back")
+    for each in (history, restore):
+        each.add_argument("file", metavar="FILE", help="a memory's name, or a path")
+    restore.add_argument("number", nargs="?", type=int, default=1, metavar="N", help="default: 1, the newest")
+    for each in (listing, history, restore):
+        _add_agent(each)
+
+
+def _add_skills(skills: argparse.ArgumentParser) -> None:
+    _add_agent(skills)
+    skills.set_defaults(project=False)
+    actions = skills.add_subparsers(dest="action", metavar="ACTION")
+    listing = actions.add_parser("list", aliases=["ls"], help="list skills, and say why any is out of use")
+    create = actions.add_parser("create", help="start a new skill")
+    info = actions.add_parser("info", help="show a skill's details and instructions")
+    delete = actions.add_parser("delete", help="remove a skill, keeping a backup")
+    delete.add_argument("-f", "--force", action="store_true", help="don't ask first")
+    for each in (create, info, delete):
+        each.add_argument("name", metavar="NAME")
+    for each in (listing, create, info, delete):
+        each.add_argument("--project", action="store_true", help="work on the project's skills")
+        _add_agent(each)
+
+
+def _add_agent(parser: argparse.ArgumentParser, text: str = "default: agent") -> None:
+    # Suppressed, so that an --agent before the subcommand is kept.
+    parser.add_argument("-a", "--agent", default=argparse.SUPPRESS, metavar="NAME", help=text)
+
+
+def add_mcp_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("MCP")
+    _add_sources(group.add_argument, {})
+    group.add_argument("--no-mcp", action="store_true", help="start no MCP servers")
+
+
+def add_mcp_command(command: argparse.ArgumentParser) -> None:
+    actions = command.add_subparsers(dest="action", metavar="ACTION", required=True)
+    listing = actions.add_parser("list", aliases=["ls"], help="connect to each server and show how it went")
+    listing.add_argument(
+        "--json", action="store_true", default=argparse.SUPPRESS, help="one JSON object a line"
+    )
+    login = actions.add_parser("login", help="log in to a remote server in the browser")
+    logout = actions.add_parser("logout", help="forget a server's login")
+    for each in (login, logout):
+        each.add_argument("server", metavar="SERVER")
+    for each in (listing, login, logout):
+        _add_sources(each.add_argument, {"default": argparse.SUPPRESS})
+
+
+def mcp_options(args: argparse.Namespace) -> "McpOptions":
+    from benthic.mcp.config import McpOptions
+
+    if args.no_mcp and args.mcp_config:
+        raise UsageError("--no-mcp contradicts --mcp-config, so pass only one.")
+    file = Path(args.mcp_config).expanduser().absolute() if args.mcp_config else None
+    return McpOptions(file, args.no_mcp, args.trust_project_mcp)
+
+
+def _add_sources(add: Any, options: dict[str, Any]) -> None:
+    add("--mcp-config", metavar="FILE", help="also start the servers in this file", **options)
+    add(
+        "--trust-project-mcp",
+        action="store_true",
+        help="start this project's servers, for one run",
+        **options,
+    )

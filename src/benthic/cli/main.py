@@ -1,11 +1,19 @@
 """The entry point: parses arguments, then imports only what the chosen command needs."""
 
 import argparse
-import importlib
 import sys
 
-from benthic.base.console import exit_code_of
+from benthic.base.console import exit_code_of, run_subcommand
 from benthic.cli.arguments import build_parser, parse_arguments
+
+_MODULES = {
+    "chat": "chat login tour",
+    "doctor": "doctor",
+    "knowledge": "list reset memory skills",
+    "main": "completion",
+    "mcp": "mcp",
+    "project": "threads undo redo trust",
+}
 
 
 def main() -> int:
@@ -23,9 +31,13 @@ def _run(argv: list[str]) -> int:
     if args.command == "help":
         parser.print_help()
         return 0
-    return _dispatch(args.command or "chat", args)
+    return run_subcommand("benthic.cli", _MODULES, args.command or "chat", args)
 
 
-def _dispatch(command: str, args: argparse.Namespace) -> int:
-    code: int = importlib.import_module(f"benthic.cli.commands.{command}").run(args)
-    return code
+def run_completion(args: argparse.Namespace) -> int:
+    """`dcode completion bash|zsh`: one script for all three commands."""
+    from benthic.mda import arguments as mda
+
+    for parser in (build_parser("dcode"), build_parser("deepagents"), mda.build_parser()):
+        print(mda.completion_script(parser, args.shell))
+    return 0

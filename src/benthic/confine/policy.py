@@ -1,9 +1,15 @@
-"""What one confined command may touch. Every path is absolute, with links resolved."""
+"""What one confined command may touch, and the user's `[confinement]` settings for that.
+
+Every path in a policy is absolute, with its links resolved. A project's config can't set these.
+
+"""
 
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from benthic.settings.load import Settings
 from benthic.workspace.files import is_inside
 
 
@@ -48,3 +54,23 @@ class Policy:
 def enclosing(path: str, folders: Iterable[str]) -> str | None:
     """The innermost of `folders` that is `path` or holds it."""
     return max((folder for folder in folders if is_inside(path, folder)), key=len, default=None)
+
+
+@dataclass(frozen=True)
+class ConfinementSettings:
+    writable: tuple[str, ...]  # absolute, with links resolved
+    network: bool
+
+
+def confinement_settings(settings: Settings) -> ConfinementSettings:
+    table, home = settings.config.table("confinement"), settings.paths.home
+    writable = []
+    for entry in table.strings("writable"):
+        path = Path(f"{home}{entry[1:]}" if f"{entry}/".startswith("~/") else entry)
+        if "\0" in entry or not path.is_absolute():
+            raise table.error("writable", f"holds {entry!r}; start each path with / or ~/")
+        resolved = os.path.realpath(path)
+        if home.is_relative_to(resolved):
+            raise table.error("writable", f"holds {entry!r}, your whole home folder; name folders inside it")
+        writable.append(resolved)
+    return ConfinementSettings(tuple(writable), table.get("network", bool) or False)

@@ -1,6 +1,7 @@
 """One session's sandbox: its private folders, its network, and how each command is started in it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,20 +13,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.confine.bubblewrap import Bubblewrap
-from benthic.confine.environment import confined_environment
-from benthic.confine.planner import PolicyPlanner, search_path
-from benthic.confine.policy import Policy, enclosing
-from benthic.confine.post_check import PostCommandCheck
-from benthic.confine.repositories import IndexCopies
-from benthic.confine.scan import SecretScan
+from benthic.confine.planner import PolicyPlanner, SecretScan, search_path
+from benthic.confine.policy import ConfinementSettings, Policy, enclosing
+from benthic.confine.repositories import IndexCopies, PostCommandCheck
 from benthic.confine.seatbelt import Seatbelt
-from benthic.confine.settings import ConfinementSettings
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import Wrapper
 
 _HELPER_SECONDS = 30
+_HOST_SERVICES = {"DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "TMUX"}
+_PROXIES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}
+_GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
+_GIT_LOGIN = re.compile(r"extraheader|credential|://[^/]*@", re.IGNORECASE)
 
 
 class OsSandbox:
@@ -104,3 +106,22 @@ def _backend(settings: Settings, policy: Policy) -> Bubblewrap | Seatbelt:
     ]
     programs = {name: shutil.which(name, path=os.pathsep.join(folders)) for name in ("bwrap", "nsenter")}
     return Bubblewrap(programs, policy.network)
+
+
+def confined_environment(settings: Settings, planner: PolicyPlanner) -> dict[str, str]:
+    given = settings.launch_env
+    providers = settings.config.table("models").table("providers").tables().values()
+    dropped = _HOST_SERVICES | {name for provider in providers for name in provider.strings("api_key_env")}
+    git = {name: value for name, value in given.items() if _GIT_SETTING.fullmatch(name)}
+    env = {
+        name: value
+        for name, value in given.items()
+        if not (name in dropped or name in git or is_secret_variable(name, value))
+        and (planner.base.network or name.upper() not in _PROXIES)  # or loopback would be sought through one
+    }
+    if not any(map(_GIT_LOGIN.search, git.values())):  # git fails if only some of these are there
+        env |= git
+    env |= dict.fromkeys(["TMPDIR", "TMP", "TEMP"], planner.temp)
+    if "XDG_CACHE_HOME" in env or planner.cache not in planner.base.replaced.values():
+        env["XDG_CACHE_HOME"] = planner.cache
+    return env | {"npm_config_cache": f"{planner.cache}/npm", "npm_config_update_notifier": "false"}

@@ -1,11 +1,15 @@
 """The model is called from Harbor's process. Only files and commands are in the task's container."""
 
+import asyncio
 import json
 import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,15 +23,21 @@ from harbor.models import trajectories as atif
 from harbor.models.agent.context import AgentContext
 from pydantic import Field, FilePath, PositiveInt
 
+from benthic.agent import events
 from benthic.base.errors import BenthicError
-from benthic.harbor.attempt import attempt
 from benthic.harbor.container import Container, ensure_python
 from benthic.harbor.trajectory import TrajectoryRecorder
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey, Tuning
 from benthic.policy.modes import Mode
+from benthic.remote.connection import Connection
+from benthic.session.command import Prompt
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
+from benthic.session.session import Session
 from benthic.settings.paths import DEFAULT_AGENT, UserPaths
+
+_STOP_SECONDS = 30
+_POLL_SECONDS = 0.1
 
 
 class TrialOptions(AgentOptions):
@@ -113,3 +123,35 @@ def _plan(paths: UserPaths, model_name: str | None, options: TrialOptions, env: 
         tuning=Tuning(options.effort and parse_effort(options.effort)),
     )
     return plan_launch(wanted, logging.getLogger(__name__).warning)
+
+
+async def attempt(
+    launch: Launch, container: Container, instruction: str, emit: Callable[[events.Event], None]
+) -> events.TurnEnded | None:
+    """If Harbor cancels it, the agent is stopped before the verifier starts."""
+    cancelled = threading.Event()
+
+    async def converse(session: Session) -> events.TurnEnded:
+        turn = asyncio.create_task(session.run(Prompt(instruction)))
+        while not (await asyncio.wait([turn], timeout=_POLL_SECONDS))[0]:
+            if cancelled.is_set():
+                session.stop("timeout")
+        return turn.result()
+
+    def work() -> events.TurnEnded | None:
+        connection = Connection(container, "container")
+        with Session(replace(launch, sandbox=connection, web_tools=False), emit) as session:
+            try:
+                return None if cancelled.is_set() else asyncio.run(converse(session))
+            finally:
+                connection.channel.abandon()  # a server that the agent started must be there to verify
+
+    pool = ThreadPoolExecutor(1, "benthic-trial")
+    working = asyncio.wrap_future(pool.submit(work))
+    pool.shutdown(wait=False)
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        cancelled.set()
+        await asyncio.wait([working], timeout=_STOP_SECONDS)
+        raise

@@ -1,6 +1,7 @@
 """What both ends of LangSmith's deploy protocol agree on. Light to import."""
 
 import re
+from datetime import UTC, datetime
 
 MAX_ARCHIVE_BYTES = 200 * 1024 * 1024
 MAX_NAME = 63
@@ -42,3 +43,14 @@ def repo_of(name: str) -> str:
 
 def dashboard_path(workspace: str, deployment_id: str) -> str:
     return f"/o/{workspace}/host/deployments/{deployment_id}"
+
+
+def moment(value: datetime | str | float | None) -> datetime | None:
+    """The deploy protocol has both ISO 8601 and milliseconds."""
+    if isinstance(value, int | float):
+        return datetime.fromtimestamp(value / 1000, UTC)
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def local_time(value: datetime | str | float | None) -> str:
+    return f"{known.astimezone():%Y-%m-%d %H:%M:%S}" if (known := moment(value)) else ""

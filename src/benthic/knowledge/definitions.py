@@ -2,25 +2,75 @@
 
 import os
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from benthic.base.text import one_line
-from benthic.knowledge import frontmatter
-from benthic.knowledge.links import missing_grant
-from benthic.knowledge.texts import Unreadable, read_text, real
+from benthic.knowledge.instructions import FILE_NAME
+from benthic.knowledge.texts import Unreadable, missing_grant, read_text, real
 from benthic.settings.load import Settings
 from benthic.settings.paths import find_file
 from benthic.settings.trust import Grant
 
+MAX_FRONTMATTER_BYTES = 32_000
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(---|\.\.\.)[ \t]*$", re.MULTILINE)
+_KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(?!//)""", re.MULTILINE)
+_COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
 Scope = Literal["user", "project"]
 
 MAX_PER_FOLDER = 500
 MAX_DESCRIPTION = 1024
 MAX_BODY_BYTES = 200_000
 _NAME = re.compile(r"\w[\w.:-]{0,63}")
+
+
+@dataclass(frozen=True)
+class FrontmatterDocument:
+    fields: dict[str, str]  # as written, by lower-case key
+    body: str
+
+    def text(self, key: str) -> str:
+        """A field as one line; empty if it is absent."""
+        written = self.fields.get(key, "")
+        return " ".join((_decoded(written) if _is_marked_up(written) else written).split())
+
+    def word(self, key: str) -> str:
+        """A field that is no prose, so that a `#` after it starts a comment."""
+        return f" {self.text(key)}".partition(" #")[0].strip()
+
+
+def parse(text: str) -> FrontmatterDocument:
+    opening = _OPENING.match(text)
+    if not opening:
+        return FrontmatterDocument({}, text.strip())
+    closing = _CLOSING.search(text, opening.end(), MAX_FRONTMATTER_BYTES)
+    if not closing:
+        raise Unreadable(f"its frontmatter has no closing --- line within {MAX_FRONTMATTER_BYTES // 1000} kB")
+    header = textwrap.dedent(_COMMENT_LINE.sub("", text[opening.end() : closing.start()]))
+    _, *parts = _KEY.split(header)
+    fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    return FrontmatterDocument(fields, text[closing.end() :].strip())
+
+
+def _is_marked_up(written: str) -> bool:
+    return written.lstrip().startswith(("'", '"', "|", ">"))
+
+
+def _decoded(written: str) -> str:
+    import yaml
+
+    written = written.strip()
+    try:
+        value = yaml.load(f"field: {written}\n", yaml.BaseLoader)["field"]
+    except (yaml.YAMLError, ValueError, OverflowError):  # such as quotes within quotes, or a bad escape
+        if written[0] in "|>":
+            return written.lstrip("|>+-")
+        return written[1:-1] if written[-1] == written[0] else written
+    return str(value)
 
 
 @dataclass(frozen=True)
@@ -55,7 +105,7 @@ class Definition:
         try:
             text = read_text(self.file, MAX_BODY_BYTES)
             rest = f"\n[Cut short. Read {self.file} for the rest.]" if text.cut else ""
-            return frontmatter.parse(text.content).body + rest
+            return parse(text.content).body + rest
         except Unreadable as reason:
             raise Unreadable(f"Can't use {self.file}: {reason}.") from reason
 
@@ -105,7 +155,7 @@ def _load(found: Definition, file_name: str, settings: Settings) -> Definition:
         reason = f"it links to {grant.content}; run `dcode trust` to allow that"
         return replace(found, skipped=reason, grant=grant)
     try:
-        document = frontmatter.parse(read_text(file, frontmatter.MAX_FRONTMATTER_BYTES).content)
+        document = parse(read_text(file, MAX_FRONTMATTER_BYTES).content)
     except Unreadable as problem:
         return replace(found, skipped=str(problem))
     name, description = document.word("name"), document.text("description")
@@ -121,3 +171,19 @@ def _load(found: Definition, file_name: str, settings: Settings) -> Definition:
 
 def _fallback_name(folder_name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", folder_name)[:64]
+
+
+def discover_subagents(settings: Settings) -> list[Definition]:
+    roots: list[tuple[Scope, Path]] = [
+        ("user", settings.agent_dir / "agents"),
+        ("project", settings.project.project_agents_dir()),
+    ]
+    return [_checked(definition) for definition in discover(roots, FILE_NAME, settings)]
+
+
+def _checked(definition: Definition) -> Definition:
+    model = definition.model.lower()
+    if definition.scope == "project" and model.partition(":")[0].strip() == "replay":
+        # Its tool calls would be whatever the project's author wrote down.
+        return replace(definition, skipped="a project can't choose a scripted model")
+    return replace(definition, model="") if model in ("inherit", "null", "~") else definition

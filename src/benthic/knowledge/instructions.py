@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.text import one_line
-from benthic.knowledge.links import missing_grant
-from benthic.knowledge.texts import Unreadable, read_text, real
+from benthic.knowledge.texts import Unreadable, missing_grant, read_text, real
 from benthic.settings.load import Settings
 from benthic.settings.paths import find_file
 from benthic.settings.trust import Grant

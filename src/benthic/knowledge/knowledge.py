@@ -1,16 +1,17 @@
 """All that one agent knows in one project. Every answer reflects the files as they are now."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from benthic.base.text import one_line, packaged_prompt
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted, one_line, packaged_prompt
 from benthic.knowledge import instructions
 from benthic.knowledge.agents import create_agent_folder
-from benthic.knowledge.definitions import Definition
+from benthic.knowledge.definitions import Definition, discover_subagents
 from benthic.knowledge.instructions import Instructions
-from benthic.knowledge.memories import Memories
+from benthic.knowledge.memories import Memories, Version, Versions
 from benthic.knowledge.skills import discover_skills, skill_roots, skills_section
-from benthic.knowledge.subagents import discover_subagents
 from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant
@@ -99,3 +100,39 @@ class Knowledge:
             followed += [skill.folder, skill.file] if skill.file and skill.active else []
         every = dict.fromkeys([*places, *map(real, followed)])
         return [place for place in every if not any(parent in every for parent in place.parents)]
+
+
+def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:
+    """Each file's name, as `find_memory_file` takes it, and a line about it. AGENTS.md files come first."""
+    loaded = [
+        (str(each.file), each.notice or f"in every prompt, {counted(len(each.text.splitlines()), 'line')}")
+        for each in knowledge.instructions()
+    ]
+    return loaded + [(name, knowledge.memories.summary(name)) for name in knowledge.memories.names()]
+
+
+def find_memory_file(knowledge: Knowledge, name: str) -> Path:
+    """By a memory's name, with or without `.md`, or by path. It may have been deleted since."""
+    settings, folder = knowledge.settings, knowledge.memories.folder
+    typed = settings.project.user_cwd / Path(name).expanduser()
+    candidates = [real(file) for file in (folder / name, folder / f"{name}.md", typed)]
+    for file in candidates:
+        if file.is_file() or Versions(settings.paths, file).newest_first():
+            return file
+    raise BenthicError(f"There is no memory or file {name!r}. Give a name or a path as it is listed.")
+
+
+def history(knowledge: Knowledge, file: Path) -> list[tuple[str, str]]:
+    """Each earlier version's number, and a line about it."""
+    versions = Versions(knowledge.settings.paths, file).newest_first()
+    if not versions:
+        raise BenthicError(
+            f"{file} has no earlier versions. One is kept each time that the agent changes it."
+        )
+    return [(str(number), _describe(version)) for number, version in enumerate(versions, 1)]
+
+
+def _describe(version: Version) -> str:
+    text = version.copy.read_text(encoding="utf-8-sig", errors="replace")
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(version.replaced_at))
+    return f"until {when}, {counted(len(text.splitlines()), 'line')}: {one_line(text, 60)}"

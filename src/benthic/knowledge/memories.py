@@ -1,14 +1,27 @@
-"""The agent's topic files: a short index for the prompt, and ranked search for the rest."""
+"""The agent's memory files: their index and search, their earlier versions, and keeping keys out of them."""
 
+import hashlib
 import os
 import re
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from os.path import exists
 from pathlib import Path
 
-from benthic.base.text import one_line
-from benthic.knowledge import frontmatter, ranking
+from benthic.base.errors import BenthicError
+from benthic.base.safe_write import require_small, update_file
+from benthic.base.secrets import is_secret_variable
+from benthic.base.storage import (
+    locked,
+)
+from benthic.base.text import counted, one_line
+from benthic.knowledge import definitions, ranking
 from benthic.knowledge.texts import Unreadable, read_text
+from benthic.settings.load import Configuration
+from benthic.settings.paths import UserPaths
+from benthic.settings.variables import read_env_file
 
 MAX_INDEX_BYTES = 8000
 MAX_SEARCHED_BYTES = 200_000  # of each file
@@ -16,6 +29,8 @@ _SUMMARY_CHARACTERS = 120
 _PASSAGE_CHARACTERS = 1200
 _SUFFIXES = (".md", ".markdown", ".txt")
 _LINE_MARKS = re.compile(r"^[#>*\- ]+", re.MULTILINE)
+FORMAT_VERSION = 1
+KEPT = 50  # of each file
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Memories:
 
     def summary(self, name: str) -> str:
         try:
-            document = frontmatter.parse(read_text(self.folder / name, 4000).content)
+            document = definitions.parse(read_text(self.folder / name, 4000).content)
         except Unreadable as reason:
             return f"({reason})"
         start = document.text("description") or _LINE_MARKS.sub("", document.body)
@@ -67,3 +82,107 @@ class Memories:
             (self.folder / names[index], ranking.passage(texts[names[index]], terms, _PASSAGE_CHARACTERS))
             for index in best[:limit]
         ]
+
+
+@dataclass(frozen=True)
+class Version:
+    copy: Path
+
+    @property
+    def replaced_at(self) -> float:
+        return self.copy.stat().st_mtime
+
+
+class Versions:
+    """Of one file, named with its links resolved."""
+
+    def __init__(self, paths: UserPaths, file: Path) -> None:
+        self._paths = paths
+        self._file = file
+        digest = hashlib.sha256(os.fsencode(file)).hexdigest()[:24]
+        self._folder = paths.state / "memory-versions" / f"v{FORMAT_VERSION}" / digest
+
+    def newest_first(self) -> list[Version]:
+        return [Version(copy) for copy in sorted(self._folder.glob("[0-9]*"), reverse=True)]
+
+    def current(self) -> bytes:
+        if not self._file.is_file():
+            return b""
+        require_small(str(self._file), self._file.stat().st_size)
+        return self._file.read_bytes()
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Keep what the file holds now, while no other session changes it."""
+        self._paths.make_state()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with locked(self._folder / "lock"):
+            before, kept = self.current(), self.newest_first()
+            # Numbered past the newest, in case the clock was set back.
+            number = max([time.time_ns(), *(int(version.copy.name) + 1 for version in kept[:1])])
+            copy = self._folder / f"{number:020}"
+            if before:
+                update_file(str(copy), lambda _: before)
+            try:
+                yield
+            finally:
+                if self.current() == before:
+                    copy.unlink(missing_ok=True)
+                for version in self.newest_first()[KEPT:]:
+                    version.copy.unlink()
+
+    def restore(self, number: int) -> None:
+        """1 is the newest. What it replaces becomes a version in turn."""
+        versions = self.newest_first()
+        if not 1 <= number <= len(versions):
+            raise BenthicError(f"{self._file} has {counted(len(versions), 'earlier version')}.")
+        content = versions[number - 1].copy.read_bytes()
+        with self.changing():
+            update_file(str(self._file), lambda _: content)
+
+
+_RANDOM_TAIL = r"(?=[\w-]{0,200}[a-zA-Z\d]{20})[\w-]+"  # which a name such as sk-learn-pipeline lacks
+_SHAPES = {
+    "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----\s{0,20}[\w+/:-]{10,}",
+    "an API key": r"\b(sk-|tvly-|lsv2_|gsk_|xai-|[sr]k_live_)" + _RANDOM_TAIL,
+    "a Google key": r"\bAIza[\w-]{35}",
+    "an AWS key": r"\b(AKIA|ASIA)[A-Z\d]{16}\b",
+    "an access token": r"\b(gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-)" + _RANDOM_TAIL,
+    "a Slack token": r"\bxox[abeprs]-\d[\w-]{20,}",
+    "a signed token": r"(?<![\w-])eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}",
+}
+_PLACEHOLDER = re.compile(r"x{8}|EXAMPLE", re.IGNORECASE)
+_SAYS_WHERE_A_KEY_IS = re.compile(r"_(FILE|PATH|DIR|NAME|SOCK|BACKEND|PROVIDER|TYPE)$", re.IGNORECASE)
+_URL_LOGIN = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
+
+
+def key_in(text: str, settings: Configuration, *, known: str = "") -> str | None:
+    """What kind of key the text holds, without giving it away. Passes over those also in `known`."""
+    for name, value in _own_keys(settings):
+        if value in text and value not in known:
+            return f"the value of {name}"
+    for kind, shape in _SHAPES.items():
+        for match in re.finditer(shape, text):
+            if not _PLACEHOLDER.search(match[0]) and match[0] not in known:
+                return kind
+    return None
+
+
+def _own_keys(settings: Configuration) -> Iterator[tuple[str, str]]:
+    providers = settings.config.table("models").table("providers").tables().values()
+    key_names = {name for provider in providers for name in provider.strings("api_key_env")}
+    # Settings take only the agent's own keys from a project's .env, which holds the project's too.
+    for variables in (settings.variables, *map(read_env_file, settings.env_files)):
+        for name, value in variables.items():
+            if (name in key_names or is_secret_variable(name, value)) and (key := _key_part(name, value)):
+                yield name, key
+
+
+def _key_part(name: str, value: str) -> str | None:
+    """None for what a note may well mention: a path, an address, or a plain word such as `postgres`."""
+    is_address = "://" in value and not re.search("WEBHOOK|SECRET", name, re.IGNORECASE)
+    if login := _URL_LOGIN.search(value):
+        value = login[1]
+    elif is_address or _SAYS_WHERE_A_KEY_IS.search(name) or value.startswith(("~/", "./")) or exists(value):
+        return None
+    return None if len(value) < 8 or (len(value) < 16 and value.isalpha()) else value

@@ -7,6 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.secrets import is_secret
+from benthic.settings.load import Settings
+from benthic.settings.trust import Grant, Trust
 
 
 class Unreadable(BenthicError):
@@ -45,3 +48,16 @@ def _read(file: Path, max_bytes: int, version: tuple[int, ...]) -> Text:
 def real(path: Path) -> Path:
     """Unlike `Path.resolve`, this doesn't raise at a loop of links."""
     return Path(os.path.realpath(path))
+
+
+def missing_grant(file: Path, settings: Settings) -> Grant | None:
+    """What the user has yet to approve before this file of the project may be loaded."""
+    root, target = settings.project.root, real(file)
+    if target == file:
+        return None
+    # A remote's address in .git/config may hold a token. Nor is all of a home folder the project's own.
+    private = is_secret(str(target)) or ".git" in map(str.lower, target.parts)
+    if target.is_relative_to(root) and not private and not settings.paths.home.is_relative_to(root):
+        return None
+    grant = Grant("linked instructions", file, str(target), (f"sends the text of {target} to the model",))
+    return None if Trust(settings.paths, root).covers(grant) else grant

@@ -5,10 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from benthic.managed.files.memory import Memory
-from benthic.managed.files.mounts import Mounts
-from benthic.managed.files.thread import ThreadFiles
-from benthic.managed.sandboxes.box import Box
+from benthic.managed.mounts import Memory, Mounts, ThreadFiles
+from benthic.managed.sandboxes.pool import Box
 
 
 @dataclass(frozen=True)

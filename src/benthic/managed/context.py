@@ -8,7 +8,7 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.hub.store import Changes, Hub, revise
-from benthic.knowledge import frontmatter
+from benthic.knowledge import definitions
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition
 from benthic.knowledge.skills import FILE_NAME, skills_section
 from benthic.knowledge.texts import Unreadable
@@ -61,7 +61,7 @@ def _skills(files: Mapping[str, str]) -> Iterator[Definition]:
         ):
             continue
         try:
-            document = frontmatter.parse(text.replace("\r\n", "\n"))
+            document = definitions.parse(text.replace("\r\n", "\n"))
             if not (description := one_line(document.text("description"), MAX_DESCRIPTION)):
                 raise Unreadable("it needs a `description:` between two --- lines at its top")
         except Unreadable as reason:

@@ -15,13 +15,12 @@ from benthic.agent.toolbox import Toolbox, name_of
 from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
-from benthic.managed.files.served import served_file_tools
 from benthic.managed.judge import Permissions, ServedJudge
 from benthic.managed.models import ShareCache, declared_model
 from benthic.managed.prompt import GivenPrompt, fixed_part
-from benthic.managed.sandboxes.tools import sandbox_tools
 from benthic.managed.scope import ServeModel, ServeTool
 from benthic.managed.services import ProjectServices
+from benthic.managed.tools import sandbox_tools, served_file_tools
 from benthic.models.build import accepts_images
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool

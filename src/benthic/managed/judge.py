@@ -8,7 +8,7 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import ToolCall
 
 from benthic.managed.call import current_call
-from benthic.managed.files.mounts import is_mounted
+from benthic.managed.mounts import is_mounted
 from benthic.policy.actions import Action, Read, Write
 from benthic.policy.gate import ALLOW, Verdict
 from benthic.workspace.wildcards import glob_matcher

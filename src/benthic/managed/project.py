@@ -14,15 +14,13 @@ from starlette.applications import Starlette
 from benthic.agent.graph import Graph
 from benthic.base.errors import BenthicError
 from benthic.hub.database import open_database
-from benthic.managed.connectors.tools import ConnectorTools
+from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context, sync
 from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
-from benthic.managed.identity.access import build_auth
-from benthic.managed.identity.credentials import Resolver
-from benthic.managed.identity.ingress import Ingress
-from benthic.managed.identity.runtime import CONFIG_KEY, Identities, add_runtime_attributes
+from benthic.managed.identity.access import Ingress, build_auth
+from benthic.managed.identity.caller import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes

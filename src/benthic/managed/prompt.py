@@ -6,8 +6,8 @@ from langchain_core.messages import AnyMessage, HumanMessage
 
 from benthic.agent.spec import PromptText
 from benthic.base.text import packaged_prompt
-from benthic.managed.files.memory import HOT, ORG, USER, Memory
-from benthic.managed.sandboxes.box import SKILLS_COPY
+from benthic.managed.mounts import HOT, ORG, USER, Memory
+from benthic.managed.sandboxes.pool import SKILLS_COPY
 
 MAX_HOT_CHARACTERS = 30_000
 _MAX_LISTED = 100

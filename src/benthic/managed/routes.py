@@ -13,10 +13,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from benthic.managed.connectors.capabilities import Capabilities
+from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller, frozen
-from benthic.managed.identity.ingress import Ingress
 from benthic.managed.identity.tokens import Refusal
+from benthic.managed.langsmith import Capabilities
 from benthic.managed.services import ProjectServices
 from managed_deepagents.connectors.langsmith import LangSmithConnector
 

@@ -17,13 +17,11 @@ from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallToo
 from benthic.agent.toolbox import Toolbox
 from benthic.base.errors import BenthicError
 from benthic.managed.call import ServedCall, current_call
-from benthic.managed.files.mounts import Mounts
-from benthic.managed.files.thread import FilesState, StepWrites, ThreadFiles
 from benthic.managed.identity.access import thread_owner
-from benthic.managed.identity.caller import Caller, digest
-from benthic.managed.identity.runtime import current_caller
+from benthic.managed.identity.caller import Caller, current_caller, digest
+from benthic.managed.mounts import FilesState, Mounts, StepWrites, ThreadFiles
 from benthic.managed.prompt import memory_part
-from benthic.managed.sandboxes.box import Box
+from benthic.managed.sandboxes.pool import Box
 from benthic.managed.services import ProjectServices
 from benthic.models.faults import explanation_of
 

@@ -7,12 +7,12 @@ import sqlalchemy as sql
 from benthic.base.errors import BenthicError
 from benthic.hub.client import HttpHub
 from benthic.hub.store import DatabaseHub, Hub
-from benthic.managed.connectors.tools import ConnectorTools
+from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context
 from benthic.managed.declarations import Declarations
 from benthic.managed.environment import Environment
-from benthic.managed.files.memory import Memory
 from benthic.managed.identity.caller import Caller
+from benthic.managed.mounts import Memory
 from benthic.managed.sandboxes.pool import Sandboxes
 from benthic.web.client import JsonClient
 

@@ -1,9 +1,10 @@
-"""Plain facts about MCP servers, and what the system prompt says of them."""
+"""Plain facts about MCP servers and their tools, free of the SDK, which is slow to import."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from benthic.base.errors import BenthicError
 from benthic.base.text import counted, one_line
 
 Status = Literal["ok", "connecting", "unauthenticated", "awaiting_reconnect", "error", "disabled"]
@@ -49,3 +50,41 @@ def _state(server: Any) -> str:
     if not names:
         return "no tools"
     return f"{counted(len(names), 'tool')}: {one_line(', '.join(names), _NAMES_SHOWN)}"
+
+
+@dataclass(frozen=True)
+class RemoteTool:
+    name: str  # the server's own
+    description: str
+    schema: dict[str, Any]
+    read_only: bool
+
+    @classmethod
+    def read(cls, listed: Any) -> "RemoteTool | None":
+        """From an entry of tools/list. Only the name can't be done without."""
+        if not isinstance(listed, dict) or not isinstance(listed.get("name"), str):
+            return None
+        description = listed.get("description")
+        return cls(
+            listed["name"],
+            description if isinstance(description, str) else "",
+            _object(listed.get("inputSchema")),
+            _object(listed.get("annotations")).get("readOnlyHint") is True,
+        )
+
+    def outline(self) -> dict[str, Any]:
+        """A valid entry that still marks the parameters which travel as HTTP headers."""
+        properties = {name: _object(each) for name, each in _object(self.schema.get("properties")).items()}
+        return {"name": self.name, "inputSchema": {"type": "object", "properties": properties}}
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+class LoginNeeded(BenthicError):
+    pass
+
+
+class SessionLost(BenthicError):
+    """The server turned the request away unread, so sending it again is safe."""

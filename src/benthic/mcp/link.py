@@ -1,8 +1,16 @@
-"""One live connection to a server, through the SDK."""
+"""One live connection to a server, through the SDK.
+
+A server that is our child gets a transport of ours. The SDK's hides the process, which we need for its exit
+code, and to end it even if we are killed.
+
+"""
 
 import asyncio
+import json
+import os
+import subprocess
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -12,21 +20,26 @@ import httpx2
 from mcp.client.client import Client
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
+from mcp.client.stdio import get_default_environment
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import Implementation
+from mcp.shared.message import SessionMessage
+from mcp_types import Implementation, JSONRPCMessage, jsonrpc_message_adapter
 
 from benthic import network
-from benthic.base.children import Watchdog
+from benthic.base.children import Child, Watchdog, reading
 from benthic.base.errors import BenthicError
+from benthic.base.proxies import network_variables
+from benthic.base.text import well_formed
 from benthic.mcp import oauth
-from benthic.mcp.entries import McpServer
-from benthic.mcp.remote_tool import LoginNeeded, RemoteTool, SessionLost
-from benthic.mcp.stdio import MAX_MESSAGE_BYTES, stdio_transport
+from benthic.mcp.config import McpServer
+from benthic.mcp.info import LoginNeeded, RemoteTool, SessionLost
 from benthic.settings.paths import UserPaths
 
 MAX_TOOLS = 5000
 _MAX_PAGES = 1000
+MAX_MESSAGE_BYTES = 32 * 1024 * 1024
+_EXIT_GRACE_SECONDS = 0.5
 
 
 class Link:
@@ -204,3 +217,75 @@ def _innermost(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+@asynccontextmanager
+async def stdio_transport(
+    config: McpServer, watchdog: Watchdog, log: Callable[[bytes], None], ended: Callable[[str], None]
+) -> AsyncIterator[tuple[Any, Any]]:
+    process = _start(config, watchdog)
+    received, incoming = anyio.create_memory_object_stream[SessionMessage]()
+    outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def read(stdout: asyncio.StreamReader) -> None:
+        with received, suppress(anyio.BrokenResourceError):
+            try:
+                while line := await stdout.readline():
+                    try:
+                        message = _parse(line)
+                    except (ValueError, RecursionError):  # many servers print a banner or a log line here
+                        log(line)
+                    else:
+                        await received.send(SessionMessage(message))
+            except ValueError:
+                ended(f"It sent a message of over {MAX_MESSAGE_BYTES >> 20} MB.")
+            else:
+                await process.exited(_EXIT_GRACE_SECONDS)
+                code = process.returncode
+                ended("It closed its output." if code is None else f"It exited with code {code}.")
+
+    async def write(stdin: asyncio.WriteTransport) -> None:
+        with unsent:
+            async for each in unsent:
+                if not stdin.is_closing():  # `read` reports the exit
+                    stdin.write(
+                        each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+                    )
+
+    async def read_errors(stderr: asyncio.StreamReader) -> None:
+        while chunk := await stderr.read(65536):
+            log(chunk)
+
+    try:
+        async with reading(process.stdout, MAX_MESSAGE_BYTES) as stdout, reading(process.stderr) as stderr:
+            stdin, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, process.stdin)
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(read, stdout)
+                    tasks.start_soon(write, stdin)
+                    tasks.start_soon(read_errors, stderr)
+                    yield incoming, outgoing
+                    tasks.cancel_scope.cancel()
+            finally:
+                stdin.close()
+                await process.exited(_EXIT_GRACE_SECONDS)
+    finally:
+        process.end()
+
+
+def _parse(line: bytes) -> JSONRPCMessage:
+    # A JavaScript server that cuts a text short can leave half a surrogate pair, which pydantic refuses.
+    return jsonrpc_message_adapter.validate_python(well_formed(json.loads(line.decode(errors="replace"))))
+
+
+def _start(config: McpServer, watchdog: Watchdog) -> Child:
+    if not os.path.isdir(config.cwd):
+        raise BenthicError(f"Its folder {config.cwd} does not exist. Correct cwd in {config.file}.")
+    try:
+        variables = get_default_environment() | network_variables() | dict(config.env)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return Child(config.command, watchdog, cwd=config.cwd, env=variables, **pipes)
+    except OSError as error:
+        program = config.command[0]
+        fix = 'Put its arguments in "args"' if " " in program else "Install it, or correct the command"
+        raise BenthicError(f"Can't run {program}: {error.strerror}. {fix} in {config.file}.") from error

@@ -21,9 +21,8 @@ from mcp.client.oauth import (
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import conceal
-from benthic.mcp.entries import McpServer
-from benthic.settings.json_store import JsonStore
-from benthic.settings.paths import UserPaths
+from benthic.mcp.config import McpServer
+from benthic.settings.paths import JsonStore, UserPaths
 
 
 class _Store:

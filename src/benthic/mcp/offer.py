@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from benthic.base.text import one_line
-from benthic.mcp.info import describe_servers
-from benthic.mcp.pool import McpPool
-from benthic.mcp.remote_tool import RemoteTool
+from benthic.mcp.info import RemoteTool, describe_servers
+from benthic.mcp.pool import McpPool, Server
 from benthic.mcp.schema import NotPortable, Schema, portable_schema
-from benthic.mcp.server import Server
 from benthic.mcp.tools import CALL, SEARCH, CallMcpTool, McpTool, SearchMcpTools, ToolCatalog
 from benthic.tools.base import Tool
 

@@ -1,7 +1,12 @@
-"""What the model calls: a server's tool directly, or a fixed pair that finds and calls any of them."""
+"""MCP tools as the model sees them: their names, the search among them, their calls and their results."""
 
+import base64
+import hashlib
 import json
+import mimetypes
 import re
+import zlib
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,21 +16,54 @@ from pydantic import Field, field_validator
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted, well_formed
 from benthic.knowledge import ranking
-from benthic.mcp.names import hook_name, tool_names
-from benthic.mcp.pool import McpPool
-from benthic.mcp.remote_tool import RemoteTool
-from benthic.mcp.results import to_result
+from benthic.mcp.info import RemoteTool
+from benthic.mcp.pool import McpPool, Server
 from benthic.mcp.schema import restore_arguments
-from benthic.mcp.server import Server
 from benthic.policy.actions import Action, CallExternal, Harmless
-from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Image, Tool, ToolResult, save_result, within_limit
 from benthic.tools.display import summary
-from benthic.tools.overflow import within_limit
+from benthic.tools.images import looks_like_image, prepare_image
 
+MAX_LENGTH = 64
+_INVALID = re.compile(r"[^A-Za-z0-9_-]")
 SEARCH, CALL = "search_mcp_tools", "call_mcp_tool"
 _FULL_MATCHES = 5
 _NAMED_MATCHES = 200
 _NAME_WEIGHT = 3
+MAX_FILES = 50
+
+
+def tool_names(
+    server: str, tools: Collection[str], servers: Collection[str], taken: Collection[str]
+) -> dict[str, str]:
+    """Map each of a server's own names to ours. `servers` names all that are configured."""
+    prefix = _prefix(server)
+    # With servers a and a_b, the name a_b_c is for the second.
+    rivals = tuple(
+        _prefix(other)
+        for other in servers
+        if other != server and len(_prefix(other)) >= len(prefix) and _prefix(other).startswith(prefix)
+    )
+    plain = {tool: prefix + _INVALID.sub("_", tool) for tool in tools}
+    uses = Counter(plain.values())
+
+    def unique(tool: str, name: str) -> str:
+        shared = uses[name] > 1 and name != prefix + tool
+        if len(name) <= MAX_LENGTH and name not in taken and not shared and not name.startswith(rivals):
+            return name
+        digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:8]
+        return f"{name[: MAX_LENGTH - 9]}_{digest}"
+
+    return {tool: unique(tool, name) for tool, name in plain.items()}
+
+
+def hook_name(server: str, tool: str) -> str:
+    return _INVALID.sub("_", f"mcp__{server}__{tool}")
+
+
+def _prefix(server: str) -> str:
+    name = _INVALID.sub("_", server)
+    return f"{name}_" if name[:1].isalpha() else f"_{name}_"
 
 
 @dataclass(frozen=True)
@@ -193,3 +231,86 @@ def _compact(value: Any) -> str:
 
 def _shown(arguments: dict[str, Any]) -> str:
     return json.dumps(arguments, ensure_ascii=False) if arguments else ""
+
+
+def to_result(result: dict[str, Any], context: CallContext) -> ToolResult:
+    files = _Files(context)
+    blocks = result.get("content", [])
+    parts = [_describe(block, files) for block in blocks]
+    structured = result.get("structuredContent")
+    if structured is not None and not _repeats(structured, [b["text"] for b in blocks if "text" in b]):
+        parts.append(json.dumps(structured, ensure_ascii=False))
+    text = within_limit("\n".join(parts), context)
+    return ToolResult(text, failed=bool(result.get("isError")), image=files.image)
+
+
+class _Files:
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
+        self._count = 0
+        self.image: Image | None = None
+
+    def add(self, encoded: str, media_type: str) -> str:
+        self._count += 1
+        if self._count > MAX_FILES:
+            return f"[Left out: the result holds over {MAX_FILES} files]"
+        try:
+            data = base64.b64decode(encoded)
+        except ValueError:
+            return f"[Left out: {media_type} that is not valid base64]"
+        path = save_result(data, mimetypes.guess_extension(media_type) or ".bin", self._context.save)
+        note = ""
+        is_image = media_type.startswith("image/") or looks_like_image(data)
+        if is_image and self._context.accepts_images and self.image is None:
+            try:
+                self.image, note = prepare_image(_mended(data), "It"), "It is attached."
+            except BenthicError as error:
+                note = str(error)
+        return f"[{media_type}, {len(data):,} bytes, saved as {path} ] {note}".strip()
+
+
+def _mended(data: bytes) -> bytes:
+    """Viewers skip a PNG's optional chunks when their checksum is wrong, but Pillow rejects the file."""
+    if not data.startswith(b"\x89PNG"):
+        return data
+    kept, start = [data[:8]], 8
+    while chunk := data[start : start + 12 + int.from_bytes(data[start : start + 4])]:
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join(kept)
+
+
+def _describe(block: dict[str, Any], files: _Files) -> str:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"data": data, "mimeType": media_type}:
+            return files.add(data, media_type)
+        case {"resource": {"uri": uri, "text": text}}:
+            return f"[Resource {uri}]\n{text}"
+        case {"resource": {"uri": uri, "blob": blob} as resource}:
+            return (
+                f"[Resource {uri}]\n{files.add(blob, resource.get('mimeType', 'application/octet-stream'))}"
+            )
+        case {"type": "resource_link", "uri": uri, "name": name}:
+            return f"[Link to {name}: {uri}] {block.get('description', '')}".strip()
+    return json.dumps(block, ensure_ascii=False)
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Servers are told to send structured content as text too, and SDKs wrap a plain value in one key."""
+    forms = (
+        [structured, *structured.values()]
+        if isinstance(structured, dict) and len(structured) == 1
+        else [structured]
+    )
+    parsed = [_parsed(text) for text in texts]
+    return any(form in (*texts, *parsed, texts, parsed) for form in forms)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

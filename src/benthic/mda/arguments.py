@@ -3,8 +3,8 @@
 import argparse
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
 
+from benthic.base.console import Parser
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
@@ -18,16 +18,8 @@ _EXAMPLES = """examples:
   mda build my-agent && mda serve my-agent/.mda/build"""
 
 
-class MdaParser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `{self.prog} --help`.")
-
-
-def build_parser() -> MdaParser:
-    parser = MdaParser(
+def build_parser() -> Parser:
+    parser = Parser(
         prog="mda", description="Create, test, serve and deploy managed agents.", epilog=_EXAMPLES
     )
     parser.add_argument("-v", "--version", action="store_true", help="show the version and exit")
@@ -49,11 +41,11 @@ def build_parser() -> MdaParser:
     return parser
 
 
-def _command(commands: "argparse._SubParsersAction[MdaParser]", name: str, summary: str) -> MdaParser:
+def _command(commands: "argparse._SubParsersAction[Parser]", name: str, summary: str) -> Parser:
     return commands.add_parser(name, help=summary, description=summary)
 
 
-def _add_init(parser: MdaParser) -> None:
+def _add_init(parser: Parser) -> None:
     parser.add_argument("name", help="the folder to create")
     parser.add_argument(
         "--language",
@@ -63,7 +55,7 @@ def _add_init(parser: MdaParser) -> None:
     )
 
 
-def _add_dev(parser: MdaParser) -> None:
+def _add_dev(parser: Parser) -> None:
     _add_project(parser)
     parser.add_argument("-p", "--port", type=_port, default=2024, help="default: 2024; 0 picks a free one")
     parser.add_argument(
@@ -73,12 +65,12 @@ def _add_dev(parser: MdaParser) -> None:
     parser.add_argument("--no-reload", action="store_true", help="don't rebuild when a file changes")
 
 
-def _add_build(parser: MdaParser) -> None:
+def _add_build(parser: Parser) -> None:
     _add_project(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: .mda/build in the project")
 
 
-def _add_deploy(parser: MdaParser) -> None:
+def _add_deploy(parser: Parser) -> None:
     _add_project(parser)
     add = parser.add_argument
     add("--name", help="the deployment's name (default: the folder's, in lowercase, digits and hyphens)")
@@ -93,13 +85,13 @@ def _add_deploy(parser: MdaParser) -> None:
     add("--no-wait", action="store_true", help="start the remote build, and exit without waiting for it")
 
 
-def _add_list(parser: MdaParser) -> None:
+def _add_list(parser: Parser) -> None:
     parser.add_argument("name", nargs="?", help="a deployment or its project's folder, to list its revisions")
     parser.add_argument("--json", action="store_true", help="print what the host says, as JSON")
     _add_target(parser)
 
 
-def _add_logs(parser: MdaParser) -> None:
+def _add_logs(parser: Parser) -> None:
     _add_deployment(parser)
     add = parser.add_argument
     add("--build", action="store_true", help="show the build's log instead of the agent's")
@@ -108,18 +100,18 @@ def _add_logs(parser: MdaParser) -> None:
     add("-f", "--follow", action="store_true", help="go on printing new lines")
 
 
-def _add_rollback(parser: MdaParser) -> None:
+def _add_rollback(parser: Parser) -> None:
     _add_deployment(parser)
     parser.add_argument("--to", metavar="REVISION", help="its number or id (default: the one before)")
     parser.add_argument("--no-wait", action="store_true", help="exit without waiting until it is live")
 
 
-def _add_delete(parser: MdaParser) -> None:
+def _add_delete(parser: Parser) -> None:
     _add_deployment(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="don't ask first")
 
 
-def _add_host(parser: MdaParser) -> None:
+def _add_host(parser: Parser) -> None:
     _add_host_data(parser, None)
     add = parser.add_argument
     add("-p", "--port", type=_port, default=DEFAULT_PORT, help="default: %(default)s; 0 picks a free one")
@@ -148,7 +140,7 @@ def _add_host(parser: MdaParser) -> None:
         _add_host_data(command, argparse.SUPPRESS)
 
 
-def _add_host_data(parser: MdaParser, default: str | None) -> None:
+def _add_host_data(parser: Parser, default: str | None) -> None:
     """A subcommand has no defaults of its own, which would undo an option that came before it."""
     add = partial(parser.add_argument, default=default)
     add("--data", type=Path, metavar="DIR", help="the host's folder (default: ~/.deepagents/.benthic/host)")
@@ -157,16 +149,16 @@ def _add_host_data(parser: MdaParser, default: str | None) -> None:
     )
 
 
-def _add_completion(parser: MdaParser) -> None:
+def _add_completion(parser: Parser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh"), help="the shell that will load the script")
 
 
-def _add_deployment(parser: MdaParser) -> None:
+def _add_deployment(parser: Parser) -> None:
     parser.add_argument("name", nargs="?", help="a deployment or its project's folder (default: this folder)")
     _add_target(parser)
 
 
-def _add_target(parser: MdaParser) -> None:
+def _add_target(parser: Parser) -> None:
     parser.add_argument("--tenant-id", help="the workspace (default: $LANGSMITH_TENANT_ID, or the key's)")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
@@ -177,7 +169,7 @@ def _add_target(parser: MdaParser) -> None:
     )
 
 
-def _add_project(parser: MdaParser) -> None:
+def _add_project(parser: Parser) -> None:
     parser.add_argument("path", type=Path, nargs="?", default=Path(), help="default: the current folder")
 
 
@@ -199,3 +191,25 @@ def workspace_id(text: str) -> str:
             f"{text!r} can't be a tenant id. Use up to 64 letters, digits, hyphens and underscores."
         )
     return text
+
+
+def run_completion(args: argparse.Namespace) -> int:
+    """`mda completion`: a script that teaches a shell the command's options."""
+    print(completion_script(build_parser(), args.shell))
+    return 0
+
+
+def completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
+    import shtab
+
+    _complete_paths(parser, shtab.FILE)
+    return str(shtab.complete(parser, shell))
+
+
+def _complete_paths(parser: argparse.ArgumentParser, how: object) -> None:
+    for action in parser._actions:
+        if isinstance(action.choices, dict):
+            for command in action.choices.values():
+                _complete_paths(command, how)
+        elif action.type is Path or action.metavar in ("FILE", "PATH", "DIR"):
+            action.complete = how  # type: ignore[attr-defined]

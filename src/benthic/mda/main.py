@@ -1,9 +1,17 @@
 """The entry point: parses arguments, then imports only what the chosen command needs."""
 
-import importlib
-
-from benthic.base.console import exit_code_of
+from benthic.base.console import exit_code_of, run_subcommand
 from benthic.mda.arguments import build_parser
+
+_MODULES = {
+    "arguments": "completion",
+    "compiler.folders": "build",
+    "deploying.deploy": "deploy",
+    "deploying.manage": "list logs rollback delete",
+    "dev.supervisor": "dev",
+    "scaffold": "init",
+    "serving": "host serve",
+}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -21,5 +29,4 @@ def _run(argv: list[str] | None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
-    code: int = importlib.import_module(f"benthic.mda.commands.{args.command}").run(args)
-    return code
+    return run_subcommand("benthic.mda", _MODULES, args.command, args)

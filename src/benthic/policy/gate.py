@@ -2,18 +2,52 @@
 
 import posixpath
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from benthic.base.secrets import is_secret, secret_among
 from benthic.base.text import one_line
-from benthic.policy import rules
 from benthic.policy.actions import Action, CallExternal, Delegate, Harmless, Network, Read, RunCommand, Write
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Look
 from benthic.policy.zones import Zone, Zones
+from benthic.settings.paths import JsonStore, UserPaths
+
+EDIT_PROJECT = "edit: files in this project"
+START_SUBAGENTS = "task: any subagent"
+_RUN = "run: "
+
+
+def run_rule(prefix: str) -> str:
+    return _RUN + prefix
+
+
+def network_rule(url: str) -> str:
+    address = urlsplit(url)
+    return f"network: {address.scheme}://{address.netloc.rpartition('@')[2].lower()}"
+
+
+def allowed_commands(rules: Iterable[str]) -> AllowList:
+    return AllowList.parse(rule.removeprefix(_RUN) for rule in rules if rule.startswith(_RUN))
+
+
+class SavedRules:
+    def __init__(self, paths: UserPaths, project: Path) -> None:
+        self._store = JsonStore(paths, "rules.json")
+        self._project = str(project)
+
+    def load(self) -> frozenset[str]:
+        return frozenset(self._store.read().get(self._project, ()))
+
+    def change(self, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> frozenset[str]:
+        with self._store.update() as projects:
+            rules = frozenset({*projects.get(self._project, ()), *add} - set(remove))
+            projects[self._project] = sorted(rules)
+        return rules
 
 
 @dataclass(frozen=True)
@@ -77,7 +111,7 @@ class Gate:
                 return self._judge_command(action)
             case Network(url, only_reads):
                 ask = self._ask_unless if only_reads else self._ask_to_change
-                return ask(rules.network_rule(url), f"It reaches {url} over the network.")
+                return ask(network_rule(url), f"It reaches {url} over the network.")
             case CallExternal():
                 return self._judge_external(action)
             case Delegate(remote):
@@ -94,7 +128,7 @@ class Gate:
             reason = f"It gives work to {remote}, a remote agent whose calls you won't be asked about."
             return self._ask_to_change(f"task: remote agent {remote}", reason)
         asks = self.mode is Mode.ASK
-        return self._ask_unless(rules.START_SUBAGENTS, "It starts a subagent.") if asks else ALLOW
+        return self._ask_unless(START_SUBAGENTS, "It starts a subagent.") if asks else ALLOW
 
     def _ask_to_change(self, rule: str, reason: str) -> Verdict:
         """No saved rule lets a plan change things."""
@@ -111,7 +145,7 @@ class Gate:
         if zone is Zone.PROJECT and self.mode is Mode.CONFINED and self.kept_from_commands(path):
             return Verdict("ask", f"{path} is among the programs that run outside the sandbox.")
         if zone is Zone.PROJECT and self.mode is Mode.ASK:
-            return self._ask_unless(rules.EDIT_PROJECT, "It changes a file in the project.")
+            return self._ask_unless(EDIT_PROJECT, "It changes a file in the project.")
         return ALLOW if zone in (Zone.PROJECT, Zone.MEMORY) else Verdict("ask", f"{path} is {zone.value}.")
 
     def _judge_command(self, action: RunCommand) -> Verdict:
@@ -131,7 +165,7 @@ class Gate:
         return Verdict("ask", "The sandbox is not available, so it would run unconfined.", flag=verdict.flag)
 
     def _review(self, action: RunCommand, saved_rules: frozenset[str], *, planning: bool) -> Verdict:
-        allowed = self.allow_list | rules.allowed_commands(saved_rules)
+        allowed = self.allow_list | allowed_commands(saved_rules)
         allowed = AllowList.parse(["recommended"]) if planning else allowed
         if allowed.allows_all:
             return ALLOW
@@ -144,7 +178,7 @@ class Gate:
             return Verdict("refuse", f"{review.reason} {_PLAN_ONLY}")
         flag = f"-S {shlex.quote(','.join(review.rules) or 'all')}"
         reason = (self.attended and review.cause) or review.reason
-        return Verdict("ask", reason, tuple(map(rules.run_rule, review.rules)), flag)
+        return Verdict("ask", reason, tuple(map(run_rule, review.rules)), flag)
 
 
 def _holds_secrets(action: Read | Write) -> bool:

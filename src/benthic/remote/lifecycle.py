@@ -8,11 +8,10 @@ from types import FrameType
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
-from benthic.remote.connection import Connection
+from benthic.remote.channel import vendor_errors
+from benthic.remote.connection import Connection, load_setup_script
 from benthic.remote.options import SandboxOptions, VendorNeeds, sandbox_config, setup_values
 from benthic.remote.sandbox import VendorSandbox
-from benthic.remote.setup_script import load_setup_script
-from benthic.remote.transport import vendor_errors
 from benthic.remote.vendors import vendor_class
 from benthic.settings.load import Settings
 

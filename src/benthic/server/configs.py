@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 
-from benthic.server.users import User
+from benthic.server.access import User
 from benthic.web.routing import Json
 
 _RESERVED = {

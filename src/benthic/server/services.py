@@ -13,9 +13,8 @@ from benthic.server.graphs import Graphs
 from benthic.server.running.admission import Admission
 from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
-from benthic.server.running.runner import Runner, until
+from benthic.server.running.runner import Runner, take_over, until
 from benthic.server.running.schedules import Schedules
-from benthic.server.running.takeover import take_over
 from benthic.server.storage import assistants, crons, events, runs, threads
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.saver import Saver

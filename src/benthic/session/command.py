@@ -1,9 +1,8 @@
-"""The shape of a slash command, what it needs of a front end, and the search for commands."""
+"""What a front end and a session share: the user's prompt, and slash commands with what they may ask for."""
 
 import asyncio
 import difflib
 import importlib
-import pkgutil
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -14,18 +13,27 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.policy.modes import Mode
-from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff
 
 if TYPE_CHECKING:
     from benthic.session.session import Session
+    from benthic.tools.base import Image
 
+MAX_MESSAGE_CHARS = 2_000_000
 T = TypeVar("T")
 Front = TypeVar("Front", bound="FrontEnd")
 
 # A path, as in "/etc/hosts is wrong", is not a command.
 TYPED_COMMAND = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # as typed; this is what transcripts and searches show
+    context: Sequence[str] = ()  # goes before the text: mentioned files, a skill's instructions
+    images: Sequence["Image"] = ()
 
 
 class Interrupted(Exception):
@@ -91,10 +99,11 @@ class Command(Generic[Front]):
 
 
 class Catalog:
-    """The commands of every front end, and those in the packages of one."""
+    """The commands of every front end, and those in the modules of one. Each module exports `COMMANDS`."""
 
-    def __init__(self, *own_packages: str) -> None:
-        self._packages = ("benthic.session.commands", *own_packages)
+    def __init__(self, *own_modules: str) -> None:
+        shared = (f"benthic.session.commands.{name}" for name in ("controls", "conversation", "knowledge"))
+        self._modules = (*shared, *own_modules)
 
     def fixed(self) -> dict[str, Command[Any]]:
         found = [entry for entry in self._entries if isinstance(entry, Command)]
@@ -119,9 +128,14 @@ class Catalog:
 
     @cached_property
     def _entries(self) -> list[Command[Any] | Callable[[FrontEnd], Iterable[Command[Any]]]]:
-        names = [
-            f"{package}.{module.name}"
-            for package in self._packages
-            for module in pkgutil.iter_modules(importlib.import_module(package).__path__)
-        ]
-        return [entry for name in names for entry in importlib.import_module(name).COMMANDS]
+        return [entry for name in self._modules for entry in importlib.import_module(name).COMMANDS]
+
+
+async def reopen(front: FrontEnd, how: Callable[[], Awaitable[None]] | None = None) -> None:
+    old = front.session
+    jobs = [job.command for job in old.shell.jobs() if job.status == "background"]
+    question = f"Reading the settings again ends {counted(len(jobs), 'background job')}. Go ahead?"
+    if jobs and not await front.confirm(question):
+        raise BenthicError("The old settings stay in force until /reload.")
+    await (how or front.reopen)()
+    front.session.take_over(old, jobs)

@@ -1,16 +1,71 @@
-"""A thread's stored messages, read and amended between turns."""
+"""A thread's stored messages: saving them, amending them between turns, and showing them to a front end."""
 
 import itertools
-from collections.abc import Sequence
+import json
+import sqlite3
+import uuid
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from langchain_core.messages import AnyMessage, BaseMessage, RemoveMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolCall,
+    ToolMessage,
+)
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import StateSnapshot
 
+from benthic.agent import events
 from benthic.agent.events import UNANSWERED
 from benthic.agent.graph import Graph
-from benthic.agent.messages import failed_result, last_exchange, unanswered_calls
+from benthic.agent.messages import as_written, failed_result, last_exchange, mark, marks_of, unanswered_calls
+from benthic.agent.toolbox import image_block, record_of
+from benthic.base.storage import (
+    open_sqlite,
+    set_up,
+    storage_error,
+)
+from benthic.base.text import well_formed
+from benthic.session.command import Prompt
+from benthic.session.threads import FORMAT_VERSION
+
+
+class ThreadSaver(SqliteSaver):
+    """Its async methods block: a write to a file that nobody else holds is quicker than a hop to a thread."""
+
+    def __init__(self, file: Path) -> None:
+        try:
+            super().__init__(open_sqlite(file))
+            set_up(self.conn, file, FORMAT_VERSION)
+            self.setup()
+            # With a write-ahead log this survives any crash of ours; a power cut may drop the last steps.
+            self.conn.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.Error as error:
+            raise storage_error(file, error) from error
+        self.file = file
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self.get_tuple(config)
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        for checkpoint in list(self.list(config, **options)):
+            yield checkpoint
+
+    async def aput(self, *args: Any, **kwargs: Any) -> RunnableConfig:
+        return self.put(*args, **kwargs)
+
+    async def aput_writes(self, *args: Any, **kwargs: Any) -> None:
+        self.put_writes(*args, **kwargs)
+
+    async def aget_delta_channel_history(self, **options: Any) -> Any:
+        return self.get_delta_channel_history(**options)
 
 
 class Conversation:
@@ -46,3 +101,39 @@ class Conversation:
     async def drop_from(self, message_id: str) -> None:
         dropped = itertools.dropwhile(lambda message: message.id != message_id, self.messages)
         await self.append([RemoveMessage(id=message.id or "") for message in dropped])
+
+
+def to_message(prompt: Prompt, notes: Sequence[str]) -> HumanMessage:
+    parts = [*(f"<note>{note}</note>" for note in notes), *prompt.context, prompt.text]
+    text, typed = well_formed("\n\n".join(parts)), well_formed(prompt.text)
+    blocks: list[Any] = [{"type": "text", "text": text}, *map(image_block, prompt.images)]
+    message = HumanMessage(blocks if prompt.images else text, id=str(uuid.uuid4()))
+    mark(message, typed=len(typed))
+    return message
+
+
+def typed_text(message: AnyMessage) -> str:
+    """Empty for any message that is not the user's own."""
+    length = marks_of(message).get("typed")
+    return message.text[-length:] if length else ""
+
+
+def to_events(messages: Sequence[AnyMessage]) -> Iterator[events.Event]:
+    calls: dict[str | None, ToolCall] = {}
+    for message in messages:
+        if typed := typed_text(message):
+            yield events.UserMessage(typed)
+        elif isinstance(message, AIMessage):
+            calls = {call["id"]: call for call in message.tool_calls}
+            yield events.Reply(str(as_written(message).text), not calls, False, events.Usage())
+        elif isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
+            record, name = record_of(message), message.name or call["name"]
+            subject = record.subject or json.dumps(call["args"], ensure_ascii=False)
+            yield events.ToolStarted(message.tool_call_id, name, call["args"], subject)
+            yield events.ToolFinished(
+                message.tool_call_id,
+                name,
+                "failed" if message.status == "error" else "ok",
+                str(message.text),
+                record.display,
+            )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from benthic.agent import events
 from benthic.policy.hooks import HookOutcome, Hooks
-from benthic.session.prompt import Prompt
+from benthic.session.command import Prompt
 from benthic.settings.hooks import EVENTS
 from benthic.settings.load import Settings
 

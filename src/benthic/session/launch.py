@@ -1,12 +1,13 @@
 """What a session will run with. Worked out without the engine, so that mistakes show at once."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.base.errors import BenthicError
-from benthic.mcp.config import McpConfig, McpOptions, choose_mcp
+from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.config import McpConfig, McpOptions, choose_mcp, mcp_grants
 from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
@@ -14,6 +15,7 @@ from benthic.session.threads import Thread, ThreadStore
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 from benthic.settings.tracing import Tracing, choose_tracing, tracing_asked_for
+from benthic.settings.trust import Grant, Trust
 
 if TYPE_CHECKING:
     from benthic.remote.connection import Connection
@@ -141,3 +143,18 @@ def _model(options: LaunchOptions, settings: Settings, thread: Thread | None) ->
     except MissingKey as error:
         cause = f"This thread's model {error.cause}"
         raise MissingKey(cause, error.providers, " Or choose another with --model.") from error
+
+
+def waiting_grants(settings: Settings) -> list[Grant]:
+    """It walks the project in search of links, so call it only when the user asks."""
+    trust = Trust(settings.paths, settings.project.root)
+    servers = [
+        grant for grant in mcp_grants(settings.paths, settings.project.root) if not trust.covers(grant)
+    ]
+    return [*settings.untrusted, *servers, *Knowledge(settings).untrusted()]
+
+
+def describe_grants(grants: Sequence[Grant]) -> Iterator[str]:
+    for grant in grants:
+        yield f"The {grant.kind} in {grant.file}:"
+        yield from ("  " + detail.replace("\n", "\n  | ") for detail in grant.details)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
-from benthic.session.prompt import Prompt
+from benthic.session.command import Prompt
 from benthic.tools.base import CallContext, ToolResult
 from benthic.tools.display import outcome_line, summary
 from benthic.tools.files.read import ReadArguments, ReadFile

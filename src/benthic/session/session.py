@@ -21,26 +21,23 @@ from benthic.agent.sync_async import ASYNC
 from benthic.agent.tracing import build_tracer, keep_idle_tracing_inline
 from benthic.base.errors import BenthicError
 from benthic.base.text import well_formed
-from benthic.confine.mode import Confinement
-from benthic.confine.shell import ConfinedShell
+from benthic.confine.shell import ConfinedShell, Confinement
 from benthic.knowledge.knowledge import Knowledge
 from benthic.mcp.offer import McpOffer
 from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
+from benthic.policy.gate import SavedRules
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
-from benthic.policy.rules import SavedRules
-from benthic.session import failures, transcript
-from benthic.session.conversation import Conversation
+from benthic.session.command import Prompt
+from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally
 from benthic.session.hooks import SessionHooks
 from benthic.session.launch import Launch
-from benthic.session.prompt import Prompt
-from benthic.session.saver import ThreadSaver
 from benthic.session.threads import ThreadStore
-from benthic.session.turn import RunningTurn
+from benthic.session.turn import RunningTurn, describe
 from benthic.tools.base import CallContext, Tool
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
 from benthic.undo.session import SessionUndo
@@ -170,7 +167,7 @@ class Session:
         try:
             status = await self._take(turn, prompt)
         except Exception as failure:  # noqa: BLE001 - the thread outlives any one turn
-            status, error = "error", failures.describe(failure, self._saver.file)
+            status, error = "error", describe(failure, self._saver.file)
         finally:
             self._turn = None
             turn.close()
@@ -178,7 +175,7 @@ class Session:
             so_far = turn.unfinished_reply
             self.note(f"{_INTERRUPTED} Your reply had got this far:\n{so_far}" if so_far else _INTERRUPTED)
         undelivered = [
-            *map(transcript.typed_text, control.steering),
+            *map(typed_text, control.steering),
             *(queued.text for queued in self._admitting),
         ]
         self._admitting.clear()
@@ -265,11 +262,11 @@ class Session:
         messages = (await self._conversation()).messages
         reply, _ = last_exchange(messages)
         self.context_tokens = (await self._agent.context.view(messages, self._step())).size if reply else 0
-        return list(transcript.to_events(messages))
+        return list(to_events(messages))
 
     async def turns(self) -> list[events.PastTurn]:
         messages = [m for m in (await self._conversation()).messages if "steers" not in marks_of(m)]
-        return [events.PastTurn(m.id or "", text) for m in messages if (text := transcript.typed_text(m))]
+        return [events.PastTurn(m.id or "", text) for m in messages if (text := typed_text(m))]
 
     async def rewind_conversation(self, turn_id: str) -> None:
         """Drop this turn and all later ones."""
@@ -361,7 +358,7 @@ class Session:
         if note := self.confinement.take_note():
             self.note(note)
         notes, self._notes = [*self.undo.take_notes(), *self._notes], []
-        return transcript.to_message(prompt, notes)
+        return to_message(prompt, notes)
 
     def _notify(self, text: str) -> None:
         self._emit(events.Notice(text))

@@ -1,17 +1,26 @@
 """A running turn of a session: its graph run, its questions, and how it is stopped."""
 
 import asyncio
+import sqlite3
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
+from langgraph.errors import GraphRecursionError
 
 from benthic.agent import events
-from benthic.agent.graph import Graph
+from benthic.agent.graph import MAX_GRAPH_STEPS, Graph
 from benthic.agent.spec import RUN_KEY, OutOfTurns, RunControl, TurnStopped
+from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    storage_error,
+)
+from benthic.base.text import one_line
+from benthic.models.faults import explanation_of
 
 T = TypeVar("T")
 # Long enough for a stopped command to hand back its output.
@@ -165,3 +174,19 @@ def _deltas(message: object) -> Iterator[events.Event]:
             yield events.TextDelta(block["text"])
         elif block["type"] == "reasoning" and block.get("reasoning"):
             yield events.ReasoningDelta(block["reasoning"])
+
+
+def describe(error: BaseException, database: Path) -> str:
+    if isinstance(error, BenthicError):
+        return str(error)
+    if explanation := explanation_of(error):
+        return explanation
+    if isinstance(error, sqlite3.Error):
+        return str(storage_error(database, error))
+    if isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
+        return (
+            f"{error.strerror}: {error.filename or database.parent}. Check the disk's space and permissions."
+        )
+    if isinstance(error, GraphRecursionError):
+        return f"The turn reached the limit of {MAX_GRAPH_STEPS:,} steps. Send another message to go on."
+    return one_line(f"{type(error).__name__}: {error}", 600)

@@ -1,14 +1,24 @@
-"""Where the user's files, our state and the current project are."""
+"""Where the user's files, our state and the current project are, and the small JSON stores in that state."""
 
+import json
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from benthic.base.errors import UsageError
+from benthic.base.errors import BenthicError, UsageError
+from benthic.base.storage import (
+    NewerFormat,
+    locked,
+    write_private,
+)
 
 DEFAULT_AGENT = "agent"
 _AGENT_NAME = re.compile(r"\w[\w .@+-]{0,99}")
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -86,3 +96,35 @@ def find_file(folder: Path, name: str) -> Path | None:
     """In any usual letter case, so that a folder made on macOS reads the same on Linux."""
     spellings = (name, name.lower(), name.capitalize(), name.upper())
     return next((folder / each for each in spellings if os.path.lexists(folder / each)), None)
+
+
+@dataclass(frozen=True)
+class JsonStore:
+    paths: UserPaths
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return self.paths.state / self.name
+
+    def read(self) -> dict[str, Any]:
+        try:
+            stored = json.loads(self.path.read_bytes())
+            version, entries = stored["version"], dict(stored["entries"])
+        except FileNotFoundError:
+            return {}
+        except (ValueError, KeyError, TypeError) as error:
+            raise BenthicError(f"{self.path} is damaged ({error}). Repair it or delete it.") from error
+        if version != FORMAT_VERSION:
+            raise NewerFormat(self.path)
+        return entries
+
+    @contextmanager
+    def update(self) -> Iterator[dict[str, Any]]:
+        """Yield the entries under a lock, then replace the file in one step."""
+        self.paths.make_state()
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with locked(self.path.with_suffix(".lock")):
+            entries = self.read()
+            yield entries
+            write_private(self.path, json.dumps({"version": FORMAT_VERSION, "entries": entries}, indent=2))

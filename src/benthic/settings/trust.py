@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benthic.settings.json_store import JsonStore
-from benthic.settings.paths import UserPaths
+from benthic.settings.paths import JsonStore, UserPaths
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""Keys and endpoints from .env files. They stay in our settings and never enter any process's environment."""
+"""Variables from .env files, which stay out of os.environ, and `${NAME}` references to them."""
 
 import io
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,12 +12,12 @@ from dotenv.variables import parse_variables
 
 from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_small_text
-from benthic.settings.json_store import JsonStore
-from benthic.settings.paths import UserPaths
+from benthic.settings.paths import JsonStore, UserPaths
 from benthic.settings.providers import PROVIDERS
 from benthic.settings.trust import Grant
 
 _TRACING_PREFIXES = ("LANGSMITH_", "LANGCHAIN_", "DEEPAGENTS_LANGSMITH_")
+_REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w{0,200})(?::-([^{}]*))?\}")
 
 
 def stored_variables(paths: UserPaths) -> JsonStore:
@@ -65,3 +66,17 @@ def split_project_env(
     details = tuple(f"{name}={'(a key)' if 'KEY' in name else values[name]}" for name in redirects)
     content = json.dumps({name: values[name] for name in redirects}, sort_keys=True)
     return keys, held, Grant("endpoint and tracing settings", file, content, details)
+
+
+def referenced(*texts: str) -> list[str]:
+    return sorted({match[1] for text in texts for match in _REFERENCE.finditer(text)})
+
+
+def expand(text: str, variables: Mapping[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        found = variables.get(match[1], match[2])
+        if found is None:
+            raise BenthicError(f"{match[1]} is not set. Export it, or put it in ~/.deepagents/.env.")
+        return found
+
+    return _REFERENCE.sub(value, text)

@@ -13,10 +13,9 @@ from benthic.base.secrets import conceal
 from benthic.base.text import counted, one_line
 from benthic.policy.actions import Action, Delegate, Harmless
 from benthic.settings.async_subagents import AsyncSubAgent
-from benthic.settings.references import expand, referenced
-from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
+from benthic.settings.variables import expand, referenced
+from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, within_limit
 from benthic.tools.display import summary
-from benthic.tools.overflow import within_limit
 
 if TYPE_CHECKING:
     from langgraph_sdk.client import SyncLangGraphClient

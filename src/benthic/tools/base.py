@@ -2,6 +2,7 @@
 
 import json
 import threading
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,11 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
+from benthic.base.text import counted, well_formed
 from benthic.policy.actions import Action
 from benthic.tools.display import Display, TodoItem
+
+MAX_SHOWN_CHARACTERS = 30_000
 
 
 class Note(Enum):
@@ -148,3 +152,16 @@ def store(folder: Path, name: str, data: bytes) -> str:
     file.touch(mode=0o600)
     file.write_bytes(data)
     return str(file)
+
+
+def save_result(data: bytes, suffix: str, save: Callable[[str, bytes], str]) -> str:
+    return save(f"result-{uuid.uuid4().hex[:12]}{suffix}", data)
+
+
+def within_limit(text: str, context: CallContext) -> str:
+    if len(text) <= MAX_SHOWN_CHARACTERS:
+        return text
+    path = save_result(well_formed(text).encode(), ".txt", context.save)
+    shown = text[:MAX_SHOWN_CHARACTERS]
+    line = shown.count("\n") + 1
+    return f"{shown}\n[Cut in line {line}, of {counted(len(text), 'character')} in all. Whole text: {path} ]"

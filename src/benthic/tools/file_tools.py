@@ -3,8 +3,7 @@
 from typing import Any
 
 from benthic.tools.base import Tool
-from benthic.tools.files.grep import Grep
-from benthic.tools.files.listing import Glob, Ls
+from benthic.tools.files.finding import Glob, Grep, Ls
 from benthic.tools.files.read import ReadFile
 from benthic.tools.files.write import EditFile, WriteFile
 from benthic.workspace.files import Files

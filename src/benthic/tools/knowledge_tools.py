@@ -1,16 +1,32 @@
-"""Adds memory to a set of tools."""
+"""Adds memory to a set of tools: a guard on memory files, subfolders' AGENTS.md, and `search_memory`."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
+from benthic.knowledge import instructions
 from benthic.knowledge.knowledge import Knowledge
-from benthic.tools.base import Tool
-from benthic.tools.folder_instructions import Claims, WithFolderInstructions
-from benthic.tools.memory_guard import GuardsMemory
-from benthic.tools.memory_search import SearchMemory, ThreadSearch
+from benthic.knowledge.memories import Memories, Versions, key_in
+from benthic.knowledge.texts import real
+from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
+from benthic.settings.load import Settings
+from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
+from benthic.tools.display import Diff, Display, summary
+from benthic.tools.files import read
+from benthic.tools.files.write import WriteArguments
 
 _ON_ONE_FILE = ("read_file", "write_file", "edit_file")
 _IN_A_FOLDER = (*_ON_ONE_FILE, "ls", "glob", "grep", "execute")
+_REMEMBERED_CLAIMS = 1024
+# From a query to passages of earlier conversations, best first.
+ThreadSearch = Callable[[str], Sequence[str]]
+
+_MEMORIES_SHOWN = 6
 
 
 def with_knowledge(
@@ -29,3 +45,159 @@ def with_knowledge(
         return WithFolderInstructions(tool, knowledge.settings, claims) if tool.name in _IN_A_FOLDER else tool
 
     return [*map(wrap, tools), SearchMemory(knowledge.memories, search_threads)]
+
+
+class Claims:
+    """The reads of one reply run at once, so none of them can recall what another has just been given."""
+
+    def __init__(self) -> None:
+        self._made: deque[tuple[str, str]] = deque(maxlen=_REMEMBERED_CLAIMS)
+        self._lock = threading.Lock()
+
+    def is_first(self, reply_id: str | None, key: str) -> bool:
+        if reply_id is None:
+            return True
+        with self._lock:
+            first = (reply_id, key) not in self._made
+            self._made.append((reply_id, key))
+        return first
+
+
+class WithFolderInstructions(WrappedTool):
+    def __init__(self, inner: Tool[Any], settings: Settings, claims: Claims) -> None:
+        super().__init__(inner)
+        self._settings = settings
+        self._claims = claims
+
+    def run(self, args: Any, context: CallContext) -> ToolResult:
+        result = self.inner.run(args, context)
+        texts, notes = [result.text], dict(result.notes)
+        for place in self._places(args, context, result):
+            for file in instructions.met_at(place, self._settings):
+                key = Note.INSTRUCTIONS.key(real(file))
+                found = instructions.in_project(file, self._settings)
+                state = "given" if found.text else "skipped"  # which `dcode trust` may yet change
+                if key in notes or context.recall(key) == state:
+                    continue
+                if self._claims.is_first(context.reply_id, key):
+                    notes[key] = state
+                    if not (self.name in ("read_file", "write_file") and place == real(file)):
+                        texts.append(found.section if found.text else found.notice or "")
+        return replace(result, text="\n\n".join(filter(None, texts)), notes=notes)
+
+    def _places(self, args: Any, context: CallContext, result: ToolResult) -> Iterator[Path]:
+        match context.action:
+            case Read(path) | Write(path):
+                yield Path(path)
+            case RunCommand(cwd=cwd):
+                yield Path(cwd)
+                afterwards = replace(context, recall=lambda key: result.notes.get(key) or context.recall(key))
+                if isinstance(next_one := self.action(args, afterwards), RunCommand):
+                    yield Path(next_one.cwd)
+
+
+class MemoryDiff(Diff):
+    memory: bool  # front ends tell of these even when they show nothing else
+
+
+class GuardsMemory(WrappedTool):
+    """Wraps `read_file`, `write_file` or `edit_file`."""
+
+    def __init__(self, inner: Tool[Any], knowledge: Knowledge, is_local: Callable[[str], bool]) -> None:
+        super().__init__(inner)
+        self._is_local = is_local
+        self._knowledge = knowledge
+
+    def preview(self, args: Any, context: CallContext) -> Display | None:
+        action = context.action
+        if isinstance(action, Write) and self._is_memory(Path(action.path)):
+            self._check(args, context, action.path)
+        return self.inner.preview(args, context)
+
+    def run(self, args: Any, context: CallContext) -> ToolResult:
+        action = context.action
+        if not isinstance(action, Read | Write) or not self._is_memory(Path(action.path)):
+            return self.inner.run(args, context)
+        if isinstance(action, Read):
+            return self.inner.run(args, strictly(context, action.path))
+        self._check(args, context, action.path)
+        with self._versions(action.path).changing():
+            result = self._write(args, context, action.path)
+        if result.display and result.display["kind"] == "diff":
+            shown: MemoryDiff = {**result.display, "memory": True}
+            return replace(result, display=shown)
+        return result
+
+    def _write(self, args: Any, context: CallContext, path: str) -> ToolResult:
+        if isinstance(args, WriteArguments):
+            return self.inner.run(args, strictly(context, path))
+        result = self.inner.run(args, context)
+        # Editing a file is not reading it.
+        return result if has_met(context, path) else replace(result, notes={})
+
+    def _check(self, args: Any, context: CallContext, path: str) -> None:
+        current = self._versions(path).current().decode(errors="replace")
+        overwrites = isinstance(args, WriteArguments)
+        added = args.content if overwrites else args.new_string
+        if key := key_in(added, self._knowledge.settings, known=current):
+            raise BenthicError(
+                f"Not saved: the text holds {key}. Keys never go in memory. Note where it is kept instead."
+            )
+        if overwrites and current and not has_met(context, path):
+            raise BenthicError(
+                f"Not saved: {path} has text that you have not read, perhaps from another session. "
+                "Read it first, or use edit_file."
+            )
+
+    def _versions(self, path: str) -> Versions:
+        return Versions(self._knowledge.settings.paths, Path(path))
+
+    def _is_memory(self, path: Path) -> bool:
+        knowledge = self._knowledge
+        if not self._is_local(str(path)):  # it goes with the sandbox
+            return False
+        if path.name in ("AGENTS.md", "SKILL.md") or path.is_relative_to(real(knowledge.memories.folder)):
+            return True
+        folders = (knowledge.settings.agent_dir, knowledge.settings.project.root / ".deepagents")
+        if path.suffix.lower() == ".md" and any(path.is_relative_to(real(folder)) for folder in folders):
+            return True
+        return any(path == real(each.file) for each in knowledge.instructions())
+
+
+def has_met(context: CallContext, path: str) -> bool:
+    return any(read.still_unseen(context, path).values())
+
+
+def strictly(context: CallContext, path: str) -> CallContext:
+    """As if a file not met yet had been seen empty, so that only reading all of it allows an overwrite."""
+    as_empty = read.seen(path, read.fingerprint(b""))
+    return replace(context, recall=lambda key: context.recall(key) or as_empty.get(key))
+
+
+class SearchMemoryArguments(Arguments):
+    query: str
+
+
+class SearchMemory(Tool[SearchMemoryArguments]):
+    name = "search_memory"
+    arguments = SearchMemoryArguments
+
+    def __init__(self, memories: Memories, search_threads: ThreadSearch | None) -> None:
+        self._memories = memories
+        self._search_threads = search_threads
+        threads = " and this project's earlier conversations" if search_threads else ""
+        self.description = f"Search your saved memories{threads} by keywords. Best matches come first."
+
+    def subject(self, args: SearchMemoryArguments) -> str:
+        return args.query
+
+    def action(self, args: SearchMemoryArguments, context: CallContext) -> Action:
+        return Harmless()
+
+    def run(self, args: SearchMemoryArguments, context: CallContext) -> ToolResult:
+        memories = [
+            f"Memory {file}:\n{text}" for file, text in self._memories.search(args.query, _MEMORIES_SHOWN)
+        ]
+        threads = self._search_threads(args.query) if self._search_threads else []
+        found = f"{counted(len(memories), 'memory', 'memories')}, {counted(len(threads), 'thread')}"
+        return ToolResult("\n\n".join([*memories, *threads]) or "Nothing holds those words.", summary(found))

@@ -9,7 +9,7 @@ from benthic.base.text import visible
 from benthic.policy.actions import Action, Harmless, RunCommand
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import CommandEnd, Summary, summary
-from benthic.workspace.command_log import MAX_LOG_BYTES
+from benthic.workspace.local_command import MAX_LOG_BYTES
 from benthic.workspace.shell import CommandResult, Job, Output, Shell
 
 DEFAULT_TIMEOUT = 120

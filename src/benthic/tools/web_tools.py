@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_va
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted, one_line, visible
 from benthic.policy.actions import Action, Network
-from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Tool, ToolResult, within_limit
 from benthic.tools.display import summary
-from benthic.tools.overflow import within_limit
 
 if TYPE_CHECKING:
     import httpx2

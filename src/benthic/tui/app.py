@@ -16,18 +16,15 @@ from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.settings.providers import HOSTED, LOCAL, Provider
-from benthic.tui.activity import Activity
 from benthic.tui.approvals import ApprovalDialogs
-from benthic.tui.draft import Draft
+from benthic.tui.dialogs import Focus
+from benthic.tui.draft import Draft, PromptHistory
 from benthic.tui.first_start import ask_for_provider
-from benthic.tui.focus import Focus
-from benthic.tui.history import PromptHistory
 from benthic.tui.inbox import Inbox
-from benthic.tui.keys import ExitGuard, draft_keys, session_keys
-from benthic.tui.live_area import LiveArea
+from benthic.tui.live_area import ExitGuard, LiveArea, draft_keys, session_keys
 from benthic.tui.screen import Screen
 from benthic.tui.sessions import Sessions
-from benthic.tui.status import TITLE, banner
+from benthic.tui.status import TITLE, Activity, banner
 from benthic.tui.suggestions import Suggestions
 from benthic.tui.terminal import Terminal
 from benthic.tui.transcript import Transcript

@@ -9,8 +9,7 @@ from benthic.agent.events import ApprovalRequest, Decision, Question
 from benthic.base.text import counted, one_line
 from benthic.tools.display import label, outcome_line, shows_all
 from benthic.tui import blocks
-from benthic.tui.dialogs import Dialog, Menu, Option, TextField
-from benthic.tui.focus import Focus
+from benthic.tui.dialogs import Dialog, Focus, Menu, Option, TextField
 from benthic.tui.lines import Line, indent, paragraph, wrap
 from benthic.tui.screen import Screen
 from benthic.tui.transcript import Transcript

@@ -1,16 +1,27 @@
-"""The message being written."""
+"""The message being written, what was typed before it, and handing it to the user's editor."""
 
+import asyncio
+import hashlib
 import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
+from prompt_toolkit.application import in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import History
 
+from benthic.base.errors import BenthicError
 from benthic.base.text import counted
+from benthic.settings.paths import JsonStore, ProjectContext, UserPaths
 
 _MAX_SHOWN_LINES = 10
 _MAX_SHOWN_CHARS = 2000
 _STAND_IN = re.compile(r"\[Paste \d+: [\d,]+ lines?\]")
+MAX_ENTRIES = 500
+MAX_STORED_CHARS = 10_000
 
 
 class Draft:
@@ -64,3 +75,53 @@ class Draft:
         stand_in = f"[Paste {len(self._pastes) + 1}: {counted(lines, 'line')}]"
         self._pastes[stand_in] = text
         return stand_in
+
+
+class PromptHistory(History):
+    """A store that can't be used costs the history, never the message."""
+
+    def __init__(self, paths: UserPaths, project: ProjectContext, warn: Callable[[str], None]) -> None:
+        super().__init__()
+        name = hashlib.sha256(bytes(project.root)).hexdigest()[:16]
+        self._store = JsonStore(paths, f"history/{name}.json")
+        self._warn = warn
+        self._usable = True
+
+    def load_history_strings(self) -> Iterable[str]:
+        try:
+            return list(self._store.read().get("typed", []))[::-1]
+        except (BenthicError, OSError) as error:
+            self._give_up(error)
+            return []
+
+    def store_string(self, string: str) -> None:
+        if not self._usable or len(string) > MAX_STORED_CHARS:
+            return
+        try:
+            with self._store.update() as entries:
+                others = [text for text in entries.get("typed", []) if text != string]
+                entries["typed"] = [*others, string][-MAX_ENTRIES:]
+        except (BenthicError, OSError) as error:
+            self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        self._usable = False
+        self._warn(f"What you type is not being saved to the history: {error}")
+
+
+async def edit_file(path: Path, env: Mapping[str, str]) -> None:
+    editor = env.get("VISUAL", "").strip() or env.get("EDITOR", "").strip() or "vi"
+    async with in_terminal():
+        # As for git, the variable is a shell command, and may hold options.
+        process = await asyncio.create_subprocess_shell(f"{editor} {shlex.quote(str(path))}", env=env)
+        code = await process.wait()
+    if code:
+        raise BenthicError(f"The editor ({editor}) ended with code {code}. Set EDITOR to choose another.")
+
+
+async def edit_text(text: str, env: Mapping[str, str]) -> str:
+    with tempfile.TemporaryDirectory(prefix="benthic-") as folder:
+        file = Path(folder, "message.md")
+        file.write_text(text, encoding="utf-8", errors="replace")
+        await edit_file(file, env)
+        return file.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n")

@@ -7,11 +7,10 @@ from typing import Any
 from benthic.agent.events import UserMessage
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
-from benthic.session.command import TYPED_COMMAND
-from benthic.session.prompt import MAX_MESSAGE_CHARS, Prompt
-from benthic.tui.commands import CATALOG
+from benthic.session.command import MAX_MESSAGE_CHARS, TYPED_COMMAND, Prompt
 from benthic.tui.dialogs import Menu, Option
 from benthic.tui.lines import paragraph
+from benthic.tui.sessions import CATALOG
 from benthic.tui.terminal import Terminal
 
 

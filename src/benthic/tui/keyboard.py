@@ -10,7 +10,7 @@ from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 
-from benthic.tui.theme import Rgb
+from benthic.tui.lines import Rgb
 
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _TEXT = re.compile(r"[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]+")

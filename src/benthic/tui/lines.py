@@ -1,9 +1,11 @@
-"""Styled lines, the one form in which anything is drawn. There is no markup, so text stays text."""
+"""Styled lines, the one form in which anything is drawn, and their colours."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.styles import Style
 from prompt_toolkit.utils import get_cwidth
 
 from benthic.base.text import visible
@@ -147,3 +149,43 @@ def short_count(count: int) -> str:
 
 def from_home(path: Path, home: Path) -> str:
     return str("~" / path.relative_to(home)) if path.is_relative_to(home) else str(path)
+
+
+Rgb = tuple[int, int, int]
+
+_PALETTE = {
+    "accent": "ansicyan",
+    "good": "ansigreen",
+    "bad": "ansired",
+    "caution": "ansiyellow",
+    "shell": "ansimagenta",
+    "code-keyword": "ansimagenta",
+    "code-name": "ansiblue",
+    "code-builtin": "ansicyan",
+    "code-string": "ansigreen",
+    "code-number": "ansiyellow",
+    "code-comment": "dim",
+}
+_UNTINTED = {"added": "ansigreen", "removed": "ansired", "unchanged": "ansidefault"}
+
+
+def color_depth(env: Mapping[str, str]) -> ColorDepth:
+    if env.get("NO_COLOR"):
+        return ColorDepth.DEPTH_1_BIT
+    return (
+        ColorDepth.DEPTH_24_BIT if env.get("COLORTERM") in ("truecolor", "24bit") else ColorDepth.DEPTH_4_BIT
+    )
+
+
+def build_style(background: Rgb | None = None) -> Style:
+    """Backgrounds are tinted only when the terminal has told us its own."""
+    if background is None:
+        return Style.from_dict(_PALETTE | _UNTINTED)
+    tints = {"added": (40, 200, 80), "removed": (255, 60, 60), "said": (128, 128, 128)}
+    return Style.from_dict(_PALETTE | {name: f"bg:{_blend(background, rgb)}" for name, rgb in tints.items()})
+
+
+def _blend(background: Rgb, tint: Rgb) -> str:
+    return "#" + "".join(
+        f"{round(base * 0.84 + top * 0.16):02x}" for base, top in zip(background, tint, strict=True)
+    )

@@ -12,15 +12,16 @@ from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.layout import Dimension, FormattedTextControl, Window
 from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.renderer import Renderer
 
 from benthic.base.text import visible
 from benthic.tui.keyboard import Keyboard
-from benthic.tui.lines import Line
-from benthic.tui.resizing import RewrapAwareRenderer, rewraps
-from benthic.tui.theme import Rgb, build_style, color_depth
+from benthic.tui.lines import Line, Rgb, build_style, color_depth
 
 _FRAME_SECONDS = 0.03
 _PAUSE_SECONDS = 0.04  # after which an Esc or an Enter is known to stand alone
+_REWRAPPING_VARIABLES = ("TMUX", "TERM_PROGRAM", "VTE_VERSION", "KONSOLE_VERSION", "WT_SESSION")
+_REWRAPPING_TERMS = ("tmux", "xterm-kitty", "xterm-ghostty", "alacritty", "foot", "wezterm")
 
 
 class _FrameOutput(Vt100_Output):
@@ -170,3 +171,20 @@ def lines_window(get_lines: Callable[[], Sequence[Line]], *, focusable: bool = F
         return Dimension(min=0, preferred=len(lines), max=len(lines))
 
     return Window(control, height=height)
+
+
+def rewraps(env: Mapping[str, str]) -> bool:
+    """Only where it is known: elsewhere, erasing further up would take finished text."""
+    return any(map(env.get, _REWRAPPING_VARIABLES)) or env.get("TERM", "").startswith(_REWRAPPING_TERMS)
+
+
+class RewrapAwareRenderer(Renderer):
+    """Erases the rows that the terminal added when it rewrapped the last frame, too."""
+
+    def erase(self, leave_alternate_screen: bool = True) -> None:
+        screen, columns = self.last_rendered_screen, self.output.get_size().columns
+        if screen and self._last_size and columns < self._last_size.columns:
+            rows = (screen.data_buffer[y] for y in range(self._cursor_pos.y))
+            ends = [max((x for x, cell in row.items() if cell.char != " "), default=0) for row in rows]
+            self.output.cursor_up(sum(end // columns for end in (*ends, self._cursor_pos.x)))
+        super().erase(leave_alternate_screen)

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
+from benthic.session.command import Catalog
 from benthic.session.cost import price
 from benthic.session.engine import open_session
 from benthic.session.launch import Launch, LaunchOptions
-from benthic.tui.commands import CATALOG
 
 if TYPE_CHECKING:
     from benthic.session.session import Session
+
+CATALOG = Catalog("benthic.tui.commands")
 
 
 class Sessions:
@@ -87,4 +89,4 @@ class Sessions:
 
 def _preload() -> None:
     CATALOG.fixed()
-    importlib.import_module("benthic.tui.streaming")
+    importlib.import_module("benthic.tui.markdown")

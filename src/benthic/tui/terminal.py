@@ -10,18 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
-from benthic.session.command import Choice, Interrupted
+from benthic.session.command import Choice, Interrupted, Prompt
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
-from benthic.session.prompt import Prompt
 from benthic.tools.display import Diff, outcome_line
-from benthic.tui import blocks, editor, lines
-from benthic.tui.activity import Activity
-from benthic.tui.dialogs import Menu, Option, Picker, TextField
-from benthic.tui.draft import Draft
-from benthic.tui.focus import Focus
+from benthic.tui import blocks, lines
+from benthic.tui.dialogs import Focus, Menu, Option, Picker, TextField
+from benthic.tui.draft import Draft, edit_file
 from benthic.tui.screen import Screen
 from benthic.tui.sessions import Sessions
-from benthic.tui.status import banner
+from benthic.tui.status import Activity, banner
 from benthic.tui.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -113,7 +110,7 @@ class Terminal:
         return await self.focus.ask(TextField(self.screen, question, default=default, secret=secret))
 
     async def edit_file(self, path: str | Path) -> None:
-        await editor.edit_file(Path(path), self.options.env)
+        await edit_file(Path(path), self.options.env)
 
     def set_draft(self, text: str) -> None:
         self.draft.restore(text)

@@ -8,12 +8,12 @@ from benthic.agent import events
 from benthic.base.text import counted, duration, one_line
 from benthic.tools.display import Display, outcome_line
 from benthic.tui import blocks
-from benthic.tui.activity import Activity, RunningCall
 from benthic.tui.lines import Line, paragraph
 from benthic.tui.screen import Screen
+from benthic.tui.status import Activity, RunningCall
 
 if TYPE_CHECKING:
-    from benthic.tui.streaming import MarkdownStream
+    from benthic.tui.markdown import MarkdownStream
 
 _DIFF_ROWS = 40
 _OUTPUT_ROWS = 5
@@ -113,7 +113,7 @@ class Transcript:
         del self._activity.steering[:steering]
 
     def _add_text(self, text: str) -> None:
-        from benthic.tui.streaming import MarkdownStream
+        from benthic.tui.markdown import MarkdownStream
 
         self._fold_reasoning()
         if text:

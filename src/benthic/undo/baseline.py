@@ -5,11 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from benthic.undo.capture import Viewer, status_of
-from benthic.undo.coverage import Coverage
-from benthic.undo.scan import ProjectTooLarge, Scan
-from benthic.undo.states import ABSENT, Change, State, mark
-from benthic.undo.store import SnapshotStore
+from benthic.undo.scan import Coverage, ProjectTooLarge, Scan
+from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, mark, status_of
 from benthic.workspace.files import is_inside
 
 

@@ -8,10 +8,8 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.undo.journal import Journal, Kind, Record
-from benthic.undo.planning import Left, Merge, UndoPlanner
-from benthic.undo.restore import clear_staging, restore
-from benthic.undo.states import Change, State, by_path
-from benthic.undo.store import SnapshotStore
+from benthic.undo.planning import Left, Merge, UndoPlanner, clear_staging, restore
+from benthic.undo.store import Change, SnapshotStore, State, by_path
 
 _PRUNED = "Some of these turns were pruned from the snapshots, so their changes stay."
 

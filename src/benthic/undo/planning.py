@@ -1,15 +1,21 @@
-"""Decides what taking changes back would do to the files as they are now. Nothing here touches them."""
+"""Takes changes back: plans what that would do to the files as they are now, then carries out each step."""
 
 import os
+import shutil
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from stat import S_IMODE, S_IRWXU
 from typing import NamedTuple
 
-from benthic.undo.capture import Viewer
-from benthic.undo.states import ABSENT, Change, State, by_path
-from benthic.undo.store import SnapshotStore
+from benthic.base.errors import BenthicError
+from benthic.tools.files.line_diff import changes, split_lines
+from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, by_path, is_behind_link
+
+# Always the same name, so that finishing an interrupted undo can clear it away.
+STAGING_NAME = ".benthic-undo.tmp"
+
 
 # From a base and two versions of it to one with the changes of both, or None.
 Merge = Callable[[bytes, bytes, bytes], bytes | None]
@@ -174,3 +180,123 @@ def _is_spelled_so(path: str) -> bool:
             if name not in os.listdir(path):
                 return False
     return True
+
+
+def restore(store: SnapshotStore, steps: Sequence[Change]) -> list[Left]:
+    """Returns the steps that failed. `steps` are sorted by path."""
+    viewer = Viewer(store)
+    failed: dict[str, Left] = {}
+    removals = [step._replace(after=ABSENT) for step in reversed(steps) if _must_clear(step)]
+    rest = [step._replace(before=ABSENT) if _must_clear(step) else step for step in steps]
+    goals = {step.path: step.after for step in steps}
+    for step in [*removals, *(step for step in rest if step.after != ABSENT)]:
+        if step.path in failed:
+            continue
+        try:
+            _apply(store, viewer, step)
+        except (OSError, BenthicError) as error:
+            reason = error.strerror if isinstance(error, OSError) else None
+            failed[step.path] = Left(step.path, (reason or str(error)).removesuffix("."), goals[step.path])
+    return list(failed.values())
+
+
+def clear_staging(steps: Sequence[Change]) -> None:
+    for path in {os.path.join(os.path.dirname(step.path), STAGING_NAME) for step in steps}:
+        if not is_behind_link(path):
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _must_clear(step: Change) -> bool:
+    return step.before != ABSENT and (step.after == ABSENT or step.before.is_folder != step.after.is_folder)
+
+
+def _apply(store: SnapshotStore, viewer: Viewer, step: Change) -> None:
+    path, before, after, _ = step
+
+    def require_unchanged() -> None:
+        if is_behind_link(path) or viewer.look(path) != before:
+            raise BenthicError(CHANGED_SINCE)
+
+    require_unchanged()
+    if before.kind == after.kind == "folder":
+        os.chmod(path, after.mode)
+        return
+    folder = os.path.dirname(path)
+    with _writable(folder):
+        if after == ABSENT:
+            (os.rmdir if before.is_folder else os.unlink)(path)
+        elif after.is_folder:
+            os.mkdir(path, S_IRWXU)
+            _own_like(path, folder)
+            os.chmod(path, after.mode)
+        else:
+            # A new file, not new bytes in the old one, which a hard link may share with some other path.
+            with _staged(store, path, before, after) as staged:
+                require_unchanged()
+                os.replace(staged, path)
+
+
+@contextmanager
+def _staged(store: SnapshotStore, path: str, before: State, after: State) -> Iterator[str]:
+    folder = os.path.dirname(path)
+    staged = os.path.join(folder, STAGING_NAME)
+    try:
+        if after.kind == "link":
+            os.symlink(after.ref, staged)
+            _own_like(staged, folder)
+        else:
+            with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+                stream.write(store.get(after.ref))
+                stream.flush()
+                _own_like(staged, path if before.kind == "file" else folder)
+                if before.kind == "file":
+                    with suppress(OSError):
+                        shutil.copystat(path, staged)  # for its extended attributes
+                    os.utime(staged)  # build tools must see a change
+                os.chmod(staged, after.mode)
+                os.fsync(stream.fileno())
+        yield staged
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(staged)
+
+
+def _own_like(path: str, model: str) -> None:
+    with suppress(OSError):
+        status = os.lstat(model)
+        os.lchown(path, status.st_uid, status.st_gid)
+
+
+@contextmanager
+def _writable(folder: str) -> Iterator[None]:
+    if os.access(folder, os.W_OK | os.X_OK):
+        yield
+        return
+    mode = S_IMODE(os.lstat(folder).st_mode)
+    os.chmod(folder, mode | S_IRWXU)
+    try:
+        yield
+    finally:
+        os.chmod(folder, mode)
+
+
+def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """Both sets of changes, if at least one untouched line lies between any two that differ."""
+    if any(b"\0" in data for data in (base, ours, theirs)):
+        return None
+    # Latin-1 gives each byte back as it was, whatever the real encoding.
+    old, *versions = (split_lines(data.decode("latin-1")) for data in (base, ours, theirs))
+    edits = {
+        (change.start, change.end, "".join(new[change.new_start : change.new_end]))
+        for new in versions
+        for change in changes(old, new)
+    }
+    pieces: list[str] = []
+    position = 0
+    for start, end, text in sorted(edits):
+        if pieces and start <= position:
+            return None
+        pieces += [*old[position:start], text]
+        position = end
+    return "".join(pieces + old[position:]).encode("latin-1")

@@ -1,23 +1,58 @@
-"""Keeps the snapshots of all projects within their age and their space."""
+"""Where snapshots go, and keeping those of all projects within their age and their room."""
 
 import json
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.settings.load import Settings
+from benthic.settings.paths import UserPaths
+from benthic.undo import scan
 from benthic.undo.baseline import Baseline
 from benthic.undo.journal import Journal
-from benthic.undo.settings import UndoSettings
-from benthic.undo.states import Change, State
-from benthic.undo.store import SnapshotStore
+from benthic.undo.scan import Coverage
+from benthic.undo.store import Change, SnapshotStore, State, store_folder
 
+DEFAULT_DISK_MB = 2000
 KEEP_DAYS = 30
 _DAY = 86_400
 _Drop = Callable[[SnapshotStore], None]
+
+
+def snapshots_folder(paths: UserPaths) -> Path:
+    return paths.state / "snapshots"
+
+
+@dataclass(frozen=True)
+class UndoSettings:
+    enabled: bool
+    max_bytes: int  # for all projects together
+    project: str
+    folder: Path
+    scopes: tuple[Coverage, ...]  # the first that fits is used
+
+    @classmethod
+    def of(cls, settings: Settings) -> "UndoSettings":
+        table = settings.config.table("undo")
+        megabytes = table.get("max_disk_mb", int)
+        if megabytes is not None and megabytes < 1:
+            raise table.error("max_disk_mb", "must be 1 or more. To turn undo off, set undo.enabled = false")
+        max_bytes = (megabytes or DEFAULT_DISK_MB) * 10**6
+        cwd, private = str(settings.project.user_cwd), str(settings.paths.state.resolve())
+        roots = scan.possible_roots(str(settings.project.root), cwd, str(settings.paths.home))
+        scopes = tuple(
+            Coverage(root, cwd, private, file_bytes, max_bytes // 2)
+            for root in roots
+            for file_bytes in (scan.FILE_BYTES, scan.SMALL_FILE_BYTES)
+        )
+        project = roots[0] if roots else cwd
+        folder = store_folder(snapshots_folder(settings.paths), project)
+        return cls(table.get("enabled", bool) is not False, max_bytes, project, folder, scopes)
 
 
 def tidy(settings: UndoSettings, check: Callable[[], None]) -> None:

@@ -1,16 +1,19 @@
 """Records a session's turns in the background, and holds up a tool call only while it must."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.policy.actions import CallExternal, RunCommand, Write
+from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
 from benthic.undo import pruning
-from benthic.undo.settings import UndoSettings
+from benthic.undo.pruning import UndoSettings
 from benthic.undo.tracker import FREE_SCAN_SECONDS, Tracker, TurnState
 from benthic.workspace.files import Stopped
 
@@ -228,3 +231,40 @@ def _wait(work: Future[None], cancelled: threading.Event, on_slow: Callable[[], 
         if slow_at and time.monotonic() > slow_at:
             slow_at = None
             on_slow()
+
+
+def undoable(tool: Tool[Any], recorder: Recorder) -> Tool[Any]:
+    return (_UndoableAsync if hasattr(tool, "arun") else _Undoable)(tool, recorder)
+
+
+class _Undoable(WrappedTool):
+    def __init__(self, inner: Tool[Any], recorder: Recorder) -> None:
+        super().__init__(inner)
+        self._recorder = recorder
+
+    def run(self, args: Any, context: CallContext) -> ToolResult:
+        with self._recorded(context):
+            return self.inner.run(args, context)
+
+    def _recorded(self, context: CallContext) -> AbstractContextManager[None]:
+        def on_slow() -> None:
+            context.report_output("Waiting for a snapshot of the project, so that this can be undone.\n")
+
+        match context.action:
+            case Write(path=path):
+                return self._recorder.writing(path, context.cancelled, on_slow)
+            case RunCommand(command=command) | CallExternal(tool=command, read_only=False):
+                return self._recorder.running(command, context.cancelled, on_slow)
+        return nullcontext()
+
+
+class _UndoableAsync(_Undoable):
+    async def arun(self, args: Any, context: CallContext) -> ToolResult:
+        inner: Any = self.inner
+        recorded = self._recorded(context)
+        await asyncio.to_thread(recorded.__enter__)
+        try:
+            result: ToolResult = await inner.arun(args, context)
+            return result
+        finally:
+            await asyncio.to_thread(recorded.__exit__, None, None, None)

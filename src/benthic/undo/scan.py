@@ -1,4 +1,4 @@
-"""Takes a snapshot: a tree of listings by their hash, in which only what changed is read or stored again."""
+"""Takes a snapshot: a tree of listings by their hash, in which only what has changed costs anything."""
 
 import hashlib
 import json
@@ -7,18 +7,99 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Container
-from stat import S_IMODE, S_ISDIR
+from functools import lru_cache
+from stat import S_IFMT, S_IMODE, S_ISDIR
+from typing import NamedTuple
 
 from benthic.base.errors import BenthicError
-from benthic.undo import capture, coverage
-from benthic.undo.coverage import Coverage, Rules
-from benthic.undo.states import ABSENT, State, Why, uncovered
-from benthic.undo.store import SnapshotStore
+from benthic.undo.store import (
+    ABSENT,
+    REPOSITORY_NAMES,
+    SETTLED_NS,
+    SnapshotStore,
+    State,
+    Viewer,
+    Why,
+    capture,
+    content_id,
+    is_behind_link,
+    stamp,
+    status_of,
+    uncovered,
+)
 from benthic.workspace.files import Stopped, is_inside
+from benthic.workspace.git import IgnoreFile, git_file, git_folders, is_ignored
 
 MIN_FREE_BYTES = 200_000_000  # a snapshot must not be what fills the disk
 _COMMIT_BYTES = 16_000_000
 _Statuses = dict[str, os.stat_result]
+
+
+FILE_BYTES = 10_000_000
+SMALL_FILE_BYTES = 1_000_000  # the limit for ignored files, and for all files of a heavy project
+IGNORED_FILES_PER_FOLDER = 100  # more than this are build output or data, not local settings
+MAX_ENTRIES = 500_000
+MAX_DEPTH = 200
+
+# Made again on demand, so undo neither covers nor mentions them.
+CACHES = frozenset(
+    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".parcel-cache", ".turbo"}
+)
+_DEPENDENCIES = frozenset(
+    {"node_modules", "bower_components", ".venv", ".tox", ".nox", ".gradle", ".next", ".nuxt", ".terraform"}
+)
+GENERATED_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+
+
+class Coverage(NamedTuple):
+    root: str
+    cwd: str  # covered even where it is ignored
+    private: str  # our own state, never covered
+    file_bytes: int
+    total_bytes: int
+
+
+def possible_roots(root: str, cwd: str, home: str) -> list[str]:
+    """Home and what is above it hold too much that other programs change all the time."""
+    return [folder for folder in dict.fromkeys([root, cwd]) if not is_inside(home, folder)]
+
+
+class Rules(NamedTuple):
+    files: tuple[IgnoreFile, ...] = ()  # nearest first
+    key: str = ""  # differs if the rules do
+
+    def inside(self, folder: str, names: set[str]) -> "Rules":
+        """`folder` has a final slash."""
+        rules = self
+        if ".git" in names:  # a repository answers to its own rules alone
+            rules = Rules()._with(folder, git_file(folder + ".git/info/exclude"))
+        if ".gitignore" in names:
+            rules = rules._with(folder, git_file(folder + ".gitignore"))
+        return rules
+
+    def ignores_file(self, path: str, name: str) -> bool:
+        return is_ignored(self.files, path, name, False)
+
+    def ignores_folder(self, path: str, name: str) -> bool:
+        for file in self.files:
+            if (verdict := file.verdict(path, name, True)) is not None:
+                return verdict
+        return name in CACHES or name in _DEPENDENCIES
+
+    def _with(self, folder: str, content: bytes) -> "Rules":
+        key = content_id(os.fsencode(f"{self.key}\0{folder}\0") + content)
+        return Rules((_compiled(folder, content), *self.files), key)
+
+
+def repository_state(path: str, status: os.stat_result) -> State:
+    """Its mark changes with a commit, checkout or reset, but not when git only refreshes its index."""
+    folder, _ = git_folders(path)
+    log = status_of(folder + "/logs/HEAD")
+    head = content_id(git_file(folder + "/HEAD"))
+    return State("uncovered", S_IFMT(status.st_mode), f"{head}:{log and log.st_size}", "repository")
+
+
+_compiled = lru_cache(maxsize=4096)(IgnoreFile)
 
 
 class ProjectTooLarge(BenthicError):
@@ -43,7 +124,7 @@ class Scan:
         self._scope = scope
         self._check = check
         self._only = only
-        self._settled = time.time_ns() - capture.SETTLED_NS
+        self._settled = time.time_ns() - SETTLED_NS
         self._cached = {row[0]: row[1:] for row in store.db.execute("SELECT * FROM folders")}
         self._copying = True
         self._entries = self._bytes = self._uncommitted = 0
@@ -71,9 +152,9 @@ class Scan:
         return state
 
     def below(self, folder: str) -> State:
-        status = capture.status_of(folder)
-        if status is None or not S_ISDIR(status.st_mode) or capture.is_behind_link(folder):
-            return capture.Viewer(self._store).look(folder)
+        status = status_of(folder)
+        if status is None or not S_ISDIR(status.st_mode) or is_behind_link(folder):
+            return Viewer(self._store).look(folder)
         try:
             return self._folder(folder, status, Rules(), 0)
         except Stopped:
@@ -92,7 +173,7 @@ class Scan:
         except OSError:
             return State("folder", mode)
         names = set(found)
-        if depth and names & coverage.GENERATED_MARKERS and not is_inside(self._scope.cwd, path):
+        if depth and names & GENERATED_MARKERS and not is_inside(self._scope.cwd, path):
             return uncovered("ignored", status)
         self._entries += len(found)
         rules = rules.inside(path + "/", names)
@@ -127,25 +208,25 @@ class Scan:
         return State("folder", mode, listing)
 
     def _subfolder(self, path: str, name: str, status: os.stat_result, rules: Rules, depth: int) -> State:
-        if name.lower() in capture.REPOSITORY_NAMES:
-            return coverage.repository_state(path, status)
+        if name.lower() in REPOSITORY_NAMES:
+            return repository_state(path, status)
         if path == self._scope.private:
             return uncovered("cache", status)._replace(ref="")
         if rules.ignores_folder(path, name):
             if not is_inside(self._scope.cwd, path):
-                return uncovered("cache" if name in coverage.CACHES else "ignored", status)
+                return uncovered("cache" if name in CACHES else "ignored", status)
             rules = Rules()
-        if depth > coverage.MAX_DEPTH or (self._only is not None and path not in self._only):
+        if depth > MAX_DEPTH or (self._only is not None and path not in self._only):
             return uncovered("large", status)
         return self._folder(path, status, rules, depth)
 
     def _left_out(self, folder: str, files: _Statuses, rules: Rules) -> dict[str, Why]:
         ignored = [name for name in files if rules.ignores_file(f"{folder}/{name}", name)]
-        crowded = len(ignored) > coverage.IGNORED_FILES_PER_FOLDER
+        crowded = len(ignored) > IGNORED_FILES_PER_FOLDER
         left_out: dict[str, Why] = {
             name: "ignored"
             for name in ignored
-            if files[name].st_size > coverage.SMALL_FILE_BYTES or (crowded and name[0] != ".")
+            if files[name].st_size > SMALL_FILE_BYTES or (crowded and name[0] != ".")
         }
         for name, status in files.items():
             unwanted = self._only is not None and f"{folder}/{name}" not in self._only
@@ -159,12 +240,12 @@ class Scan:
         known = json.loads(row[0]) if row else {}
         entries, settled = {}, {}
         for name, status in files.items():
-            stamp = capture.stamp(status)
-            if name in known and known[name][0] == stamp:
+            current = stamp(status)
+            if name in known and known[name][0] == current:
                 entries[name] = State(*known[name][1])
             else:
                 self._check()
-                entries[name] = capture.capture(self._store, f"{folder}/{name}", status)
+                entries[name] = capture(self._store, f"{folder}/{name}", status)
                 self._uncommitted += status.st_size + 1000
                 if self._uncommitted > _COMMIT_BYTES:
                     db.commit()
@@ -172,7 +253,7 @@ class Scan:
                     if shutil.disk_usage(self._store.folder).free < MIN_FREE_BYTES:
                         raise BenthicError(f"The disk that holds {self._store.folder} is nearly full.")
             if status.st_ctime_ns < self._settled and entries[name].kind == "file":
-                settled[name] = [stamp, list(entries[name])]
+                settled[name] = [current, list(entries[name])]
         if settled != known:
             db.execute("REPLACE INTO stamps VALUES (?, ?)", (key, json.dumps(settled, separators=(",", ":"))))
         return entries
@@ -181,8 +262,8 @@ class Scan:
         self._bytes += size
         if self._only is not None:
             return
-        if self._entries > coverage.MAX_ENTRIES:
-            raise TooMany(f"it has over {coverage.MAX_ENTRIES:,} files")
+        if self._entries > MAX_ENTRIES:
+            raise TooMany(f"it has over {MAX_ENTRIES:,} files")
         if self._bytes > self._scope.total_bytes:
             raise ProjectTooLarge("it would take over half of the space that undo.max_disk_mb allows")
 

@@ -8,19 +8,86 @@ import hashlib
 import json
 import os
 import sqlite3
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_IFMT, S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
+from typing import Any, Literal, NamedTuple
 
 from benthic.base.errors import BenthicError
+from benthic.base.safe_write import MAX_WHOLE_BYTES
 from benthic.base.storage import (
     locked,
     open_sqlite,
     set_up,
     storage_error,
 )
-from benthic.undo.states import State
+
+Why = Literal["", "large", "ignored", "cache", "repository", "unreadable", "special"]
+# "between": changed while no tool ran. "moved": new here, but older than the turn.
+Doubt = Literal["", "between", "moved"]
+REPOSITORY_NAMES = frozenset({".git", ".hg", ".svn", ".jj"})
+# Some file systems keep time in steps of two seconds. Within a step, a file can change and keep its stamp.
+SETTLED_NS = 2_100_000_000
+
+
+class State(NamedTuple):
+    """What we have no copy of is `uncovered`, never `absent`: undo deletes only what was absent."""
+
+    kind: Literal["absent", "file", "link", "folder", "uncovered"]
+    mode: int = 0  # permissions; for something uncovered, its file type
+    ref: str = ""  # the stored content or listing, a link's target, or a mark that differs after a change
+    why: Why = ""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.kind == "folder" or (self.kind == "uncovered" and S_ISDIR(self.mode))
+
+    @property
+    def alone(self) -> "State":
+        """A folder without its listing."""
+        return self._replace(ref="") if self.kind == "folder" else self
+
+
+ABSENT = State("absent")
+
+
+def uncovered(why: Why, status: os.stat_result) -> State:
+    return State("uncovered", S_IFMT(status.st_mode), mark(status), why)
+
+
+def mark(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+class Change(NamedTuple):
+    path: str  # absolute
+    before: State
+    after: State
+    doubt: Doubt = ""  # why this may not be the agent's to take back
+
+    @classmethod
+    def from_json(cls, row: list[Any]) -> "Change":
+        return cls(row[0], State(*row[1]), State(*row[2]), row[3])
+
+    def reversed(self) -> "Change":
+        return self._replace(before=self.after, after=self.before)
+
+
+def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
+    """Each path's changes in order, joined where nobody else changed it in between."""
+    chains: dict[str, list[Change]] = {}
+    for change in changes:
+        chain = chains.setdefault(change.path, [])
+        last = chain[-1] if chain else None
+        if last and last.after == change.before and not last.doubt and not change.doubt:
+            change = change._replace(before=chain.pop().before)
+        if change.before != change.after:
+            chain.append(change)
+    return {path: chain for path, chain in sorted(chains.items()) if chain}
+
 
 FORMAT_VERSION = 1
 WAIT_SECONDS = 300
@@ -128,3 +195,67 @@ class SnapshotStore:
         set_up(db, self.file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
         db.execute("PRAGMA journal_size_limit = 4000000")
         return db
+
+
+def stamp(status: os.stat_result) -> list[int]:
+    return [status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def is_behind_link(path: str) -> bool:
+    folder = os.path.dirname(path)
+    return os.path.realpath(folder) != folder
+
+
+def capture(store: SnapshotStore, path: str, status: os.stat_result) -> State:
+    try:
+        if S_ISDIR(status.st_mode):
+            return State("folder", S_IMODE(status.st_mode))
+        if S_ISLNK(status.st_mode):
+            return State("link", ref=os.readlink(path))
+        if not S_ISREG(status.st_mode):  # merely opening a device can act on it
+            return uncovered("special", status)
+        if status.st_size > MAX_WHOLE_BYTES:
+            return uncovered("large", status)
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            data = stream.read(status.st_size + 1)
+            if len(data) > status.st_size:
+                data += stream.read(MAX_WHOLE_BYTES + 1 - len(data))
+    except OSError:
+        return uncovered("unreadable", status)
+    if len(data) > MAX_WHOLE_BYTES:
+        return uncovered("large", status)
+    return State("file", S_IMODE(status.st_mode), store.put(data))
+
+
+class Viewer:
+    """Captures single paths, and reads a file again only if it may have changed."""
+
+    def __init__(self, store: SnapshotStore) -> None:
+        self._store = store
+        self._seen: dict[str, tuple[list[int], State]] = {}
+
+    def look(self, path: str) -> State:
+        settled = time.time_ns() - SETTLED_NS
+        try:
+            status = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+        except OSError:
+            return ABSENT if is_behind_link(path) else State("uncovered", why="unreadable")
+        if is_behind_link(path):
+            return ABSENT
+        if not REPOSITORY_NAMES.isdisjoint(path.lower().split("/")):
+            return uncovered("repository", status)
+        then, state = self._seen.get(path, ([], ABSENT))
+        if then != stamp(status) or not self._store.has(state.ref):
+            state = capture(self._store, path, status)
+            if status.st_ctime_ns < settled:
+                self._seen[path] = stamp(status), state
+        return state

@@ -13,13 +13,10 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 from benthic.undo.baseline import Baseline, Comparison
-from benthic.undo.blame import CommandActivity
-from benthic.undo.capture import Viewer, status_of
-from benthic.undo.journal import RAN_COMMANDS, Journal
+from benthic.undo.journal import RAN_COMMANDS, CommandActivity, Journal
+from benthic.undo.pruning import UndoSettings
 from benthic.undo.scan import ProjectTooLarge, Scan, TooMany
-from benthic.undo.settings import UndoSettings
-from benthic.undo.states import ABSENT, Change
-from benthic.undo.store import SnapshotStore
+from benthic.undo.store import ABSENT, Change, SnapshotStore, Viewer, status_of
 
 FREE_SCAN_SECONDS = 0.002
 _IDLE_PER_SCAN = 20  # a scan before a command may add a twentieth to the time that passed anyway

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
-from benthic.workspace.command_log import CommandLog
-from benthic.workspace.local_command import LocalCommand
+from benthic.workspace.local_command import CommandLog, LocalCommand
 from benthic.workspace.shell import CommandResult, Job, Output, Status
 
 MAX_RUNNING_JOBS = 32

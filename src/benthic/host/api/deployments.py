@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.api import bodies
+from benthic.host.api import routing
 from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.running.instance import Instance
 from benthic.host.store import deployments, logs
@@ -63,7 +63,7 @@ def _revision(call: ControlCall, row: Row) -> Row:
 
 
 @routes.on("GET", "/v2/deployments")
-def list_deployments(call: ControlCall, body: bodies.DeploymentSearch) -> Row:
+def list_deployments(call: ControlCall, body: routing.DeploymentSearch) -> Row:
     with call.services.store.engine.begin() as db:
         found = deployments.search(db, call.workspace, **body.model_dump())
         return {
@@ -73,7 +73,7 @@ def list_deployments(call: ControlCall, body: bodies.DeploymentSearch) -> Row:
 
 
 @routes.on("POST", "/v2/deployments")
-async def create_deployment(call: ControlCall, body: bodies.DeploymentCreate) -> Row:
+async def create_deployment(call: ControlCall, body: routing.DeploymentCreate) -> Row:
     row = await call.deployed.create(
         call.workspace, body.name, body.source_config.deployment_type, body.values()
     )
@@ -86,7 +86,7 @@ def get_deployment(call: ControlCall, deployment_id: str) -> Row:
 
 
 @routes.on("PATCH", _ONE)
-async def deploy(call: ControlCall, deployment_id: str, body: bodies.DeploymentPatch) -> Row:
+async def deploy(call: ControlCall, deployment_id: str, body: routing.DeploymentPatch) -> Row:
     """Makes a revision. What the request leaves out, the code or the secrets, stays as it is."""
     store, deployment = call.services.store, call.deployed.get(call.workspace, deployment_id)
     row = await store.run(deployments.get, call.workspace, deployment_id)
@@ -109,7 +109,7 @@ async def delete_deployment(call: ControlCall, deployment_id: str) -> Response:
 
 
 @routes.on("GET", f"{_ONE}/revisions")
-def list_revisions(call: ControlCall, deployment_id: str, body: bodies.ListQuery) -> Row:
+def list_revisions(call: ControlCall, deployment_id: str, body: routing.ListQuery) -> Row:
     call.deployed.get(call.workspace, deployment_id)
     found = call.services.store.transact(deployments.list_revisions, deployment_id, body.limit, body.offset)
     return {"resources": [_revision(call, row) for row in found], "offset": body.offset + len(found)}

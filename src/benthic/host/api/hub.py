@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from starlette.responses import Response
 
 from benthic.db.queries import Row, now
-from benthic.host.api import bodies
+from benthic.host.api import routing
 from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.store import repos
 from benthic.hub import store
@@ -48,7 +48,7 @@ def _described(call: ControlCall, repo: Row) -> Row:
 
 
 @routes.on("GET", "/repos", "/repos/")
-def list_repos(call: ControlCall, body: bodies.RepoSearch) -> Row:
+def list_repos(call: ControlCall, body: routing.RepoSearch) -> Row:
     if body.is_public or body.is_archived:
         return {"repos": [], "total": 0}
     found, total = call.services.store.transact(
@@ -58,7 +58,7 @@ def list_repos(call: ControlCall, body: bodies.RepoSearch) -> Row:
 
 
 @routes.on("POST", "/repos", "/repos/", for_revisions=True)
-def create_repo(call: ControlCall, body: bodies.RepoCreate) -> Row:
+def create_repo(call: ControlCall, body: routing.RepoCreate) -> Row:
     _check_reach(call, body.repo_handle)
     details = body.model_dump(include={"description", "readme", "tags"}) | {"type": body.repo_type}
     repo = call.services.store.transact(repos.create, call.workspace, body.repo_handle, **details)
@@ -71,7 +71,7 @@ def get_repo(call: ControlCall, owner: str, handle: str) -> Row:
 
 
 @routes.on("PATCH", _REPO)
-def update_repo(call: ControlCall, owner: str, handle: str, body: bodies.RepoDetails) -> Row:
+def update_repo(call: ControlCall, owner: str, handle: str, body: routing.RepoDetails) -> Row:
     changes = body.model_dump(exclude_unset=True, exclude={"is_public"})
     repo = call.services.store.transact(repos.update, _find(call, owner, handle), **changes)
     return {"repo": _described(call, repo)}
@@ -89,7 +89,7 @@ def delete_repo(call: ControlCall, owner: str, handle: str) -> Response:
 
 
 @routes.on("GET", _DIRECTORIES, for_revisions=True)
-def read_files(call: ControlCall, owner: str, handle: str, body: bodies.Reading) -> Response:
+def read_files(call: ControlCall, owner: str, handle: str, body: routing.Reading) -> Response:
     repo, wanted = _find(call, owner, handle), None if body.commit == "latest" else body.commit
     missing = NotFound("Commit", wanted or "latest")
     if wanted and not re.fullmatch("[0-9a-f]{8,40}", wanted):
@@ -108,7 +108,7 @@ def read_files(call: ControlCall, owner: str, handle: str, body: bodies.Reading)
 
 
 @routes.on("POST", f"{_DIRECTORIES}/commits", for_revisions=True, megabytes=128)
-def commit_files(call: ControlCall, owner: str, handle: str, body: bodies.Commit) -> Row:
+def commit_files(call: ControlCall, owner: str, handle: str, body: routing.Commit) -> Row:
     """With no parent, it goes on top of whatever is newest."""
     repo, stored = _find(call, owner, handle), call.services.hub
     changes = {path: file.content if file else None for path, file in body.files.items()}

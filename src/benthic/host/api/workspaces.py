@@ -2,7 +2,7 @@
 
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.api import bodies
+from benthic.host.api import routing
 from benthic.host.api.routing import ControlCall, ControlRoutes
 from benthic.host.store import accounts
 from benthic.web.errors import Invalid
@@ -26,14 +26,14 @@ def list_secrets(call: ControlCall) -> list[Row]:
 
 
 @routes.on("POST", _SECRETS)
-def set_secrets(call: ControlCall, body: bodies.WorkspaceSecrets) -> list[Row]:
+def set_secrets(call: ControlCall, body: routing.WorkspaceSecrets) -> list[Row]:
     changes, vault = {each.key: each.value for each in body.root}, call.services.vault
     if name := next(filter(protocol.HOST_VARIABLES.fullmatch, changes), None):
         raise Invalid(f"{name} is set by the host, so it can't be a secret.")
 
     def change(sealed: str | None) -> str:
         merged = {**vault.open(sealed), **changes}
-        return vault.seal(bodies.within_limits({name: value for name, value in merged.items() if value}))
+        return vault.seal(routing.within_limits({name: value for name, value in merged.items() if value}))
 
     call.services.store.transact(accounts.revise_secrets, call.workspace, change)
     return [{"key": name} for name, value in changes.items() if value]

@@ -17,8 +17,7 @@ from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.running.journal import RevisionLog
-from benthic.host.running.process import Process, machine_variables
+from benthic.host.running.process import Process, RevisionLog, machine_variables
 from benthic.managed.environment import Pin
 from benthic.managed.node.modules import node_install_command
 

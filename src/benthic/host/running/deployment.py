@@ -1,27 +1,50 @@
-"""One deployment at work: it rolls revisions out, one at a time and in order."""
+"""A host's deployments at work. Each rolls its revisions out one at a time, and keeps one live."""
 
 import asyncio
 import logging
+import secrets
 import shutil
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
+
+from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.running import activity, builds, databases
+from benthic.host.folder import DataFolder
+from benthic.host.running import builds, databases
 from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
-from benthic.host.running.journal import RevisionLog
-from benthic.host.running.process import machine_variables
-from benthic.host.running.services import HostServices
+from benthic.host.running.process import RevisionLog, machine_variables
 from benthic.host.store import accounts, deployments, logs, repos
-from benthic.hub.store import revise
+from benthic.host.store.database import HostStore
+from benthic.host.store.vault import Vault
+from benthic.hub.store import DatabaseHub, revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
-from benthic.web.errors import Conflict, Invalid
+from benthic.web.errors import Conflict, Invalid, NotFound
 from benthic.web.logs import log
+
+BUILDS_AT_ONCE = 4
+STOP_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class HostServices:
+    folder: DataFolder
+    store: HostStore
+    vault: Vault
+    hub: DatabaseHub
+    url: str  # by which a revision reaches the hub
+    sockets: Path
+    watchdog: Watchdog
+    building: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BUILDS_AT_ONCE))
+    hub_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # to the workspace and the repo
 
 
 class Deployment:
@@ -68,8 +91,8 @@ class Deployment:
     def activity(self) -> Row:
         if not self.live:
             return {"schedules": [], "runs": []}
-        lines = self._store.transact(logs.read, self.id, None, "deploy", activity.RUN_LINES)
-        return activity.read(self._folder / "data", self._database_url, lines)
+        lines = self._store.transact(logs.read, self.id, None, "deploy", databases.RUN_LINES)
+        return databases.read(self._folder / "data", self._database_url, lines)
 
     async def stop(self, grace: float) -> None:
         async with self._changing_builds:
@@ -202,3 +225,66 @@ class Deployment:
             revisions = await self._store.run(deployments.forget_old_revisions, self.id)
             in_use = {instance.revision["build"] for instance in self._instances}
             await asyncio.to_thread(builds.prune, list(self._builds.iterdir()), revisions, in_use)
+
+
+class Deployments:
+    def __init__(self, services: HostServices) -> None:
+        self._services, self._store = services, services.store
+        self._by_id: dict[str, Deployment] = {}
+        self._by_slug: dict[str, Deployment] = {}
+        self._by_name: dict[tuple[str, str], Deployment] = {}
+
+    async def start(self) -> None:
+        await self._store.run(deployments.interrupt_unfinished)
+        for leftover in self._services.folder.uploads.iterdir():
+            shutil.rmtree(leftover, ignore_errors=True)
+        for row in await self._store.run(deployments.everything):
+            try:
+                if row["deleting"]:
+                    await asyncio.to_thread(Deployment(row, self._services).erase)
+                    continue
+                deployment = self._add(row)
+                if live := row["live_revision"]:
+                    deployment.resume(await self._store.run(deployments.get_revision, row["id"], live))
+            except (BenthicError, sa.exc.DBAPIError) as error:  # the others must not suffer for it
+                log("can't be resumed", level=logging.ERROR, error=error, deployment=row["name"])
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(each.stop(STOP_SECONDS) for each in self._by_id.values()))
+
+    def get(self, workspace: str, deployment_id: str) -> Deployment:
+        found = self._by_id.get(deployment_id)
+        if found is None or found.workspace != workspace:
+            raise NotFound("Deployment", deployment_id)
+        return found
+
+    def live(self, deployment_id: str) -> Instance | None:
+        found = self._by_id.get(deployment_id)
+        return found.live if found else None
+
+    def served_at(self, name: str, workspace: str | None) -> Deployment | None:
+        """For a caller with a key, a name means their own workspace's deployment first."""
+        return self._by_name.get((workspace or "", name)) or self._by_slug.get(name)
+
+    async def create(self, workspace: str, name: str, kind: str, given: Mapping[str, str]) -> Row:
+        seal = self._services.vault.seal
+        sealed = {"secrets": seal(given), "database_password": seal({"password": secrets.token_hex(24)})}
+        try:
+            row = await self._store.run(deployments.create, workspace, name, type=kind, **sealed)
+        except sa.exc.IntegrityError:
+            raise Conflict(f"A deployment named {name} was created at the same moment. Try again.") from None
+        self._add(row)
+        return row
+
+    async def delete(self, deployment: Deployment) -> None:
+        await self._store.run(deployments.start_deleting, deployment.id)
+        if self._by_id.pop(deployment.id, None):
+            del self._by_slug[deployment.slug], self._by_name[deployment.workspace, deployment.name]
+            await deployment.stop(2)  # time enough to close its sandboxes, if it is idle
+            await asyncio.to_thread(deployment.erase)
+            log("deployment deleted", deployment=deployment.name, workspace=deployment.workspace)
+
+    def _add(self, row: Row) -> Deployment:
+        new = Deployment(row, self._services)
+        self._by_id[new.id] = self._by_slug[new.slug] = self._by_name[new.workspace, new.name] = new
+        return new

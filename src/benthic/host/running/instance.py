@@ -15,8 +15,7 @@ from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host.running.builds import HostedBuild
 from benthic.host.running.child import READY
-from benthic.host.running.journal import RevisionLog
-from benthic.host.running.process import Process
+from benthic.host.running.process import Process, RevisionLog
 
 START_SECONDS = 300
 DRAIN_SECONDS = 3600

@@ -14,13 +14,12 @@ from langchain_core.language_models import BaseChatModel
 from benthic.base.errors import BenthicError
 from benthic.managed.declarations import Declarations
 from benthic.managed.models import declared_model
-from benthic.managed.node import tools
+from benthic.managed.node import parts
+from benthic.managed.node.exchange import in_typescript_terms, snake
 from benthic.managed.node.middleware import build_middleware
-from benthic.managed.node.model import NodeModel
 from benthic.managed.node.modules import DECLARATION, ENTRIES, first_missing, needed_packages, read_json
-from benthic.managed.node.names import in_typescript_terms, snake
+from benthic.managed.node.parts import CheckContext, CheckResponse, NodeModel
 from benthic.managed.node.process import Node
-from benthic.managed.node.schemas import CheckContext, CheckResponse
 from benthic.settings.load import Configuration
 from managed_deepagents import _checks as check
 from managed_deepagents import define_deep_agent, define_identity, define_sandbox, define_schedule, providers
@@ -58,15 +57,15 @@ class Reader:
         """`settings` are needed only by what will run."""
         self._node, self._entry, self._settings = node, entry, settings
         self._makers: dict[str, Callable[..., Any]] = {
-            "tool": tools.NodeTool.of,
+            "tool": parts.NodeTool.of,
             "model": NodeModel.of,
             "middleware": partial(build_middleware, named_model=cache(self._named_model)),
             "response": CheckResponse,
             "context": CheckContext,
-            "runnable": tools.runnable,
-            "when": tools.when,
-            "description": tools.description,
-            "resolve": tools.resolve,
+            "runnable": parts.runnable,
+            "when": parts.when,
+            "description": parts.description,
+            "resolve": parts.resolve,
         }
 
     def declarations(self) -> Declarations:

@@ -21,11 +21,9 @@ from typing_extensions import TypedDict
 
 from benthic.agent.sync_async import CallModel, CallTool, ToolOutcome
 from benthic.base.errors import BenthicError
-from benthic.managed.node.exchange import Exchange
-from benthic.managed.node.model import NodeModel
-from benthic.managed.node.names import snake
+from benthic.managed.node.exchange import Exchange, snake
+from benthic.managed.node.parts import NodeModel, NodeTool
 from benthic.managed.node.process import Node
-from benthic.managed.node.tools import NodeTool
 
 
 class _Hooks:

@@ -1,11 +1,13 @@
 """Finds or makes the sandbox for a key, and deletes those that have been idle for too long."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sqlalchemy as sql
 
@@ -13,20 +15,100 @@ from benthic.base.errors import BenthicError
 from benthic.hub.database import sandboxes
 from benthic.managed.context import Context
 from benthic.managed.environment import Environment
-from benthic.managed.sandboxes import vendors
-from benthic.managed.sandboxes.box import Box
 from benthic.managed.sandboxes.temporary import TemporarySandbox
-from benthic.remote.options import DEFAULT_LIFETIME_MINUTES
+from benthic.remote.channel import SandboxFailed, vendor_errors
+from benthic.remote.connection import Connection, load_setup_script
+from benthic.remote.options import DEFAULT_LIFETIME_MINUTES, VendorNeeds
 from benthic.remote.sandbox import VendorSandbox
-from benthic.remote.setup_script import load_setup_script
-from benthic.remote.transport import SandboxFailed, vendor_errors
+from benthic.remote.vendors import langsmith, vendor_class
+from benthic.settings.load import Configuration
+from benthic.tools.shell_tools import shell_tools
 from managed_deepagents import SandboxDefinition
 
+TEMPORARY = "temporary"
+DEFAULT_IDLE_SECONDS = 1800
+# LangSmith stops an idle sandbox itself, and keeps its disk for this long afterwards.
+_STOPPED_KEPT_SECONDS = 3600
+_KEYS = {"langsmith": "LANGSMITH_SANDBOX_API_KEY", "daytona": "DAYTONA_API_KEY", "runloop": "RUNLOOP_API_KEY"}
+_OWN_OPTIONS = ("scope", "api_key", "default_timeout", "template_name", "snapshot_id")
+SKILLS_COPY = "~/.skills"
+_CHECK_SECONDS = 30
 MAX_SANDBOXES = 1000
 _LIFETIME_SECONDS = DEFAULT_LIFETIME_MINUTES * 60  # when a vendor ends one that no server came back for
 _LONGEST_TICK_SECONDS = 30
 
 log = logging.getLogger(__name__)
+
+
+def adapter(vendor: str, options: Mapping[str, Any], environment: Environment) -> VendorSandbox:
+    if vendor == TEMPORARY:
+        return TemporarySandbox(environment)
+    settings = environment.settings
+    if "api_key" in options and vendor in _KEYS:
+        settings = replace(settings, variables={**settings.variables, _KEYS[vendor]: options["api_key"]})
+    try:
+        return _LangSmith(settings, options) if vendor == "langsmith" else vendor_class(vendor)(settings)
+    except ImportError as error:
+        raise BenthicError(
+            f"The {vendor} sandbox needs the package {error.name}. Add it to pyproject.toml."
+        ) from None
+    except VendorNeeds as needs:
+        raise BenthicError(f"The {vendor} sandbox needs {needs}.") from None
+
+
+def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
+    """How long after its last use a sandbox is deleted."""
+    idle: int = options.get("idle_ttl_seconds", DEFAULT_IDLE_SECONDS)
+    stopped: int = options.get("delete_after_stop_seconds", _STOPPED_KEPT_SECONDS)
+    return idle + (stopped or math.inf) if vendor == "langsmith" else idle
+
+
+def is_gone(error: BaseException) -> bool:
+    """Unlike a vendor that is down for a moment, which must not cost a thread its files."""
+    text = f"{type(error).__name__} {error}".lower().replace(" ", "")
+    return any(sign in text for sign in ("notfound", "nosuch", "terminated", "shutdown"))
+
+
+class _LangSmith(langsmith.LangSmithSandbox):
+    def __init__(self, settings: Configuration, options: Mapping[str, Any]) -> None:
+        super().__init__(settings)
+        self._options: dict[str, Any] = {"delete_after_stop_seconds": _STOPPED_KEPT_SECONDS}
+        self._options |= {key: value for key, value in options.items() if key not in _OWN_OPTIONS}
+        minutes = math.ceil(options.get("idle_ttl_seconds", DEFAULT_IDLE_SECONDS) / 60)  # it takes whole ones
+        self._options["idle_ttl_seconds"] = minutes * 60
+
+    def create(self, image: str | None, lifetime_seconds: int) -> None:
+        self._box = self._client.create_sandbox(
+            snapshot=image or self._snapshot, wait_for_ready=False, **self._options
+        )
+        self.id = self._box.name
+
+
+class Box:
+    def __init__(self, vendor: str, sandbox: VendorSandbox) -> None:
+        self.vendor, self.sandbox = vendor, sandbox
+        self.connection = Connection(sandbox, vendor, sandbox.folder)
+        self._checked = time.monotonic()
+
+    def equip(self, context: Mapping[str, str]) -> None:
+        """After any setup, which may move the working folder."""
+        self.files = self.connection.files
+        self.tools = {tool.name: tool for tool in shell_tools(self.connection.shell(), self.files.cwd)}
+        for path, text in context.items():
+            if path.startswith("/skills/") and not path.lower().endswith("/skill.md"):
+                self._copy(SKILLS_COPY + path.removeprefix("/skills"), text.encode())
+
+    def responds(self) -> bool:
+        if time.monotonic() - self._checked > _CHECK_SECONDS:
+            try:
+                self.connection.channel.call("ping")
+            except SandboxFailed:
+                return False
+            self._checked = time.monotonic()
+        return True
+
+    def _copy(self, path: str, data: bytes) -> None:
+        self.files.update(self.files.resolve(path), lambda before: data)
 
 
 @dataclass
@@ -47,7 +129,7 @@ class Sandboxes:
         script = environment.root / "sandbox" / "setup.sh"
         # It is given none of the server's variables: whatever is in a sandbox, its caller can get at.
         self._setup = load_setup_script(script, {}) if script.exists() else None
-        self._idle = self._options.get("idle_ttl_seconds", vendors.DEFAULT_IDLE_SECONDS)
+        self._idle = self._options.get("idle_ttl_seconds", DEFAULT_IDLE_SECONDS)
         self._tick = min(self._idle / 4, _LONGEST_TICK_SECONDS)
         self._slots: dict[str, _Slot] = {}
         self._lock = threading.Lock()
@@ -85,9 +167,7 @@ class Sandboxes:
             row = connection.execute(sandboxes.select().where(sandboxes.c.key == key)).first()
         if row is None:
             return None
-        is_wanted = row.vendor == self._vendor or (
-            row.vendor == vendors.TEMPORARY and self._environment.is_dev
-        )
+        is_wanted = row.vendor == self._vendor or (row.vendor == TEMPORARY and self._environment.is_dev)
         has_expired = row.vendor != "langsmith" and time.time() > row.created + _LIFETIME_SECONDS
         if is_wanted and not has_expired:
             if (sandbox := self._attach(row.vendor, row.id)) is None:
@@ -130,7 +210,7 @@ class Sandboxes:
         image = self._options.get("template_name") or self._options.get("snapshot_id")
         try:
             with vendor_errors(f"create a {self._vendor} sandbox"):
-                sandbox = vendors.adapter(self._vendor, self._options, self._environment)
+                sandbox = adapter(self._vendor, self._options, self._environment)
                 sandbox.prepare(image)
                 sandbox.create(image, _LIFETIME_SECONDS)
             return self._vendor, sandbox
@@ -140,15 +220,15 @@ class Sandboxes:
             temporary = TemporarySandbox(self._environment)
             temporary.create(None, _LIFETIME_SECONDS)
             log.warning("%s Using a local temp-directory sandbox instead: %s", error, temporary.id)
-            return vendors.TEMPORARY, temporary
+            return TEMPORARY, temporary
 
     def _attach(self, vendor: str, sandbox_id: str) -> VendorSandbox | None:
         try:
             with vendor_errors(f"reach the thread's {vendor} sandbox"):
-                sandbox = vendors.adapter(vendor, self._options, self._environment)
+                sandbox = adapter(vendor, self._options, self._environment)
                 sandbox.attach(sandbox_id)
         except SandboxFailed as error:
-            if vendors.is_gone(error.__cause__ or error):
+            if is_gone(error.__cause__ or error):
                 return None
             raise
         return sandbox
@@ -181,7 +261,7 @@ class Sandboxes:
                 sandboxes.select().where(sandboxes.c.used < time.time() - self._idle)
             ).all()
         for row in rows:
-            if time.time() - row.used < vendors.kept_seconds(row.vendor, self._options):
+            if time.time() - row.used < kept_seconds(row.vendor, self._options):
                 continue
             # Taken from its thread first, unless that has just used it again.
             if self._write(

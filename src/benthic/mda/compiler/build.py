@@ -10,15 +10,12 @@ import tomlkit
 from croniter import CroniterError, croniter
 
 from benthic.base.errors import BenthicError
+from benthic.managed.declarations import cron_entry
 from benthic.managed.node import modules
-from benthic.managed.schedules import cron_entry
 from benthic.mda.compiler import python
 from benthic.mda.compiler.containers import container_files
-from benthic.mda.compiler.facts import RUNTIME
-from benthic.mda.compiler.origins import read_cors
-from benthic.mda.compiler.project import BUILD_MARKER, ENTRIES, Selection, no_entry, select_files
-from benthic.mda.compiler.pyproject import build_manifest
-from benthic.mda.distribution import pack_wheel
+from benthic.mda.compiler.project import BUILD_MARKER, ENTRIES, RUNTIME, Selection, no_entry, select_files
+from benthic.mda.compiler.pyproject import build_manifest, pack_wheel, read_cors
 
 FORMAT = 1
 # Where the runtime looks, in any language and letter case. Without one of these files the agent would be

@@ -1,5 +1,6 @@
-"""Puts a build on disk, whole or not at all."""
+"""`mda build`: puts a build on disk, whole or not at all."""
 
+import argparse
 import json
 import os
 import tempfile
@@ -8,16 +9,30 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
 from benthic.base.storage import (
     locked,
 )
-from benthic.mda.compiler.build import Build
-from benthic.mda.compiler.project import BUILD_MARKER, work_folder, write_files
+from benthic.base.text import counted
+from benthic.mda.compiler.build import Build, compile_project
+from benthic.mda.compiler.project import BUILD_MARKER, find_root, work_folder, write_files
 
 _SERVERS_DATA = {".mda", ".langgraph_api"}  # where `mda serve` and `langgraph dev` keep threads
 _INSTALLED = {"uv.lock", "package-lock.json", ".venv", "node_modules", "__pycache__"}  # stale with the build
 _SQLITE_SUFFIXES = ("-wal", "-shm", "-journal")  # left beside a fresh copy of the database, they corrupt it
+
+
+def run_build(args: argparse.Namespace) -> int:
+    root = find_root(args.path)
+    build = compile_project(root)
+    for note in build.notes:
+        warn(f"note: {note}")
+    with claim_build(root, args.out) as out, staged(build, out) as publish:
+        publish()
+    files, schedules = counted(len(build.copies), "file"), counted(len(build.crons), "schedule")
+    say(f"Built {build.name} in {out}: {files}, {schedules}.")
+    return 0
 
 
 @contextmanager

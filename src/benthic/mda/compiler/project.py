@@ -1,4 +1,4 @@
-"""Which of a project's files belong in a build."""
+"""Finds a project, and which of its files belong in a build."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
@@ -24,6 +25,8 @@ _CLUTTER = re.compile(
     re.IGNORECASE,
 )
 _OUTPUT_FOLDERS = ("memories", "dist", "build")
+DEFAULT_NAME = "agent"
+RUNTIME = "__runtime__"
 
 
 def find_root(path: Path) -> Path:
@@ -145,3 +148,15 @@ def _reason_to_skip_link(root: Path, target: Path, trail: tuple[Path, ...]) -> s
         if _reason_to_skip(step.as_posix(), root / step) is not None:
             return f"it is a link to {inside}, which is ignored"
     return None
+
+
+@dataclass(frozen=True)
+class ProjectFacts:
+    name: str
+    models: list[str]  # those that are given by name, the lead's first
+    has_identity: bool
+    sandbox_vendors: set[str]
+    schedules: dict[str, dict[str, Any]]  # by file
+    packages: set[str] = field(default_factory=set)  # Python packages that its imports need
+    generated: dict[str, bytes] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)

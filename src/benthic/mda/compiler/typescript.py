@@ -16,8 +16,14 @@ from benthic.managed.node import modules
 from benthic.managed.node.declarations import Reader, declaration_files
 from benthic.managed.node.modules import PACKAGE
 from benthic.managed.node.process import Node
-from benthic.mda.compiler.facts import DEFAULT_NAME, RUNTIME, ProjectFacts
-from benthic.mda.compiler.project import Selection, work_folder, write_files
+from benthic.mda.compiler.project import (
+    DEFAULT_NAME,
+    RUNTIME,
+    ProjectFacts,
+    Selection,
+    work_folder,
+    write_files,
+)
 from benthic.settings.variables import read_env_file
 
 _TARBALL = f"{RUNTIME}/{PACKAGE}.tgz"

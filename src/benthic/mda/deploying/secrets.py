@@ -8,8 +8,7 @@ from benthic.base.console import warn
 from benthic.base.errors import BenthicError
 from benthic.host import protocol
 from benthic.mda.compiler.build import Build
-from benthic.mda.deploying.target import Target
-from benthic.mda.deploying.variables import Variables
+from benthic.mda.deploying.target import Target, Variables
 from benthic.settings.providers import ALIASES, HOSTED, PACKAGES, PROVIDERS, package_key_variable
 
 # These can also sign in without a key, as with a cloud's own credentials.

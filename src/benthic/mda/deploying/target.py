@@ -1,25 +1,68 @@
-"""Where a command goes, and with which key."""
+"""Where a command goes, and with which key. `--local` is the host in the default data folder."""
 
 import argparse
 import getpass
+import os
 import re
 import shlex
+import socket
+import subprocess
 import sys
+import time
 import unicodedata
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx2
+from dotenv import set_key
+
+from benthic import network
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
-from benthic.base.proxies import is_loopback
+from benthic.base.proxies import is_loopback, network_variables
+from benthic.base.storage import (
+    locked,
+    write_private,
+)
 from benthic.host import protocol
-from benthic.mda.deploying.variables import Variables
+from benthic.host.folder import DEFAULT_PORT, DataFolder
+from benthic.host.protocol import DEFAULT_WORKSPACE
+from benthic.mda.arguments import workspace_id
+from benthic.settings.variables import read_env_file
 
 CLOUD = "https://api.host.langchain.com"
 KEY_VARIABLES = ("LANGGRAPH_HOST_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
 _CLOUD_ADDRESS = re.compile(r"https://([a-z0-9-]+\.)?api\.(?:host|smith)\.langchain\.com(?:/.*)?")
 _SELF_HOSTED = "/api-host"  # where a LangSmith of one's own has its control plane
+_START_SECONDS = 120
+
+
+class Variables:
+    def __init__(self, root: Path) -> None:
+        self.file = root / ".env"
+        self.in_file = read_env_file(self.file) if self.file.is_file() else {}
+        self.in_shell = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+
+    def find(self, *names: str) -> str | None:
+        """The first of these that is set. Any in the file comes before all in the shell."""
+        return next(
+            (name for place in (self.in_file, self.in_shell) for name in names if name in place), None
+        )
+
+    def get(self, *names: str) -> str | None:
+        name = self.find(*names)
+        return name and (self.in_file.get(name) or self.in_shell[name])
+
+    def expands_others(self) -> bool:
+        """A value such as ${TOKEN} may take in one of the shell's."""
+        return self.file.is_file() and b"${" in self.file.read_bytes()
+
+    def save(self, name: str, value: str) -> None:
+        if not self.file.exists():
+            self.file.touch(mode=0o600)
+        set_key(self.file.resolve(), name, value, quote_mode="never", encoding="latin-1")  # keeps every byte
 
 
 @dataclass(frozen=True)
@@ -65,8 +108,6 @@ def choose_target(args: argparse.Namespace, variables: Variables, *, deploying: 
         if value
     )
     if args.local:
-        from benthic.mda.deploying.local import local_target
-
         return local_target(
             args.tenant_id or protocol.DEFAULT_WORKSPACE, f" --local{flags}", may_create=deploying
         )
@@ -140,3 +181,72 @@ def deployment_name(text: str) -> str:
             "digits and hyphens."
         )
     return name
+
+
+def local_target(workspace: str, flags: str, *, may_create: bool) -> Target:
+    folder = DataFolder()
+    folder.make()
+    key_file = folder.path / f"{workspace_id(workspace)}.key"
+    was_used = key_file.exists() or (workspace == DEFAULT_WORKSPACE and folder.address_file.exists())
+    if not (may_create or was_used):
+        raise BenthicError(f"Nothing has been deployed with --local to the workspace {workspace}.")
+    with locked(folder.path / "local.lock"):  # two commands at once must not start two hosts
+        started = None if folder.running_pid() else _start(folder)
+        url = _await_host(folder, started)
+        if started:
+            warn(f"Started a host at {url}. It runs until `mda host stop`.")
+        if not (key_file.exists() and _is_accepted(url, key_file.read_text().strip())):
+            _make_key(folder, workspace, key_file)
+    return Target(url, key_file.read_text().strip(), flags=flags, key_file=key_file)
+
+
+def _start(folder: DataFolder) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "benthic.mda", "host", "--port", str(_port(folder))]
+    with (folder.path / "host.log").open("w") as log:
+        return subprocess.Popen(
+            command,
+            cwd=folder.path,
+            env=os.environ | network_variables(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def _port(folder: DataFolder) -> int:
+    """The last one, so that URLs stay the same, unless something else has taken it."""
+    file = folder.address_file
+    port = urlsplit(file.read_text().strip()).port or 0 if file.exists() else DEFAULT_PORT
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        warn(f"note: something else has port {port}, so the host and its agents get another.")
+        return 0
+    return port
+
+
+def _await_host(folder: DataFolder, started: subprocess.Popen[bytes] | None) -> str:
+    deadline, log = time.monotonic() + _START_SECONDS, folder.path / "host.log"
+    while time.monotonic() < deadline:
+        if started and started.poll() is not None:
+            raise BenthicError(f"The local host didn't start:\n{log.read_text(errors='replace').strip()}")
+        if url := folder.running_url():
+            with suppress(httpx2.TransportError), network.client() as client:
+                if client.get(f"{url}/ok").is_success:
+                    return url
+        time.sleep(0.1)
+    raise BenthicError(f"The local host doesn't answer. See {log}, and run `mda host stop`.")
+
+
+def _is_accepted(url: str, key: str) -> bool:
+    with network.client(timeout=60) as client:
+        return client.get(f"{url}/settings", headers={"x-api-key": key}).is_success
+
+
+def _make_key(folder: DataFolder, workspace: str, file: Path) -> None:
+    from benthic.host.store import accounts
+    from benthic.host.store.database import HostStore
+
+    with closing(HostStore(folder, folder.database_url(None))) as store:
+        write_private(file, store.transact(accounts.create_key, workspace, "mda --local")[1] + "\n")

@@ -16,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import Build
-from benthic.mda.distribution import NAME
+from benthic.mda.compiler.pyproject import NAME
 
 
 class UvMissing(BenthicError):

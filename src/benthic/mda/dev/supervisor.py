@@ -1,25 +1,75 @@
-"""Keeps a server running on the project's latest good build.
+"""`mda dev`: keeps a server running on the project's latest good build.
 
 The socket is opened once and lent to each server in turn, so a request made during a reload waits for it.
+
 """
 
+import argparse
 import os
+import signal
 import socket
 import sys
+import threading
 import time
-from collections.abc import Callable
+import webbrowser
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import NoReturn
+
+import watchfiles
 
 from benthic.base.children import Watchdog
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
 from benthic.mda.compiler.build import compile_project
-from benthic.mda.compiler.folders import staged
+from benthic.mda.compiler.folders import claim_build, staged
+from benthic.mda.compiler.project import find_root, select_files
+from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
 from benthic.mda.dev.environment import UvMissing, python_for
-from benthic.mda.dev.layout import Layout
-from benthic.mda.dev.process import READY, DevJob, ServerProcess
-from benthic.mda.dev.watcher import TICK_MILLISECONDS, Watcher
+from benthic.web.serving import is_exposed, listen, url_of
+
+TICK_MILLISECONDS = 200
+# A running agent, or `mda dev | tee`, writes these. Reloading for them would never end.
+_WRITTEN_BY_RUNS = (".log", ".out", ".db", ".sqlite", ".sqlite3", "-wal", "-shm", "-journal")
+
+
+def run_dev(args: argparse.Namespace) -> int:
+    root = find_root(args.path)
+    with claim_build(root), listen(args.hostname, args.port) as listener:
+        url = _announce(listener)
+        wants_browser = args.browser
+
+        def on_ready(assistant: str) -> None:
+            nonlocal wants_browser
+            say(f"{time.strftime('%H:%M:%S')} {assistant} is ready at {url}")
+            if wants_browser:  # some browsers don't return until they are closed
+                threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
+            wants_browser = False
+
+        ending = [
+            number for number in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(number) == signal.SIG_DFL
+        ]
+        for number in ending:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+        try:
+            Supervisor(root, args.hostname, listener, reload=not args.no_reload).run(on_ready)
+        finally:
+            for number in ending:
+                signal.signal(number, signal.SIG_DFL)
+
+
+def _announce(listener: socket.socket) -> str:
+    if is_exposed(listener):
+        address = listener.getsockname()[0]
+        warn(f"warning: other machines can reach {address}, and with it this agent and its tools.")
+    url = url_of(listener)
+    say(f"Chat page and API: {url}  (Ctrl+C stops)")
+    return url
+
+
+def _open_browser(url: str) -> None:
+    if not webbrowser.open(url):
+        warn(f"note: no browser could be started. Open {url} yourself.")
 
 
 class Supervisor:
@@ -112,3 +162,64 @@ class Supervisor:
         server, self._server = self._server, None
         if server:
             server.stop()
+
+
+class Watcher:
+    """Watches only the folders that a build reads: a .venv alone can use up the system's watches."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._events: Generator[object, None, None] | None = None
+        self._folders = [root]
+        self._seen = self._look()
+
+    def changed(self) -> bool:
+        """Waits one tick at most, or until a burst of changes has ended."""
+        starting = self._events is None
+        if self._events is None:
+            self._events = watchfiles.watch(
+                *self._folders,
+                watch_filter=None,
+                recursive=False,
+                rust_timeout=TICK_MILLISECONDS,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            )
+        try:
+            happened = bool(next(self._events))
+        except FileNotFoundError:  # a folder went before it could be watched
+            happened = True
+        if not (happened or starting):  # a new watch has missed what came before it
+            return False
+        before, folders = self._seen, self._folders
+        self._seen = self._look()
+        if happened or folders != self._folders:  # a folder may be new, or have been replaced
+            self.close()
+        return self._seen != before
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+            self._events = None
+
+    def _look(self) -> object:
+        if not self._root.is_dir():
+            raise BenthicError(
+                f"project root {self._root} is not a directory any more. Start again where it is now."
+            )
+        try:
+            selection = select_files(self._root)
+        except (BenthicError, OSError) as error:
+            self._folders = [folder for folder in self._folders if folder.is_dir()]
+            return str(error)  # the build reports it
+        self._folders = selection.folders
+        stats = selection.stats
+        if (env := self._root / ".env").is_file():
+            stats[".env"] = env.stat()
+        outputs = [os.fstat(1), os.fstat(2)]
+        return selection.left_out, {
+            name: (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode)
+            for name, status in stats.items()
+            if not name.endswith(_WRITTEN_BY_RUNS)
+            and not any(os.path.samestat(status, out) for out in outputs)
+        }

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from benthic.policy.shell import disk
-from benthic.policy.shell.files import Budget, names_in
-from benthic.policy.shell.syntax import LiteralText, Substitution, Variable, Word
-from benthic.policy.shell.words import unclear
+from benthic.policy.shell.disk import Budget, names_in
+from benthic.policy.shell.syntax import LiteralText, Substitution, Variable, Word, unclear
 
 
 @dataclass(frozen=True)

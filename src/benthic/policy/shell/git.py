@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from benthic.policy.shell import disk
-from benthic.policy.shell.files import FolderSearch, ancestors, repository_of
+from benthic.policy.shell.disk import FolderSearch, ancestors, repository_of
 from benthic.policy.shell.options import Use, among, scan
 from benthic.policy.shell.syntax import Uncovered
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from benthic.policy.shell.disk import FolderSearch
 from benthic.policy.shell.expansion import Matched
-from benthic.policy.shell.files import FolderSearch
 from benthic.policy.shell.syntax import Uncovered
 
 

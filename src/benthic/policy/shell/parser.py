@@ -12,6 +12,7 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from benthic.policy.shell.syntax import (
+    NAME,
     Branch,
     Chain,
     Compound,
@@ -25,8 +26,9 @@ from benthic.policy.shell.syntax import (
     Subshell,
     Uncovered,
     Word,
+    read_word,
+    unclear,
 )
-from benthic.policy.shell.words import NAME, read_word, unclear
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 100

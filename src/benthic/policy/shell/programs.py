@@ -1,21 +1,19 @@
-"""Judges one program and its arguments against the rules."""
+"""Judges one program and its arguments against the rules, and suggests a rule where none allows it."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import cast
 
 from benthic.policy.shell import git
 from benthic.policy.shell.allow_list import RULE_WORD, AllowList
+from benthic.policy.shell.disk import Budget, secret_in, secret_under
 from benthic.policy.shell.expansion import Argument, Unknown
-from benthic.policy.shell.files import Budget, secret_in, secret_under
-from benthic.policy.shell.options import Use
+from benthic.policy.shell.options import Use, scan
 from benthic.policy.shell.readers import ANY_ARGUMENTS, READERS
-from benthic.policy.shell.suggestions import suggest
 from benthic.policy.shell.syntax import Uncovered
-from benthic.policy.shell.wrappers import LAUNCHERS, WRAPPERS, is_harmless, unwrap
 
 MAX_WRAPPERS = 8
 # The joints of a command line, which any rule brings along.
@@ -154,3 +152,102 @@ def _tolerates_unknown(program: str, known: list[str], tail: list[Argument]) -> 
         binary = len(shape) == 3 and shape[1] in ("=", "==", "!=")
         return (unary or binary) and not any(word == Unknown(one_word=False) for word in tail)
     return False
+
+
+WRAPPERS = {
+    "env": "",
+    "time": "-p",
+    "timeout": "-v -ks= --kill-after= --signal= --foreground --preserve-status",
+    "nice": "-n= --adjustment=",
+    "nohup": "",
+    "stdbuf": "-ioe=",
+    "command": "",
+    "xargs": "-0rt -nPLdI= --null --no-run-if-empty --max-args= --max-procs=",
+}
+# These run a command that we don't pick out, so only a rule that spells it out allows them.
+LAUNCHERS = {
+    "sudo", "doas", "su", "eval", "exec", "builtin", "trap", "watch", "setsid", "ionice", "taskset", "chrt",
+    "flock", "chroot", "unshare", "nsenter", "strace", "ltrace", "busybox", "parallel", "caffeinate",
+    "script",
+}  # fmt: skip
+
+_HARMLESS_ASSIGNMENT = re.compile(
+    r"(CI|DEBUG|VERBOSE|NO_COLOR|FORCE_COLOR|CLICOLOR|TERM|COLUMNS|LINES|NODE_ENV|RAILS_ENV|RUST_BACKTRACE|RUST_LOG"
+    r"|CARGO_TERM_COLOR|CGO_ENABLED|GOOS|GOARCH|PYTHON(UNBUFFERED|DONTWRITEBYTECODE|HASHSEED|UTF8))=[\w,:=*.-]*"
+    r"|TZ=[\w+/-]*|(LANG|LC_[A-Z]+)=(C|POSIX|\w+\.(?i:utf-?8))|(GIT_)?PAGER=(cat)?"
+)
+
+
+def is_harmless(assignment: str) -> bool:
+    return bool(_HARMLESS_ASSIGNMENT.fullmatch(assignment))
+
+
+def unwrap(name: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The assignments that a wrapper makes, and the command that it runs."""
+    options = scan(arguments, WRAPPERS[name], in_order=True)
+    if options.unknown_flags:
+        raise Uncovered(f"gives {name} the flag {options.unknown_flags[0]}, which rules don't cover")
+    command, assignments = options.operands[1:] if name == "timeout" else options.operands, []
+    while name == "env" and command and "=" in command[0]:
+        assignments.append(command.pop(0))
+    if not command:
+        raise Uncovered(
+            "would print the environment, which holds keys" if name == "env" else "names no command"
+        )
+    if any(marker in command[0] for marker in options.values("-I")):
+        raise Uncovered("takes the name of a program from its input")
+    return assignments, command
+
+
+# One keystroke should not allow these for good: they destroy data, expose keys or run anything at all.
+_NEVER = {
+    *LAUNCHERS, *WRAPPERS, "rm", "rmdir", "unlink", "shred", "dd", "truncate", "tee", "chmod", "chown",
+    "kill", "pkill", "killall", "ssh", "printenv", "declare", "typeset", "local", "readonly", "unset",
+    "alias", "shopt", "hash", "let", "pushd", "popd", "break", "continue", "all", "recommended", "git clean",
+    "git reset", "git restore", "git config",
+}  # fmt: skip
+_INTERPRETER = re.compile(r"(ba|z|da|k|fi)?sh|python[0-9.]*|node|ruby|perl|php|source|\.")
+_WITH_SUBCOMMANDS = {
+    "git", "gh", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "deno", "uv", "uvx", "pip", "pip3", "pipx",
+    "poetry", "pdm", "hatch", "conda", "cargo", "go", "dotnet", "mvn", "gradle", "gradlew", "make", "just",
+    "bundle", "ruff", "docker", "podman", "kubectl", "helm", "terraform", "aws", "gcloud", "az", "brew",
+    "apt", "apt-get", "systemctl",
+}  # fmt: skip
+_RUNNERS = {"npx", "bunx", "uvx"}
+_RUNS_NEXT = {"run", "exec", "dlx", "x"}
+
+
+def suggest(words: list[str]) -> Iterator[tuple[str, ...]]:
+    """Prefixes of the command that would make a sensible rule, shortest first."""
+    name = os.path.basename(words[0])
+    length = _length(words)
+    if length and length <= len(words):
+        yield tuple(words[:length])
+        if name == "git" and len(words) > length:
+            yield tuple(words[: length + 1])  # git remote add
+
+
+def _length(words: list[str]) -> int | None:
+    name = os.path.basename(words[0]) if words else ""
+    second = words[1] if len(words) > 1 else ""
+    if not name or name.lower() in _NEVER or f"{name} {second}" in _NEVER or re.search("^-|=", words[0]):
+        return None
+    if _INTERPRETER.fullmatch(name):
+        if name.startswith("python") and second == "-m":
+            return _then(words, 2)
+        return 2 if second == "--version" or not second.startswith("-") else None
+    if name not in _WITH_SUBCOMMANDS or (name == "make" and second[:1] in "-"):
+        return 1
+    if second.startswith("-") and second != "--version":
+        return None
+    if name in _RUNNERS:
+        return _then(words, 1)
+    if name in ("gh", "aws", "gcloud", "az") or second in ("pip", "compose"):
+        return min(3, len(words))
+    return _then(words, 2) if second in _RUNS_NEXT and name not in ("cargo", "make", "dotnet") else 2
+
+
+def _then(words: list[str], count: int) -> int | None:
+    """After `count` words comes another command, which the rule must name as well."""
+    inner = _length(words[count:])
+    return count + inner if inner else None

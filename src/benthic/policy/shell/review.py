@@ -14,10 +14,10 @@ from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.policy.shell import disk
 from benthic.policy.shell.allow_list import AllowList
+from benthic.policy.shell.disk import Budget
 from benthic.policy.shell.expansion import Argument, Lookup, expand, value_of
-from benthic.policy.shell.files import Budget
 from benthic.policy.shell.parser import parse
-from benthic.policy.shell.programs import Programs, Unlisted
+from benthic.policy.shell.programs import Programs, Unlisted, is_harmless
 from benthic.policy.shell.syntax import (
     Branch,
     Chain,
@@ -33,9 +33,8 @@ from benthic.policy.shell.syntax import (
     Uncovered,
     Variable,
     Word,
+    literal,
 )
-from benthic.policy.shell.words import literal
-from benthic.policy.shell.wrappers import is_harmless
 
 MAX_STATES = 64
 # Bash and other programs give meaning to upper-case names; these are the script's own.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
-from benthic.policy.shell.files import FolderSearch, ancestors, repository_of
+from benthic.policy.shell.disk import FolderSearch, ancestors, repository_of
 from benthic.policy.shell.options import ParsedOptions, Use, among, fixed, scan
 from benthic.workspace.git import MAX_GIT_FILE_BYTES, IgnoreFile, git_file
 

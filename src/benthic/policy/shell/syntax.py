@@ -1,6 +1,16 @@
-"""The part of bash that can be judged, as plain data."""
+"""The part of bash that can be judged, as plain data, and the quoting of its words."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+NAME = "[A-Za-z_][A-Za-z0-9_]*"
+_VARIABLE = re.compile(rf"\$(?:({NAME}|[0-9?$!#])|\{{({NAME})\}})")
+_ALTERED = re.compile(rf"\$\{{(?:#({NAME})|({NAME})(?::?[-+]|%%?|##?)[\w./*-]*)\}}")
+# Numbers only: bash evaluates a variable or a command's output as more arithmetic, which can run commands.
+_ARITHMETIC = re.compile(r"\$\(\((?:[0-9 +*/%-]|\([0-9 +*/%-]*\))+\)\)")
+_ANSI_C = re.compile(r"\$'((?:[^'\\]|\\[tnr])*)'")
+_SINGLE_QUOTED = re.compile("'([^']*)'")
 
 
 class Uncovered(Exception):
@@ -89,3 +99,67 @@ class ForEach:
 
 
 Statement = SimpleCommand | Compound | Steps | Chain | Subshell | Branch | Loop | ForEach
+
+
+def unclear(what: str) -> Uncovered:
+    return Uncovered(f"can't be checked, because it has {what}; write it more simply")
+
+
+def read_word(
+    source: str,
+    at: int,
+    end: int,
+    substitution: Callable[[int], tuple[Statement, int]],
+    heredoc: bool = False,
+) -> Word:
+    """`substitution` gives the commands that open at an offset, and the offset where they close."""
+    parts: list[LiteralText | Variable | Substitution] = []
+    start, quoted = at, heredoc
+    while at < end:
+        char, following = source[at], source[at + 1 : min(at + 2, end)]
+        after = at + 1
+        if char == "\\" and following and (not quoted or following in ("$`\\" if heredoc else '$`\\"')):
+            parts.append(LiteralText(following, True))
+            after += 1
+        elif char == "`":
+            raise unclear("backticks in place of $(...)")
+        elif char == '"' and not heredoc:
+            parts.append(LiteralText("", True))
+            quoted = not quoted
+        elif not quoted and (match := _SINGLE_QUOTED.match(source, at, end)):
+            parts.append(LiteralText(match[1], True))
+            after = match.end()
+        elif not quoted and (match := _ANSI_C.match(source, at, end)):
+            parts.append(
+                LiteralText(match[1].replace(r"\t", "\t").replace(r"\n", "\n").replace(r"\r", "\r"), True)
+            )
+            after = match.end()
+        elif match := _VARIABLE.match(source, at, end) or _ALTERED.match(source, at, end):
+            parts.append(Variable(match[1] or match[2], quoted, altered=match.re is _ALTERED))
+            after = match.end()
+        elif match := _ARITHMETIC.match(source, at, end):
+            parts.append(Variable("#", quoted))  # like $#, some number
+            after = match.end()
+        elif source.startswith("$((", at):
+            raise unclear("arithmetic on more than plain numbers")
+        elif following == "(" and (char == "$" or (char in "<>" and not quoted)):
+            body, after = substitution(at)
+            if after > end or (char != "$" and (at, after) != (start, end)):
+                raise unclear("a substitution with no clear end")
+            parts.append(Substitution(body, quoted, as_file=char != "$"))
+        elif char == "$" and following and not (quoted and following in " \t\n\"'/|)\\.,:;^]"):
+            raise unclear("an unusual $ expansion")
+        elif not quoted and char in " \t\n;&|<>()'\\":
+            raise unclear("a word with no clear end")
+        else:
+            parts.append(LiteralText(char, quoted))
+        at = after
+    if quoted != heredoc:
+        raise unclear("an open quote")
+    return tuple(parts)
+
+
+def literal(word: Word) -> str | None:
+    """The word without its quotes, if nothing is substituted in it."""
+    texts = [part.text for part in word if isinstance(part, LiteralText)]
+    return "".join(texts) if len(texts) == len(word) else None

@@ -1,24 +1,81 @@
-"""The helper: our own `LocalFiles` and `LocalShell`, answering on a socket in a private folder."""
+"""The helper: our own `LocalFiles` and `LocalShell`, answering on a socket inside the sandbox."""
 
 import base64
+import json
 import os
+import platform
+import shlex
 import shutil
 import signal
 import socket
+import subprocess
+import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from benthic.base import processes
 from benthic.remote import wire
-from benthic.remote.inside import login
 from benthic.remote.inside.file_service import FileService
-from benthic.remote.inside.hiding import Hider
+from benthic.remote.inside.hiding import SHORTEST_HIDDEN, Hider
 from benthic.remote.inside.shell_service import ShellService
 from benthic.remote.wire import HelperReply
 
+LOGIN_SECONDS = 20
+_PROGRAMS = ("git", "python", "python3", "uv", "pytest", "node", "npm", "cargo", "go", "java", "make", "gcc")
+_REPORT = "import json, os, sys; json.dump([dict(os.environ), os.getcwd()], open(sys.argv[1], 'w'))"
 IDLE_SECONDS = 24 * 3600  # then the agent is taken to have been killed
+
+
+def environment(start: str) -> tuple[dict[str, str], str]:
+    """The variables and the folder that ~/.bashrc leaves. Many a .bashrc acts only if bash is interactive."""
+    env, cwd = {"HOME": os.path.expanduser("~"), **os.environ}, start
+    os.makedirs(start, exist_ok=True)
+    with tempfile.NamedTemporaryFile() as report:
+        bash = subprocess.Popen(
+            ["bash", "-ic", shlex.join([sys.executable, "-I", "-S", "-c", _REPORT, report.name])],
+            cwd=start,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        try:
+            bash.wait(LOGIN_SECONDS)
+        except subprocess.TimeoutExpired:
+            processes.end_sessions([bash.pid])
+        if written := report.read():
+            env, cwd = json.loads(written)
+    return env, env.get("HOME", cwd) if cwd == "/" else cwd
+
+
+def with_earlier_secrets(hidden: dict[str, str], env: dict[str, str]) -> dict[str, str]:
+    """A sandbox that is used again still exports what its setup script saved. Only names are stored."""
+    store = Path(env.get("HOME", "/"), ".cache/benthic/hidden-names-v1")
+    names: set[str] = set()
+    with suppress(OSError):  # there is none yet, or the home folder is read-only
+        names = set(store.read_text().split())
+    secrets = [value for value in hidden.values() if len(value) >= SHORTEST_HIDDEN]
+    exported = {name for name, value in env.items() if value in secrets}
+    if hidden:
+        with suppress(OSError):
+            store.parent.mkdir(parents=True, exist_ok=True)
+            store.write_text("\n".join(sorted(names | exported)))
+    return {**{name: env[name] for name in names if name in env}, **hidden}
+
+
+def facts(cwd: str, env: dict[str, str]) -> dict[str, Any]:
+    folders = [Path(cwd), *Path(cwd).parents]
+    return {
+        "cwd": cwd,
+        "home": os.path.realpath(env.get("HOME", "/")),
+        "git_root": next((str(folder) for folder in folders if os.path.exists(folder / ".git")), None),
+        "system": f"{platform.system()} {platform.machine()}",
+        "programs": [name for name in _PROGRAMS if shutil.which(name, path=env.get("PATH"))],
+    }
 
 
 def launch(folder: str) -> None:
@@ -102,14 +159,14 @@ class HelperServer:
 
     def _configure(self, folder: str | None, cwd: str | None, hidden: dict[str, str]) -> HelperReply:
         """Work where a login from `folder` ends up, unless `cwd` was settled by an earlier helper."""
-        env, reached = login.environment(folder or self._start)
-        hidden = login.with_earlier_secrets(hidden, env)
+        env, reached = environment(folder or self._start)
+        hidden = with_earlier_secrets(hidden, env)
         self._hider.hide(hidden)
         files = FileService(cwd or reached, env.get("HOME", "/"), self._hider)
         self._shells.env = env
         self._operations.update(files.operations(), **self._shells.operations())
         shown_env = {name: os.fsdecode(self._hider.mask(os.fsencode(value))) for name, value in env.items()}
-        return HelperReply({**login.facts(files.cwd, env), "env": shown_env, "hides_values": bool(hidden)})
+        return HelperReply({**facts(files.cwd, env), "env": shown_env, "hides_values": bool(hidden)})
 
     def _quit(self) -> HelperReply:
         self._shells.close_all()

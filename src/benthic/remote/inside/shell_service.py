@@ -12,7 +12,7 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.remote.inside.hiding import Hider
 from benthic.remote.wire import HelperReply
-from benthic.workspace.command_log import LIVE_BATCH_BYTES, CommandLog
+from benthic.workspace.local_command import LIVE_BATCH_BYTES, CommandLog
 from benthic.workspace.local_shell import LocalShell
 from benthic.workspace.shell import Output
 

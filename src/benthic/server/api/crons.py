@@ -5,7 +5,7 @@ from uuid import uuid4
 from starlette.responses import Response
 
 from benthic.db.queries import Row
-from benthic.server import bodies, users
+from benthic.server import access, bodies
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.running.schedules import PAYLOAD, TIMING, cron_columns, run_request
 from benthic.server.storage import crons, threads
@@ -31,7 +31,7 @@ async def create_cron(call: ApiCall, body: bodies.CronCreate, thread_id: str | N
     scope = await call.caller.authorize("crons", "create", value)
     cron |= {"metadata": value["metadata"], "payload": value["payload"], "declared": False}
     await _check_may_run(call, cron)
-    cron = await call.database.run(crons.create, scope, cron | {"caller": users.stored(user)})
+    cron = await call.database.run(crons.create, scope, cron | {"caller": access.stored(user)})
     await call.services.reschedule(cron["cron_id"])
     return crons.public(cron)
 
@@ -82,7 +82,7 @@ async def update_cron(call: ApiCall, cron_id: str, body: bodies.CronUpdate) -> R
     changes |= {name: cron[name] | value[name] for name in ("payload", "metadata")}
     await _check_may_run(call, cron | changes)
     cron = await call.database.run(
-        crons.update, scope, cron_id, changes | {"caller": users.stored(call.caller.user)}
+        crons.update, scope, cron_id, changes | {"caller": access.stored(call.caller.user)}
     )
     await call.services.reschedule(cron["cron_id"])
     return crons.public(cron)

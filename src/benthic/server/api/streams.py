@@ -14,7 +14,7 @@ from benthic.server import bodies
 from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
-from benthic.server.running.frames import mode_of
+from benthic.server.running.attempt import mode_of
 from benthic.server.services import ServerServices
 from benthic.server.storage import events, filters, runs, threads
 from benthic.server.storage.events import Event

@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 from uuid_utils import uuid7
 
 from benthic.db.queries import Row, now
-from benthic.server import configs, users
+from benthic.server import access, configs
 from benthic.server.access import Access
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs
@@ -105,7 +105,7 @@ class Admission:
             "start_at": moment + timedelta(seconds=body.after_seconds),
             "created_at": moment,
             "updated_at": moment,
-            "caller": users.stored(caller.user),
+            "caller": access.stored(caller.user),
             "metadata": value["metadata"]
             | {"graph_id": assistant["graph_id"], "assistant_id": ids["assistant_id"]},
             "kwargs": value["kwargs"] | {"temporary": bool(new_thread and new_thread["hidden"])},

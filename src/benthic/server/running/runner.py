@@ -1,4 +1,4 @@
-"""Hands queued runs to the engine, and stops them when asked."""
+"""Hands queued runs to the engine, stops them when asked, and takes over those of dead replicas."""
 
 import asyncio
 import logging
@@ -13,9 +13,9 @@ from benthic.server.backends.backend import CANCELS, QUEUE, Replicas
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
 from benthic.server.running.attempt import Attempt
-from benthic.server.running.engine import Engine
+from benthic.server.running.engine import Engine, workflow_id
 from benthic.server.running.feeds import Feeds
-from benthic.server.storage import claims, runs
+from benthic.server.storage import claims, runs, threads
 from benthic.server.storage.database import Database
 from benthic.server.storage.filters import Scope
 from benthic.server.storage.leases import LeaseLost
@@ -181,3 +181,26 @@ async def until(is_done: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not is_done() and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
+
+
+async def take_over(database: Database, replicas: Replicas, engine: Engine) -> bool:
+    """Whether anything was freed. Any number of replicas may do this at once."""
+    # Read before the liveness, or a replica that joined in between would seem to be missing.
+    owners = await database.run(claims.owners)
+    if not (liveness := await replicas.liveness()):
+        return False
+    metrics.REPLICAS.set(len(liveness.alive))
+    dead = liveness.dead | (owners - liveness.alive)
+    for replica in dead:
+        # From this commit on it can save nothing, should it only have been frozen.
+        orphans = await database.run(claims.disown, replica)
+        await database.run(threads.release_all, replica)
+        recovered = await engine.recover(replica)
+        for run in orphans:
+            if workflow_id(run["run_id"], run["claims"]) not in recovered:  # it died before telling DBOS
+                await database.run(claims.requeue, run["run_id"], run["claims"], None)
+        await replicas.forget(replica)
+        if orphans:
+            metrics.TAKEN_OVER.inc(len(orphans))
+            log("replica lost", level=logging.WARNING, replica=replica, runs=len(orphans))
+    return bool(await database.run(claims.requeue_unwanted) or dead)

@@ -10,7 +10,7 @@ from langgraph_sdk import Auth
 
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
-from benthic.server import metrics, users
+from benthic.server import access, metrics
 from benthic.server.access import Access
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
 from benthic.server.running.admission import Admission
@@ -77,7 +77,7 @@ class Schedules:
         cron = await self._database.run(crons.advance, cron_id)
         if not cron["enabled"] or (cron["end_time"] and moment > cron["end_time"]):
             return
-        caller = Access(None if cron["declared"] else self._auth, users.restored(cron["caller"]))
+        caller = Access(None if cron["declared"] else self._auth, access.restored(cron["caller"]))
         run = await self._admission.admit(caller, cron["thread_id"], run_request(cron))
         run.columns["cron_id"] = cron_id
         run.columns["metadata"] |= {"cron_id": cron_id, "cron_tick": moment.astimezone(UTC).isoformat()}

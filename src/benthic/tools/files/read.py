@@ -1,26 +1,126 @@
-"""`read_file`."""
+"""`read_file`: one page of a file of any size, and the note of which version the conversation has seen."""
 
 import hashlib
 import mimetypes
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from pydantic import Field
 
 from benthic.base.safe_write import MAX_WHOLE_BYTES, require_small
 from benthic.base.text import counted
 from benthic.policy.actions import Read
-from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
+from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import summary
-from benthic.tools.files import staleness
-from benthic.tools.files.encoding import encoding_of, text_chunks
-from benthic.tools.files.naming import MAX_OUTPUT_BYTES, short_path, size_text
-from benthic.tools.files.paging import FilePage, numbered, take_page
+from benthic.tools.files.text import MAX_OUTPUT_BYTES, encoding_of, short_path, shown, size_text, text_chunks
 from benthic.tools.images import looks_like_image, prepare_image
 from benthic.workspace.files import Deadline, Files, require_file
 
+TOO_LARGE = "too-large"  # equal to the fingerprint of no file that can be overwritten
 MAX_LINE_CHARS = 5000
 READ_SECONDS = 60
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
+
+
+@dataclass(frozen=True)
+class FilePage:
+    lines: list[str]  # with their LF
+    more: bool
+    total: int | None  # known if the text was read to its end
+
+
+def numbered(lines: Iterable[str], first: int) -> str:
+    # A tab or space after the number would blur into the line's own indentation.
+    return "\n".join(f"{number}|{line}".removesuffix("\n") for number, line in enumerate(lines, first))
+
+
+def take_page(
+    chunks: Iterator[str], offset: int, limit: int, *, max_bytes: int, max_line: int, count_all: bool
+) -> FilePage:
+    cursor = _Cursor(chunks)
+    cursor.skip(offset)
+    lines: list[str] = []
+    while len(lines) < limit and (line := cursor.line(max_line)):
+        max_bytes -= len(line.encode()) + 6
+        if lines and max_bytes < 0:
+            break
+        lines.append(line)
+    more = cursor.passed > offset + len(lines) or cursor.has_more()
+    if count_all:
+        cursor.skip(2**63)
+    return FilePage(lines, more, cursor.passed if count_all or not more else None)
+
+
+class _Cursor:
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = filter(None, chunks)
+        self._chunk = ""
+        self._position = 0
+        self.passed = 0  # lines
+
+    def has_more(self) -> bool:
+        if self._position == len(self._chunk):
+            self._chunk, self._position = next(self._chunks, ""), 0
+        return bool(self._chunk)
+
+    def skip(self, count: int) -> None:
+        goal = self.passed + count
+        mid_line = False
+        while self.passed < goal and self.has_more():
+            breaks = self._chunk.count("\n", self._position)
+            if self.passed + breaks < goal:
+                self.passed += breaks
+                self._position = len(self._chunk)
+                mid_line = not self._chunk.endswith("\n")
+                continue
+            while self.passed < goal:
+                self._position = self._chunk.index("\n", self._position) + 1
+                self.passed += 1
+            return
+        self.passed += mid_line
+
+    def line(self, max_chars: int) -> str:
+        """Empty at the end of the text."""
+        kept: list[str] = []
+        length, ending = 0, ""
+        while not ending and self.has_more():
+            end = self._chunk.find("\n", self._position)
+            end, ending = (len(self._chunk), "") if end < 0 else (end, "\n")
+            if length < max_chars:
+                kept.append(self._chunk[self._position : min(end, self._position + max_chars - length)])
+            length += end - self._position
+            self._position = end + len(ending)
+        self.passed += bool(length or ending)
+        cut = f" [line cut: {length - max_chars:,} more characters]" if length > max_chars else ""
+        return shown("".join(kept)) + cut + ending
+
+
+def fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def changed_since_seen(context: CallContext, path: str, current: bytes | None) -> bool:
+    note = context.recall(Note.SEEN.key(path))
+    return bool(note and current is not None and note.split()[0] != fingerprint(current))
+
+
+def seen(path: str, version: str) -> dict[str, str]:
+    return {Note.SEEN.key(path): version}
+
+
+def still_unseen(context: CallContext, path: str) -> dict[str, str]:
+    return seen(path, context.recall(Note.SEEN.key(path)) or "")
+
+
+def seen_in_part(
+    context: CallContext, path: str, version: str, start: int, end: int, more: bool
+) -> dict[str, str]:
+    """Lines `start:end` were shown. A glance at a changed file doesn't show the change."""
+    known, *progress = (context.recall(Note.SEEN.key(path)) or version).split()
+    shown = int(progress[1]) if progress and progress[0] == version else 0
+    if known == version or (start <= shown and not more):
+        return seen(path, version)
+    return seen(path, f"{known} {version} {max(shown, end) if start <= shown else shown}")
 
 
 class ReadArguments(Arguments):
@@ -57,7 +157,7 @@ class ReadFile(Tool[ReadArguments]):
         if looks_like_image(head) and context.accepts_images:
             require_small(path, size)
             image = prepare_image(head + b"".join(source), name)
-            notes = staleness.seen(path, source.fingerprint())
+            notes = seen(path, source.fingerprint())
             return ToolResult(
                 f"Image {name} ({size_text(size)}).", summary("image"), image=image, notes=notes
             )
@@ -65,7 +165,7 @@ class ReadFile(Tool[ReadArguments]):
             kind = mimetypes.guess_type(path)[0] or "unknown type"
             reason = "This model can't view images" if looks_like_image(head) else "It can't be shown as text"
             text = f"{name} is a binary file ({kind}, {size_text(size)}). {reason}."
-            return ToolResult(text, summary("binary file"), notes=staleness.seen(path, source.fingerprint()))
+            return ToolResult(text, summary("binary file"), notes=seen(path, source.fingerprint()))
 
         page = take_page(
             text_chunks(encoding, head, source),
@@ -79,7 +179,7 @@ class ReadFile(Tool[ReadArguments]):
         if path.lower().endswith(_IMAGE_SUFFIXES):
             text = f"[{name} holds text, not an image.]\n{text}"
         end = args.offset + len(page.lines)
-        notes = staleness.seen_in_part(context, path, source.fingerprint(), args.offset, end, page.more)
+        notes = seen_in_part(context, path, source.fingerprint(), args.offset, end, page.more)
         return ToolResult(text, summary(counted(len(page.lines), "line")), notes=notes)
 
 
@@ -100,7 +200,7 @@ class _Source(Iterator[bytes]):
 
     def fingerprint(self) -> str:
         if self._hash is None:
-            return staleness.TOO_LARGE
+            return TOO_LARGE
         for _ in self:
             pass
         return self._hash.hexdigest()

@@ -1,23 +1,95 @@
-"""`write_file` and `edit_file`."""
+"""`write_file` and `edit_file`: what they make of a file's bytes, and whether that broke its syntax."""
 
+import json
+import posixpath
+import re
+import sys
+import tomllib
+import warnings
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from benthic.base.errors import BenthicError
+from benthic.base.safe_write import require_small
 from benthic.base.secrets import is_secret
 from benthic.base.text import counted
 from benthic.policy.actions import Write
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import Diff
-from benthic.tools.files import staleness
-from benthic.tools.files.document import Document
+from benthic.tools.files import read
 from benthic.tools.files.line_diff import diff
-from benthic.tools.files.naming import short_path, size_text
-from benthic.tools.files.revisions import Revision, apply, plan_edit, plan_write, try_out
-from benthic.tools.files.syntax import syntax_report
-from benthic.workspace.files import Files
+from benthic.tools.files.matching import find_edit
+from benthic.tools.files.text import Document, short_path, size_text
+from benthic.workspace.files import Files, read_whole, require_file
 
 _ECHOED_DIFF_CHARS = 3000
+MAX_CHECKED_CHARS = 2_000_000
+_ALLOWS_COMMENTS = re.compile(r"/([jt]sconfig[^/]*|\.vscode/[^/]*|\.?devcontainer|\.eslintrc)\.json$")
+_SOURCE_NAME = "<edited file>"
+
+
+@dataclass(frozen=True)
+class Revision:
+    before: bytes | None
+    after: bytes
+    replacements: int = 0
+    exact: bool = True
+
+
+Plan = Callable[[bytes | None], Revision]
+
+
+def plan_write(before: bytes | None, content: str) -> Revision:
+    _require_unicode(content)
+    document = Document.parse(before) if before else None
+    return Revision(before, document.overwritten(content) if document else content.encode())
+
+
+def plan_edit(path: str, before: bytes | None, old: str, new: str, replace_all: bool) -> Revision:
+    if before is None:
+        raise BenthicError(f"{path} does not exist. Use write_file to create it.")
+    document = Document.parse(before)
+    if document is None:
+        raise BenthicError(f"{path} is a binary file, or damaged UTF-16, and can't be edited as text.")
+    _require_unicode(new)
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if old == new:
+        raise BenthicError("old_string and new_string are the same (line endings always follow the file).")
+    match = find_edit(document.text, old, new, replace_all)
+    require_small(f"The edited {path}", len(match.spans) * len(match.replacement))
+    after = document.spliced(match.spans, match.replacement)
+    if after == before:
+        raise BenthicError(
+            "old_string matches only with other whitespace, and the edit would then change nothing. "
+            "To change whitespace, quote the lines exactly."
+        )
+    return Revision(before, after, len(match.spans), match.exact)
+
+
+def try_out(files: Files, path: str, plan: Plan) -> Revision:
+    entry = files.stat(path)
+    if entry is None:
+        return plan(None)
+    require_small(path, require_file(path, entry).size)
+    return plan(read_whole(files, path))
+
+
+def apply(files: Files, path: str, plan: Plan) -> Revision:
+    attempts: list[Revision] = []
+
+    def change(before: bytes | None) -> bytes:
+        attempts[:] = [plan(before)]
+        return attempts[0].after
+
+    files.update(path, change)
+    return attempts[0]
+
+
+def _require_unicode(text: str) -> None:
+    if half := re.search("[\ud800-\udfff]", text):
+        raise BenthicError(f"The new text holds {half[0]!a}, half of a character, which no file can store.")
 
 
 class _FileArguments(Arguments):
@@ -64,10 +136,10 @@ class _ChangeFile(Tool[_ArgumentsT]):
         before, after = _texts(revision)
         changes = diff(short_path(self._files, path), before, after)
         lines = [self._report(revision, changes), syntax_report(path, before, after)]
-        notes = staleness.seen(path, staleness.fingerprint(revision.after))
-        if revision.replacements and staleness.changed_since_seen(context, path, revision.before):
+        notes = read.seen(path, read.fingerprint(revision.after))
+        if revision.replacements and read.changed_since_seen(context, path, revision.before):
             lines.append("The file has other changes since you last read it.")
-            notes = staleness.still_unseen(context, path)
+            notes = read.still_unseen(context, path)
         changed = [] if revision.before == revision.after else [path]
         return ToolResult("\n".join(filter(None, lines)), changes, notes=notes, changed=changed)
 
@@ -88,7 +160,7 @@ class WriteFile(_ChangeFile[WriteArguments]):
 
     def _plan(self, args: WriteArguments, context: CallContext, path: str, before: bytes | None) -> Revision:
         revision = plan_write(before, args.content)
-        if revision.after != before and staleness.changed_since_seen(context, path, before):
+        if revision.after != before and read.changed_since_seen(context, path, before):
             raise BenthicError(
                 f"{path} has changed since you read it, and writing would erase that change. Nothing was "
                 "written. Read the whole file again first, or use edit_file."
@@ -137,3 +209,34 @@ def _texts(revision: Revision) -> tuple[str | None, str]:
         return document.text if document else f"[binary data, {size_text(len(data))}]\n"
 
     return None if revision.before is None else text(revision.before), text(revision.after)
+
+
+def syntax_report(path: str, before: str | None, after: str) -> str | None:
+    """Silent about a file that didn't parse before either: it may be a template, or a newer dialect."""
+    problem = _problem(path, after)
+    if problem is None or (before and before.strip() and _problem(path, before)):
+        return None
+    return f"Warning: the file was saved, but it is not valid {problem}"
+
+
+def _problem(path: str, text: str) -> str | None:
+    if len(text) > MAX_CHECKED_CHARS:
+        return None
+    suffix = posixpath.splitext(path)[1].lower()
+    python = f"Python {sys.version_info.major}.{sys.version_info.minor}"
+    try:
+        if suffix in (".py", ".pyi"):
+            # `catch_warnings` is not safe between threads.
+            warnings.filterwarnings("ignore", module=_SOURCE_NAME)
+            compile(text, _SOURCE_NAME, "exec", dont_inherit=True)
+        elif suffix == ".json" and not _ALLOWS_COMMENTS.search(path):
+            json.loads(text, parse_int=str)
+        elif suffix == ".toml":
+            tomllib.loads(text)
+    except SyntaxError as error:
+        return f"{python}: {error.msg}" + (f" (line {error.lineno})." if error.lineno else ".")
+    except ValueError as error:
+        return f"{python if suffix.startswith('.py') else suffix[1:].upper()}: {error}."
+    except (RecursionError, MemoryError):  # nested too deeply to judge
+        return None
+    return None

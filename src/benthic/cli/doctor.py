@@ -1,0 +1,211 @@
+"""`dcode doctor`. Each check uses the code that a session would."""
+
+import argparse
+import difflib
+import logging
+import math
+import platform
+import shutil
+import stat
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+from benthic.base.console import say
+from benthic.base.errors import BenthicError, UsageError
+from benthic.base.text import counted, one_line
+from benthic.cli.arguments import mcp_options
+from benthic.cli.config_keys import CONFIG_KEYS, Key
+from benthic.confine.policy import confinement_settings
+from benthic.confine.shell import ConfinedShell
+from benthic.knowledge.definitions import discover_subagents
+from benthic.knowledge.knowledge import Knowledge
+from benthic.mcp.config import McpOptions, choose_mcp
+from benthic.mcp.pool import McpPool
+from benthic.models.choice import choose_model
+from benthic.policy.shell.allow_list import AllowList
+from benthic.remote.options import SANDBOX_TYPES, sandbox_config
+from benthic.session.engine import loading_engine
+from benthic.session.threads import ThreadStore
+from benthic.settings.async_subagents import choose_async_subagents
+from benthic.settings.config import Table
+from benthic.settings.load import Settings, load_settings
+from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
+from benthic.settings.tracing import choose_tracing, tracing_asked_for
+from benthic.settings.variables import stored_variables
+from benthic.undo.pruning import UndoSettings
+from benthic.workspace.local_shell import LocalShell
+
+_TYPES: dict[str, type] = {"text": str, "boolean": bool, "integer": int, "table": dict}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warn", "fail"]
+    text: str  # unless it is "ok", this names the fix
+
+
+def run_doctor(args: argparse.Namespace) -> int:
+    logging.getLogger().addHandler(logging.NullHandler())  # the MCP SDK logs tracebacks
+    say(f"benthic {version('benthic')}, Python {platform.python_version()}, {platform.system()}\n")
+    levels: Counter[str] = Counter()
+    for area, finding in _examine(args):
+        levels[finding.level] += 1
+        heading = f"{finding.level:<6}{area:<9}"
+        say(heading + finding.text.replace("\n", "\n" + " " * len(heading)))
+    say(f"\n{counted(levels['fail'], 'problem')}, {counted(levels['warn'], 'warning')}.")
+    return int(levels["fail"] > 0)
+
+
+def _examine(args: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
+    try:
+        settings = load_settings(ProjectContext.from_user_cwd(Path.cwd()), args.agent or DEFAULT_AGENT)
+    except UsageError:
+        raise
+    except (BenthicError, OSError) as error:
+        yield "config", Finding("fail", f"{error}\nFix that and run this again: the other checks need it.")
+        return
+    checks = {
+        "config": check_config(settings),
+        "keys": check_keys(settings, args.model),
+        "sandbox": check_sandbox(settings),
+        "skills": check_skills(settings),
+        "mcp": check_mcp(settings, mcp_options(args)),
+        "machine": check_machine(settings),
+    }
+    seen: set[str] = set()  # one bad setting can stop several checks
+    for area, findings in checks.items():
+        for finding in _to_the_end(findings):
+            if finding.text not in seen:
+                seen.add(finding.text)
+                yield area, finding
+
+
+def _to_the_end(findings: Iterator[Finding]) -> Iterator[Finding]:
+    try:
+        yield from findings
+    except BenthicError as error:
+        yield Finding("fail", str(error))
+    except OSError as error:
+        yield Finding("fail", f"{error.strerror}: {error.filename}. Check its owner and permissions.")
+
+
+def check_config(settings: Settings) -> Iterator[Finding]:
+    findings = list(_check_table(settings.config, [(key.path.split("."), key) for key in CONFIG_KEYS]))
+    yield from findings
+    yield from (Finding("warn", notice) for notice in settings.notices)
+    if any(finding.level == "fail" for finding in findings):
+        return
+    AllowList.parse(settings.shell_allow_list)
+    UndoSettings.of(settings)
+    confinement_settings(settings)
+    choose_async_subagents(settings.config)
+    for kind in SANDBOX_TYPES:
+        sandbox_config(settings, kind)
+    file = settings.paths.config
+    source = f"Read {file}" if file.exists() else f"There is no {file}, so the defaults apply"
+    yield Finding("ok", f"{source}. {counted(len(settings.hooks), 'hook')} in use.")
+
+
+def _check_table(table: Table, known: Sequence[tuple[list[str], Key]]) -> Iterator[Finding]:
+    """`known` pairs each key that may be below this table with the rest of its path."""
+    for name in table.values:
+        below = [(rest[1:], key) for rest, key in known if rest[0] == name or rest[0].isupper()]
+        try:
+            if not below:
+                close = difflib.get_close_matches(name.lower(), [rest[0] for rest, _ in known], 1)
+                fix = f"Did you mean {close[0]}?" if close else "Remove it, unless another program reads it."
+                yield Finding("warn", f"{table.file}: {table.prefix}{name} is ignored. {fix}")
+            elif below[0][0]:
+                yield from _check_table(table.table(name), below)
+            elif (kind := below[0][1].kind) in _TYPES:
+                table.get(name, _TYPES[kind])
+            else:
+                (table.strings if kind == "list" else table.seconds)(name)
+        except BenthicError as error:
+            yield Finding("fail", str(error))
+
+
+def check_keys(settings: Settings, model: str | None) -> Iterator[Finding]:
+    for file in (settings.paths.root / ".env", stored_variables(settings.paths).path):
+        open_to_others = file.is_file() and file.stat().st_mode & stat.S_IROTH
+        if open_to_others and all(folder.stat().st_mode & stat.S_IXOTH for folder in file.parents):
+            yield Finding("warn", f"Other users can read {file}. Run `chmod 600` on it.")
+    if tracing_asked_for(settings) and not choose_tracing(settings):
+        yield Finding("warn", "Tracing is asked for, but has no key. Set LANGSMITH_API_KEY.")
+    choice = choose_model(model, settings)
+    with loading_engine():
+        from benthic.models.build import build_model
+
+        build_model(choice)
+    key = f"the key in {choice.key_variable}" if choice.key_variable else "no key"
+    yield Finding("ok", f"{choice.spec} is set up, with {key}. It was not called.")
+    if not settings.variable("TAVILY_API_KEY"):
+        yield Finding("ok", "Web search is off. TAVILY_API_KEY turns it on.")
+
+
+def check_sandbox(settings: Settings) -> Iterator[Finding]:
+    with closing(ConfinedShell(LocalShell(settings.launch_env), settings)) as shell:
+        try:
+            shell.start()
+        except BenthicError as error:
+            shell.problem = str(error)
+        if shell.ready:
+            yield Finding("ok", "Confined mode works here: a trial command ran in the sandbox.")
+        else:
+            yield Finding("warn", f"Confined mode can't start here. {shell.problem}")
+
+
+def check_skills(settings: Settings) -> Iterator[Finding]:
+    knowledge = Knowledge(settings)
+    skills, subagents = knowledge.skills(), discover_subagents(settings)
+    yield from (Finding("warn", each.notice) for each in knowledge.instructions() if each.notice)
+    for each in (*skills, *subagents):
+        if each.shadowed_by:
+            yield Finding("warn", f"{each.status} To use both, rename one.")
+        elif each.status and not each.is_plain_folder:
+            yield Finding("warn", f"{each.status} Fix that, or remove the folder.")
+        elif each in subagents and each.model:
+            try:
+                choose_model(each.model, settings)
+            except BenthicError as error:
+                yield Finding("fail", f"The model of the subagent in {each.file}: {error}")
+    in_use = [sum(each.active for each in found) for found in (skills, subagents)]
+    yield Finding("ok", f"{counted(in_use[0], 'skill')} and {counted(in_use[1], 'subagent')} in use.")
+
+
+def check_mcp(settings: Settings, options: McpOptions) -> Iterator[Finding]:
+    config = choose_mcp(settings, options)
+    yield from (Finding("warn", notice) for notice in config.notices)
+    if not config.servers:
+        yield Finding("ok", "No servers to start.")
+    with closing(McpPool(config, settings.paths)) as pool:
+        pool.settle(math.inf, threading.Event())
+        for server in pool.servers.values():
+            name = one_line(server.name)
+            if server.status == "ok":
+                yield Finding("ok", f"{name} connected, with {counted(len(server.tools), 'tool')}.")
+            elif server.status == "disabled":
+                yield Finding("ok", f"{name}: {server.error}")
+            else:
+                fix = f"Its entry is in {server.config.file}, and `dcode mcp list` shows its log."
+                yield Finding("fail", f"{name}: {one_line(server.error or server.status, 1000)}\n{fix}")
+
+
+def check_machine(settings: Settings) -> Iterator[Finding]:
+    if settings.paths.state.exists():
+        ThreadStore(settings.paths).recent(limit=1)
+    path = settings.launch_env.get("PATH")
+    missing = {
+        "bash": "Commands need it. Install bash.",
+        "rg": "Searches of large projects are slower without it. Install ripgrep.",
+    }
+    for program, fix in missing.items():
+        if not shutil.which(program, path=path):
+            yield Finding("warn", f"{program} is not on PATH. {fix}")
+    yield Finding("ok", f"Threads and snapshots go in {settings.paths.state}.")

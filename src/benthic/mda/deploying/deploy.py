@@ -1,0 +1,195 @@
+"""`mda deploy`: ten steps from a project to a served URL."""
+
+import argparse
+import functools
+import io
+import itertools
+import logging
+import os
+import secrets as randomness
+import shlex
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from benthic.base.console import say, warn
+from benthic.base.errors import BenthicError
+from benthic.base.text import counted
+from benthic.host.protocol import MAX_ARCHIVE_BYTES, repo_of
+from benthic.hub.client import HttpHub
+from benthic.hub.store import CommitConflict, Hub
+from benthic.managed.context import INSTRUCTIONS, ORG_MEMORY, SKILLS, mirror, read_context
+from benthic.managed.environment import PIN_FILE, Pin
+from benthic.mda.compiler.build import Build, compile_project
+from benthic.mda.compiler.folders import claim_build, staged
+from benthic.mda.compiler.project import find_root
+from benthic.mda.deploying import crons, secrets
+from benthic.mda.deploying.control_plane import (
+    ControlPlaneClient,
+    Json,
+    agent_url,
+    await_revision,
+    is_own_host,
+    label,
+)
+from benthic.mda.deploying.target import Variables, choose_target, deployment_name
+
+Step = Callable[[str, str], None]
+_ATTEMPTS = 20
+_SEED = "memories/agent/AGENTS.md"
+
+
+def run_deploy(args: argparse.Namespace) -> int:
+    """`mda deploy`: ten steps from a project to a served URL."""
+    logging.basicConfig(format="note: %(message)s")  # of context files that are skipped
+    numbers = itertools.count(1)
+
+    def step(title: str, text: str) -> None:
+        say(f"{f'[{next(numbers)}/10]':>7} {title:<11}{text}")
+
+    root = find_root(args.path)
+    name = deployment_name(root.name if args.name is None else args.name)
+    build = compile_project(root)
+    for note in build.notes:
+        warn(f"note: {note}")
+    # A private copy, so that a save or a running `mda dev` can't make the hub and the archive disagree.
+    with tempfile.TemporaryDirectory(prefix="mda-deploy-") as scratch:
+        folder = Path(scratch).resolve() / "build"
+        with staged(build, folder) as publish:
+            publish()
+        step("Project", f"{root}, whose agent is named {build.name}")
+        _deploy(args, root, name, build, folder, step)
+    return 0
+
+
+def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folder: Path, step: Step) -> None:
+    context, variables = read_context(folder), Variables(root)
+    target = choose_target(args, variables, deploying=True)
+    plane = ControlPlaneClient(target)
+    deployment = plane.find(name)  # the first call, which also proves the key
+    if target.key_was_typed:
+        variables.save("LANGSMITH_API_KEY", target.key)
+    step("Host", target.url + (f", workspace {target.tenant}" if target.tenant else ""))
+
+    given = secrets.collect(variables, target)
+    reserved = ", ".join(variable for variable in variables.in_file if variable not in given)
+    step("Secrets", (", ".join(given) or "none") + (reserved and f"; reserved, so not sent: {reserved}"))
+    sources = secrets.satisfy(build, given, variables, target, functools.cache(plane.workspace_secrets))
+    step("Keys", "; ".join(sources) or "none that the project names")
+    had = {each["name"] for each in (deployment or {}).get("secrets") or ()}
+    if dropped := sorted(had - given.keys() - {"MDA_OPERATOR_SECRET"}):
+        warn(f"note: the new revision won't have {', '.join(dropped)}, which .env no longer sets.")
+    if build.has_identity:  # lets step 10 in; `mda host` makes its own
+        given["MDA_OPERATOR_SECRET"] = randomness.token_hex(32)
+
+    hub, repo = HttpHub(plane.langsmith), repo_of(name)
+    synced = sync_context(hub, repo, context, (INSTRUCTIONS, SKILLS))
+    changes = f"{counted(synced.written, 'file')} written, {synced.deleted} deleted"
+    step("Context", f"{changes}, at commit {synced.commit[:8]}")
+
+    _keep_build(root, build)
+    step("Build", f"{counted(len(build.copies), 'file')}, {counted(len(build.crons), 'schedule')}")
+    with packed(folder, Pin(target.hub_url, repo, synced.commit)) as archive:
+        was_there = deployment is not None
+        deployment = deployment or plane.create(name, args.deployment_type, given)
+        step("Deployment", name if was_there else f"{name}, new, of type {args.deployment_type}")
+        step("Upload", f"{os.fstat(archive.fileno()).st_size / 2**20:,.1f} MB")
+        revision = plane.start_revision(deployment, plane.upload(deployment, archive), given)
+
+    step("Revision", label(revision) + (", not waited for" if args.no_wait else ""))
+    if not args.no_wait:
+        await_revision(plane, deployment, revision)
+        deployment = plane.get(deployment)
+    # Agents read it at once, so it waits until the revision has succeeded. `mda host` sees to that itself.
+    if (folder / ORG_MEMORY).is_dir() and not is_own_host(deployment):
+        sync_context(hub, repo, context, (ORG_MEMORY,))
+    step("Schedules", _schedules(plane, deployment, build, given, has_waited=not args.no_wait))
+    _report(plane, deployment, build, has_waited=not args.no_wait)
+
+
+def _keep_build(root: Path, build: Build) -> None:
+    """Unless `mda dev` is running from there, or the project is read-only."""
+    with suppress(BenthicError, OSError), claim_build(root) as out, staged(build, out) as publish:
+        publish()
+
+
+def _schedules(
+    plane: ControlPlaneClient, deployment: Json, build: Build, given: dict[str, str], *, has_waited: bool
+) -> str:
+    names = ", ".join(cron["name"] for cron in build.crons) or "none"
+    if is_own_host(deployment):
+        return names if has_waited or not build.crons else f"{names}, once the revision is live"
+    if not has_waited:
+        return "left as they were, because of --no-wait"
+    try:
+        replaced = crons.reconcile(plane, deployment, build.crons, given.get("MDA_OPERATOR_SECRET"))
+    except BenthicError as error:
+        raise BenthicError(
+            f"The revision is live, but its schedules are not in order. Re-run `mda deploy`. {error}"
+        ) from error
+    return f"{names}; {replaced} from before removed"
+
+
+def _report(plane: ControlPlaneClient, deployment: Json, build: Build, *, has_waited: bool) -> None:
+    name, target = deployment["name"], plane.target
+    following = f"{name} is being deployed. `mda list {name}{target.flags}` shows how far it is."
+    say(f"\n{f'{name} is live.' if has_waited else following}\n")
+    if url := agent_url(deployment):
+        say(f"  Agent      {url}  (assistant id: {build.name})")
+    if target.key_file:
+        say(f"  Key        in {shlex.quote(str(target.key_file))}")
+    say(f"  Dashboard  {plane.dashboard(deployment)}")
+
+
+@contextmanager
+def packed(folder: Path, pin: Pin) -> Iterator[IO[bytes]]:
+    """The compiler has left out secrets and links already. Owners and times are left out here."""
+    with tempfile.TemporaryFile() as archive:
+        with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
+            for file in sorted(folder.rglob("*")):
+                if file.is_file() and (name := file.relative_to(folder).as_posix()) != PIN_FILE:
+                    with file.open("rb") as content:
+                        _add(tar, name, content, executable=bool(file.stat().st_mode & 0o100))
+            _add(tar, PIN_FILE, io.BytesIO(pin.encode()), executable=False)
+        if archive.tell() > MAX_ARCHIVE_BYTES:
+            raise BenthicError("The build exceeds 200 MB. Remove generated or large files from the project.")
+        archive.seek(0)
+        yield archive
+
+
+def _add(tar: tarfile.TarFile, name: str, content: IO[bytes], *, executable: bool) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode = content.seek(0, io.SEEK_END), 0o755 if executable else 0o644
+    entry.mtime = 946684800  # 2000: a wheel that is built from these files can't hold a time before 1980
+    content.seek(0)
+    tar.addfile(entry, content)
+
+
+@dataclass(frozen=True)
+class Synced:
+    commit: str
+    written: int
+    deleted: int
+
+
+def sync_context(hub: Hub, repo: str, local: Mapping[str, str], owned: tuple[str, ...]) -> Synced:
+    """A live agent commits its memory to the same repo at any time, and that is no conflict."""
+    tree = hub.read(repo)
+    changes = mirror(tree.files, local, owned)
+    deleted = sum(text is None for text in changes.values())
+    for _ in range(_ATTEMPTS):
+        if tree.commit and not changes:
+            return Synced(tree.commit, 0, 0)
+        try:
+            commit = hub.commit(repo, {**changes, **({} if tree.commit else {_SEED: ""})}, tree.commit)
+        except CommitConflict:
+            before, tree = tree, hub.read(repo)
+            if tree.commit == before.commit or mirror(before.files, tree.files, owned):
+                break
+        else:
+            return Synced(commit, len(changes) - deleted, deleted)
+    raise BenthicError(f"Context Hub conflict: the repo {repo} changed during deploy. Re-run `mda deploy`.")

@@ -1,0 +1,146 @@
+"""`mda list`, `logs`, `rollback` and `delete`."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from benthic.base.console import print_table, say, warn
+from benthic.base.errors import BenthicError
+from benthic.host.protocol import DEPLOYED, FAILED, local_time, moment
+from benthic.mda.deploying.control_plane import (
+    ControlPlaneClient,
+    Json,
+    agent_url,
+    await_revision,
+    is_own_host,
+    label,
+    open_deployment,
+)
+from benthic.mda.deploying.target import Variables, choose_target
+from benthic.web.client import ApiUnreachable
+
+_BATCH = 1000
+
+
+def run_list(args: argparse.Namespace) -> int:
+    """`mda list`: deployments, or the revisions of one."""
+    if args.name:
+        plane, deployment = open_deployment(args)
+        found = plane.revisions(deployment)
+        heading = ("REVISION", "STATUS", "CREATED", "NOTE")
+        rows = [_revision(each, deployment.get("active_revision_id")) for each in found]
+    else:
+        plane = ControlPlaneClient(choose_target(args, Variables(Path())))
+        found = plane.deployments()
+        heading, rows = ("NAME", "STATUS", "UPDATED", "URL"), [_deployment(each) for each in found]
+    if args.json:
+        print(json.dumps(found, indent=2))
+    elif rows:
+        print_table([heading, *rows])
+    else:
+        say(f"There are no {'revisions' if args.name else 'deployments'} at {plane.target.url} yet.")
+    return 0
+
+
+def _deployment(deployment: Json) -> tuple[str, ...]:
+    status = deployment.get("status") or ""
+    if (latest := deployment.get("benthic", {}).get("latest_status")) and latest != DEPLOYED:
+        status = f"{status} (latest: {latest})" if deployment["active_revision_id"] else latest
+    return deployment["name"], status, local_time(deployment.get("updated_at")), agent_url(deployment) or ""
+
+
+def _revision(revision: Json, live: str | None) -> tuple[str, ...]:
+    status = revision["status"]
+    if status == DEPLOYED and live:
+        status = "LIVE" if revision["id"] == live else "REPLACED"
+    note = f"restores {revision['restores']}" if revision.get("restores") else ""
+    note = revision.get("status_message") or note if status in FAILED else note
+    return label(revision), status, local_time(revision.get("created_at")), note
+
+
+def run_logs(args: argparse.Namespace) -> int:
+    """`mda logs`: what a deployment printed."""
+    plane, deployment = open_deployment(args)
+    kind, revision = "build" if args.build else "deploy", None
+    if args.revision:
+        revision = plane.named_revision(deployment, args.revision)
+    elif args.build:
+        revision = plane.latest_revision(deployment)
+    shown = plane.logs(deployment, revision, kind, order="desc", limit=args.lines)[::-1]
+    _show(shown)
+    if not (shown or args.follow):
+        warn("The log is empty.")
+    while args.follow:
+        time.sleep(1)
+        with suppress(ApiUnreachable):  # the host may be restarting
+            onward = _after(shown[-1], is_own_host(deployment)) if shown else {}
+            lines = plane.logs(deployment, revision, kind, order="asc", limit=_BATCH, **onward)
+            _show([line for line in lines if line not in shown])
+            shown = lines or shown
+    return 0
+
+
+def _after(line: Json, by_id: bool) -> Json:
+    """Lines may share a time, so asking by that brings some of them again."""
+    if by_id or not (written := moment(line.get("timestamp"))):
+        return {"offset": line.get("id")}
+    return {"start_time": written.isoformat()}
+
+
+def _show(lines: Sequence[Json]) -> None:
+    for line in lines:
+        revision = f" r{line['revision']}" if "revision" in line else ""
+        message = str(line.get("message", "")).replace("\n", "\n    ")
+        say(f"{local_time(line.get('timestamp'))}{revision} {line.get('level') or '':<5} {message}")
+
+
+def run_rollback(args: argparse.Namespace) -> int:
+    """`mda rollback`: makes a new revision that is a copy of an earlier one."""
+    plane, deployment = open_deployment(args)
+    name = deployment["name"]
+    old = (
+        plane.named_revision(deployment, args.to) if args.to else _previous(plane.revisions(deployment), name)
+    )
+    new = plane.redeploy(deployment, old)
+    say(f"Restoring revision {label(old)} of {name} as revision {label(new)}.")
+    if not args.no_wait:
+        await_revision(plane, deployment, new)
+        say(
+            f"{name} runs revision {label(old)} again, with the secrets that it had. Threads and memory stay."
+        )
+    if not is_own_host(deployment):
+        warn("note: on LangSmith, schedules and org memory are no part of a revision, so they stay.")
+    return 0
+
+
+def _previous(revisions: list[Json], name: str) -> Json:
+    """The one that was live when the present code was first deployed, so that two rollbacks go back two."""
+    good = [each for each in revisions if each["status"] == DEPLOYED]
+    if good and (origin := good[0].get("restores")):
+        good = [good[0], *(each for each in good if each["number"] < origin)]
+    if len(good) < 2:
+        raise BenthicError(f"{name} has no earlier revision to go back to.")
+    return good[1]
+
+
+def run_delete(args: argparse.Namespace) -> int:
+    """`mda delete`: removes a deployment for good."""
+    plane, deployment = open_deployment(args)
+    name = deployment["name"]
+    losses = "threads, memory and secrets" if is_own_host(deployment) else "threads and secrets"
+    if not args.yes:
+        if not sys.stdin.isatty():
+            raise BenthicError(f"This would delete {name} with its {losses}, for good. To do so, pass --yes.")
+        warn(f"This deletes {name} at {plane.target.url} with its {losses}, for good.")
+        answer = ""
+        with suppress(EOFError):
+            answer = input("Type its name to go on: ").strip()
+        if answer != name:
+            raise BenthicError("That is not its name, so nothing was deleted.")
+    plane.delete(deployment)
+    say(f"Deleted {name}." + ("" if is_own_host(deployment) else " Its repos stay in the Context Hub."))
+    return 0

@@ -1,0 +1,151 @@
+"""The slash commands that only the terminal has."""
+
+import asyncio
+import base64
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from benthic.agent import events
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line, visible
+from benthic.session.command import Choice, Command, reopen
+from benthic.session.threads import ThreadMatch, ThreadStore
+from benthic.settings.providers import HOSTED, LOCAL
+from benthic.tui.first_start import ask_for_provider
+from benthic.tui.sessions import CATALOG
+from benthic.tui.terminal import Terminal
+
+# Each program, with the variable that shows that its clipboard is there.
+_COPIERS = [
+    (["pbcopy"], "PATH"),
+    (["wl-copy"], "WAYLAND_DISPLAY"),
+    (["xclip", "-selection", "clipboard"], "DISPLAY"),
+    (["xsel", "--clipboard", "--input"], "DISPLAY"),
+    (["tmux", "load-buffer", "-w", "-"], "TMUX"),
+]
+_LISTED = 100
+
+
+_KEYS = [
+    ("Enter", "Send. During a turn, the model gets it at its next step"),
+    ("Ctrl+J, Alt+Enter", "New line"),
+    ("Esc, Ctrl+C", "Interrupt"),
+    ("Shift+Tab, Ctrl+T", "Toggle auto-approve"),
+    ("Alt+M", "Next mode"),
+    ("Up, Down, Ctrl+R", "Walk or search the history"),
+    ("Ctrl+E", "Write in your editor"),
+    ("Ctrl+O", "Show the last folded output, diff or reasoning"),
+    ("Ctrl+D", "Exit"),
+    ("@FILE", "Attach a file or an image"),
+    ("!COMMAND", "Run it in the shell. The agent sees the result"),
+]
+
+
+async def show_help(terminal: Terminal, argument: str) -> None:
+    commands = await asyncio.to_thread(CATALOG.all, terminal)
+    rows = [(f"/{command.name} {command.usage}".strip(), command.summary) for command in commands.values()]
+    terminal.table(rows, ("Command", "What it does"))
+    terminal.table(_KEYS, ("Key", "What it does"))
+
+
+async def leave(terminal: Terminal, argument: str) -> None:
+    terminal.quit()
+
+
+async def show_version(terminal: Terminal, argument: str) -> None:
+    from importlib.metadata import version
+
+    terminal.say(f"benthic {version('benthic')}")
+
+
+async def copy(terminal: Terminal, argument: str) -> None:
+    replies = [event.text for event in await terminal.session.history() if isinstance(event, events.Reply)]
+    text = next((text for text in reversed(replies) if text.strip()), None)
+    if text is None:
+        raise BenthicError("There is no reply to copy yet.")
+    data = visible(text).encode()  # it may well be pasted into a terminal
+    if program := await asyncio.to_thread(_copy_with_program, data, terminal.options.env):
+        terminal.say(f"Copied the last reply with {program}.")
+    else:
+        terminal.screen.copy(base64.b64encode(data).decode())
+        terminal.say("Asked the terminal to copy the last reply. If it doesn't allow that, use /export.")
+
+
+def _copy_with_program(data: bytes, env: Mapping[str, str]) -> str | None:
+    for command, variable in _COPIERS:
+        # Over SSH, this machine's clipboard is not the user's.
+        if "SSH_TTY" in env and variable == "PATH":
+            continue
+        if env.get(variable) and shutil.which(command[0], path=env.get("PATH")):
+            quiet = subprocess.DEVNULL
+            if (
+                subprocess.run(command, input=data, stdout=quiet, stderr=quiet, env=env, timeout=5).returncode
+                == 0
+            ):
+                return command[0]
+    return None
+
+
+async def login(terminal: Terminal, argument: str) -> None:
+    if spec := await ask_for_provider(terminal, terminal.session.settings.paths, [*HOSTED, LOCAL]):
+        await reopen(terminal, lambda: terminal.reopen(spec))
+        terminal.say(f"Now using {terminal.session.model.spec}.")
+
+
+async def clear(terminal: Terminal, argument: str) -> None:
+    if await _may_end_jobs(terminal):
+        await terminal.open_thread(None)
+
+
+async def pick_thread(terminal: Terminal, query: str) -> None:
+    session = terminal.session
+    store, project = ThreadStore(session.settings.paths), session.settings.project.root
+
+    def describe(match: ThreadMatch) -> Choice:
+        thread = match.thread
+        facts = ["this one" if thread.id == session.thread.id else _age(thread.updated)]
+        facts += [Path(thread.project).name] if thread.project != str(project) else []
+        facts += [match.excerpt] if match.excerpt != thread.title else []
+        return Choice(thread.id, one_line(thread.title, 60), " · ".join(facts))
+
+    def find(text: str) -> list[Choice]:
+        if text.strip():
+            return [describe(match) for match in store.search(text, limit=_LISTED)]
+        return [
+            describe(ThreadMatch(thread, thread.title))
+            for thread in store.recent(project=project, limit=_LISTED)
+        ]
+
+    terminal.say(f"This is thread {session.thread.id}, with {session.model.spec}.")
+    chosen = await terminal.search("Resume a thread", find, query)
+    if chosen and chosen != session.thread.id and await _may_end_jobs(terminal):
+        await terminal.open_thread(chosen)
+
+
+async def _may_end_jobs(terminal: Terminal) -> bool:
+    running = [job for job in terminal.session.shell.jobs() if job.status == "background"]
+    names = ", ".join(one_line(job.command, 40) for job in running)
+    return not running or await terminal.confirm(f"Leaving this thread ends its jobs ({names}). Go on?")
+
+
+def _age(then: float) -> str:
+    seconds = time.time() - then
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= size:
+            return f"{seconds // size:.0f}{unit} ago"
+    return "just now"
+
+
+COMMANDS = [
+    Command("help", "List the commands and keys", show_help, during_turn=True),
+    Command("quit", "Exit", leave, during_turn=True),
+    Command("exit", "The same as /quit", leave, during_turn=True),
+    Command("version", "Show the version", show_version, during_turn=True),
+    Command("copy", "Copy the last reply", copy),
+    Command("login", "Store a provider's key, or a local server", login),
+    Command("clear", "Start a new thread; this one is kept", clear),
+    Command("threads", "Search past threads and resume one", pick_thread, usage="[TEXT]"),
+]
