@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 from benthic.cli.arguments import build_parser
-from benthic.cli.config_keys import CONFIG_KEYS
+from benthic.cli.doctor import CONFIG_KEYS
 from benthic.mda.arguments import build_parser as build_mda_parser
 from benthic.session.command import Catalog
 from benthic.tui.sessions import CATALOG

@@ -8,7 +8,7 @@ import tomllib
 from functools import cache
 from pathlib import Path
 
-from benthic.cli.config_keys import CONFIG_KEYS
+from benthic.cli.doctor import CONFIG_KEYS
 from benthic.settings.providers import PROVIDERS
 from benthic.undo.pruning import DEFAULT_DISK_MB
 

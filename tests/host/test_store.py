@@ -16,8 +16,8 @@ from benthic.db.engines import migrate
 from benthic.db.queries import now
 from benthic.host.folder import DataFolder
 from benthic.host.store import accounts, deployments, logs, tables
+from benthic.host.store.accounts import Vault
 from benthic.host.store.database import VERSION_TABLE, HostStore
-from benthic.host.store.vault import Vault
 from support.postgres import needs_postgres, new_database
 
 NEXT_FORMAT = """import sqlalchemy as sa

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.hub.database import open_database
-from benthic.hub.store import CommitConflict, DatabaseHub
+from benthic.hub.store import CommitConflict, DatabaseHub, open_database
 from support.managed import agent_file, identity_file, person, results
 from support.model_server import Call
 

@@ -12,7 +12,7 @@ from benthic.agent.tracing import build_tracer
 from benthic.base.errors import BenthicError
 from benthic.host.running.process import machine_variables
 from benthic.remote.vendors import vendor_class
-from benthic.settings.tracing import Tracing
+from benthic.settings.load import Tracing
 from benthic.tools.async_subagents import async_subagent_tools
 from benthic.tools.base import CallContext
 from benthic.tools.web_tools import FetchUrl

@@ -22,7 +22,7 @@ from langgraph.types import Command, interrupt
 from benthic.base.errors import BenthicError
 from benthic.db.engines import migrate, postgres_engine
 from benthic.db.queries import now
-from benthic.hub import database as managed
+from benthic.hub import store as managed
 from benthic.server.backends.postgres import PostgresDatabase
 from benthic.server.backends.sqlite import SqliteDatabase, SqliteItems
 from benthic.server.storage import assistants, checkpoints, claims, runs, tables, threads

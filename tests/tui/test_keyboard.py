@@ -3,7 +3,7 @@ import random
 import pytest
 from prompt_toolkit.keys import Keys
 
-from benthic.tui.keyboard import KeyDecoder
+from benthic.tui.screen import KeyDecoder
 
 
 def decode(*reads):

@@ -29,9 +29,8 @@ from benthic.policy.shell.allow_list import AllowList
 from benthic.remote.connection import Connection
 from benthic.remote.sandbox import Sandbox
 from benthic.settings.async_subagents import AsyncSubAgent
-from benthic.settings.load import Settings, load_settings
+from benthic.settings.load import Settings, choose_tracing, load_settings
 from benthic.settings.paths import ProjectContext
-from benthic.settings.tracing import choose_tracing
 from benthic.workspace.local_shell import LocalShell
 
 SHELL_ALLOW_ALL = ["all"]

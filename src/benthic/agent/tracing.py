@@ -8,7 +8,7 @@ from langchain_core.tracers import LangChainTracer
 from langsmith import set_runtime_overrides
 
 from benthic.sdk_clients import langsmith_client
-from benthic.settings.tracing import Tracing
+from benthic.settings.load import Tracing
 
 
 def build_tracer(tracing: Tracing) -> LangChainTracer:

@@ -13,9 +13,8 @@ from pathlib import Path
 from benthic.base.console import say
 from benthic.base.errors import UsageError
 from benthic.cli.arguments import mcp_options
-from benthic.cli.headless import HeadlessJob, PipedInput, run_headless, stdin_is_piped
+from benthic.cli.headless import HeadlessJob, PipedInput, opened_sandbox, run_headless, stdin_is_piped
 from benthic.cli.printers import ProgressPrinter
-from benthic.cli.sandbox import opened_sandbox
 from benthic.models.choice import Tuning
 from benthic.policy.modes import Mode
 from benthic.remote.options import SandboxOptions

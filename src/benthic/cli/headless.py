@@ -7,14 +7,14 @@ import signal
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from benthic.agent import events
+from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
 from benthic.cli.printers import Printer
-from benthic.cli.sandbox import opened_sandbox
 from benthic.knowledge.skills import skill_prompt
 from benthic.remote.options import SandboxOptions
 from benthic.session.command import Prompt
@@ -23,6 +23,7 @@ from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.settings.load import Settings
 
 if TYPE_CHECKING:
+    from benthic.remote.connection import Connection
     from benthic.session.session import Session
 
 EXIT_CODES = {"done": 0, "error": 1, "timeout": 124, "max_turns": 124}
@@ -154,3 +155,13 @@ class _Listener:
 
 def stdin_is_piped() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
+
+
+def opened_sandbox(
+    wanted: SandboxOptions | None, settings: Settings
+) -> AbstractContextManager["Connection | None"]:
+    if wanted is None:
+        return nullcontext()
+    from benthic.remote.lifecycle import open_sandbox
+
+    return open_sandbox(wanted, settings, warn)

@@ -8,8 +8,8 @@ from pathlib import Path
 from benthic.base.console import confirm, print_table, say, warn
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
-from benthic.knowledge.agents import agent_folders, reset_agent
 from benthic.knowledge.definitions import Definition, Scope
+from benthic.knowledge.instructions import agent_folders, reset_agent
 from benthic.knowledge.knowledge import Knowledge, find_memory_file, history, memory_files
 from benthic.knowledge.memories import Memories, Versions
 from benthic.knowledge.skills import create_skill, delete_skill, discover_skills, find_skill, skill_to_delete

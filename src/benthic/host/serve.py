@@ -26,10 +26,9 @@ from benthic.host.api import dashboard, deployments, hub, proxy, uploads, worksp
 from benthic.host.api.routing import DASHBOARD
 from benthic.host.folder import DataFolder
 from benthic.host.running.deployment import Deployments, HostServices
+from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
-from benthic.host.store.vault import Vault
-from benthic.hub.database import open_database
-from benthic.hub.store import DatabaseHub
+from benthic.hub.store import DatabaseHub, open_database
 from benthic.web import logs
 from benthic.web.errors import Forbidden, HttpError
 from benthic.web.routing import error_response, refusal, reply

@@ -7,9 +7,8 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted, one_line, packaged_prompt
 from benthic.knowledge import instructions
-from benthic.knowledge.agents import create_agent_folder
 from benthic.knowledge.definitions import Definition, discover_subagents
-from benthic.knowledge.instructions import Instructions
+from benthic.knowledge.instructions import Instructions, create_agent_folder
 from benthic.knowledge.memories import Memories, Version, Versions
 from benthic.knowledge.skills import discover_skills, skill_roots, skills_section
 from benthic.knowledge.texts import real

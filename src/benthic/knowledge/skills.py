@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.text import one_line, packaged_prompt
-from benthic.knowledge.agents import move_to_backup
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition, Scope, discover
+from benthic.knowledge.instructions import move_to_backup
 from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 

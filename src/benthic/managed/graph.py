@@ -17,8 +17,7 @@ from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.judge import Permissions, ServedJudge
 from benthic.managed.models import ShareCache, declared_model
-from benthic.managed.prompt import GivenPrompt, fixed_part
-from benthic.managed.scope import ServeModel, ServeTool
+from benthic.managed.scope import GivenPrompt, ServeModel, ServeTool, fixed_part
 from benthic.managed.services import ProjectServices
 from benthic.managed.tools import sandbox_tools, served_file_tools
 from benthic.models.build import accepts_images

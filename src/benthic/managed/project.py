@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 
 from benthic.agent.graph import Graph
 from benthic.base.errors import BenthicError
-from benthic.hub.database import open_database
+from benthic.hub.store import open_database
 from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context, sync
 from benthic.managed.declarations import Declarations, load_declarations
@@ -26,7 +26,7 @@ from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
 from benthic.managed.services import ProjectServices, open_hub
 from benthic.sdk_clients import langsmith_client
-from benthic.settings.tracing import tracing_asked_for
+from benthic.settings.load import tracing_asked_for
 from benthic.settings.variables import read_env_file
 
 

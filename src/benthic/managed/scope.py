@@ -1,7 +1,11 @@
-"""The outermost middleware: binds each model and tool call to its caller's memory, files and sandbox."""
+"""The outermost middleware: binds each model and tool call to its caller, and makes the system prompt.
+
+The prompt is made for each model call, and never stored.
+
+"""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
@@ -13,17 +17,58 @@ from langchain_core.messages import AnyMessage, ChatMessage, HumanMessage, Syste
 from langgraph.config import get_config
 from langgraph.types import Command
 
+from benthic.agent.spec import PromptText
 from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox
 from benthic.base.errors import BenthicError
+from benthic.base.text import packaged_prompt
 from benthic.managed.call import ServedCall, current_call
 from benthic.managed.identity.access import thread_owner
 from benthic.managed.identity.caller import Caller, current_caller, digest
-from benthic.managed.mounts import FilesState, Mounts, StepWrites, ThreadFiles
-from benthic.managed.prompt import memory_part
-from benthic.managed.sandboxes.pool import Box
+from benthic.managed.mounts import HOT, ORG, USER, FilesState, Memory, Mounts, StepWrites, ThreadFiles
+from benthic.managed.sandboxes.pool import SKILLS_COPY, Box
 from benthic.managed.services import ProjectServices
 from benthic.models.faults import explanation_of
+
+MAX_HOT_CHARACTERS = 30_000
+_MAX_LISTED = 100
+_IN_THREAD = "- Files that you write belong to this conversation. Paths start at /."
+_IN_SANDBOX = (
+    "- Files and commands are in a sandbox, which may be replaced after a long pause. /skills and "
+    f"/memories are outside it, for file tools only; run a skill's scripts from their copy in {SKILLS_COPY}/."
+)
+
+
+def fixed_part(instructions: str, skills: str, *, has_sandbox: bool) -> str:
+    base = packaged_prompt("managed", "base", files=_IN_SANDBOX if has_sandbox else _IN_THREAD)
+    return "\n\n".join(filter(None, [instructions, base, skills]))
+
+
+def memory_part(memory: Memory) -> str:
+    files, parts = memory.contents(), []
+    if HOT in files:
+        hot = files.pop(HOT).strip() or "(empty)"
+        cut = (
+            "\n[Cut short. Read the file for the rest, and shorten it.]"
+            if len(hot) > MAX_HOT_CHARACTERS
+            else ""
+        )
+        parts.append(packaged_prompt("managed", "memory", hot=hot[:MAX_HOT_CHARACTERS] + cut))
+    for mount, heading in ((USER, "Other memory files"), (ORG, "The organisation's facts, read-only")):
+        if names := sorted(path for path in files if path.startswith(mount)):
+            more = f", and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+            parts.append(f"{heading}: {', '.join(names[:_MAX_LISTED])}{more}")
+    return "\n".join(parts)
+
+
+class GivenPrompt:
+    """The `SystemPrompt` that outer middleware set. It isn't stored, and no client can supply one."""
+
+    def for_request(self, messages: Sequence[AnyMessage], given: str) -> PromptText:
+        return PromptText(given)
+
+    def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
+        return None
 
 
 class ServeModel(AroundModel):

@@ -1,8 +1,8 @@
-"""The app's graphs and graph factories, given the server's checkpointer and store."""
+"""The app's graphs and graph factories, and the config that they run with."""
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -10,7 +10,7 @@ from contextlib import (
     asynccontextmanager,
 )
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -20,10 +20,22 @@ from langgraph.store.base import BaseStore
 from langgraph_sdk.runtime import AccessContext
 
 from benthic.base.errors import BenthicError
+from benthic.server.access import User
 from benthic.server.sdk_compat import ExecutionRuntime, ReadRuntime
 from benthic.web.errors import Invalid
+from benthic.web.routing import Json
 
 Graph = Pregel[Any, Any, Any, Any]
+_RESERVED = {
+    "assistant_id",
+    "checkpoint_id",
+    "checkpoint_map",
+    "checkpoint_ns",
+    "cron_id",
+    "graph_id",
+    "run_id",
+    "thread_id",
+}
 
 
 @dataclass(frozen=True)
@@ -111,3 +123,35 @@ class Graphs:
 def _is_needed(parameter: inspect.Parameter) -> bool:
     variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     return parameter.default is parameter.empty and not variadic
+
+
+def unreserved(given: Mapping[str, Any] | None, names: Collection[str] = _RESERVED) -> Json:
+    """Without the keys through which the server and LangGraph tell a graph who calls and where it is."""
+    return {
+        key: value
+        for key, value in (given or {}).items()
+        if key not in names and not key.startswith(("__", "langgraph_auth"))
+    }
+
+
+def merged(base: Json, base_context: Json, config: Json, context: Json) -> tuple[Json, Json]:
+    """An assistant's config and context under a run's. Context is also readable as `configurable`."""
+    given = config.get("configurable", {})
+    configurable = base.get("configurable", {}) | base_context | given | context
+    context = unreserved(
+        {key: given.get(key, value) for key, value in base_context.items()} | context, names=()
+    )
+    metadata = base.get("metadata", {}) | config.get("metadata", {})
+    cleaned = {"configurable": unreserved(configurable), "metadata": unreserved(metadata)}
+    return base | config | cleaned, context
+
+
+def runnable(config: Json, user: User | None, **own: Any) -> RunnableConfig:
+    configurable = config.get("configurable", {}) | own
+    if user:
+        configurable |= {
+            "langgraph_auth_user": user,
+            "langgraph_auth_user_id": user.identity,
+            "langgraph_auth_permissions": user.permissions,
+        }
+    return cast(RunnableConfig, config | {"configurable": configurable})

@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from benthic.server import metrics
 from benthic.server.application import Application
-from benthic.server.backends.backend import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
 from benthic.server.running.admission import Admission
@@ -16,6 +15,7 @@ from benthic.server.running.feeds import Feeds
 from benthic.server.running.runner import Runner, take_over, until
 from benthic.server.running.schedules import Schedules
 from benthic.server.storage import assistants, crons, events, runs, threads
+from benthic.server.storage.database import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.saver import Saver
 from benthic.web.logs import log

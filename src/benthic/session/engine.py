@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.session.launch import Launch
-from benthic.settings.tracing import SWITCHES
+from benthic.settings.load import SWITCHES
 
 if TYPE_CHECKING:
     from benthic.session.session import Session

@@ -12,9 +12,8 @@ from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
 from benthic.session.threads import Thread, ThreadStore
-from benthic.settings.load import Settings, load_settings
+from benthic.settings.load import Settings, Tracing, choose_tracing, load_settings, tracing_asked_for
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
-from benthic.settings.tracing import Tracing, choose_tracing, tracing_asked_for
 from benthic.settings.trust import Grant, Trust
 
 if TYPE_CHECKING:

@@ -34,10 +34,9 @@ from benthic.policy.modes import Mode
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally
-from benthic.session.hooks import SessionHooks
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
-from benthic.session.turn import RunningTurn, describe
+from benthic.session.turn import RunningTurn, SessionHooks, describe
 from benthic.tools.base import CallContext, Tool
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
 from benthic.undo.session import SessionUndo

@@ -15,6 +15,7 @@ from benthic.settings.variables import read_env_file, split_project_env, stored_
 
 DEFAULT_RETRIES = 5
 DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
+SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,3 +153,24 @@ class _ProjectOffers:
             yield
         except (BenthicError, OSError) as error:
             self.problems.append(f"Skipped: {error}")
+
+
+@dataclass(frozen=True)
+class Tracing:
+    project: str
+    api_key: str = field(repr=False)
+    endpoint: str | None
+
+
+def tracing_asked_for(settings: Configuration) -> bool:
+    return (settings.variable(*SWITCHES) or "").lower() in ("true", "1", "yes", "on")
+
+
+def choose_tracing(settings: Configuration) -> Tracing | None:
+    api_key = settings.variable("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
+    if not api_key or not tracing_asked_for(settings):
+        return None
+    project = settings.variable("DEEPAGENTS_LANGSMITH_PROJECT", "LANGSMITH_PROJECT", "LANGCHAIN_PROJECT")
+    return Tracing(
+        project or "default", api_key, settings.variable("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT")
+    )

@@ -23,8 +23,8 @@ from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
 from benthic.host.running.process import RevisionLog, machine_variables
 from benthic.host.store import accounts, deployments, logs, repos
+from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
-from benthic.host.store.vault import Vault
 from benthic.hub.store import DatabaseHub, revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
 from benthic.web.errors import Conflict, Invalid, NotFound

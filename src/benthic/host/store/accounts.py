@@ -1,19 +1,30 @@
-"""Workspaces, their keys, and the dashboard's sessions. Keys and sessions are kept only as hashes."""
+"""Workspaces, their keys and secrets, and the dashboard's sessions.
+
+Keys and sessions are kept only as hashes. Secrets are encrypted with a key that is never in the database.
+"""
 
 import hashlib
+import json
+import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 import sqlalchemy as sa
+from cryptography.fernet import Fernet, InvalidToken
 
 from benthic.base.errors import BenthicError
+from benthic.base.storage import (
+    write_private,
+)
 from benthic.db.queries import Row, first, now, rows
-from benthic.host.store.tables import keys, sessions, workspaces
+from benthic.host.folder import DataFolder
+from benthic.host.store.tables import keys, seal, sessions, workspaces
 
 SESSION_LENGTH = timedelta(hours=12)
 _USABLE = sa.select(keys.c.id, keys.c.workspace).where(keys.c.revoked_at.is_(None))
 _BY_HASH = _USABLE.where(keys.c.hash == sa.bindparam("hash"))
+KEY_VARIABLE = "MDA_HOST_SECRET_KEY"
 
 
 def _hash(token: str) -> str:
@@ -82,3 +93,35 @@ def revise_secrets(db: sa.Connection, workspace: str, change: Callable[[str | No
     it = workspaces.c.id == workspace
     sealed = db.scalar(sa.select(workspaces.c.secrets).where(it).with_for_update())
     db.execute(workspaces.update().where(it).values(secrets=change(sealed)))
+
+
+class Vault:
+    def __init__(self, db: sa.Connection, folder: DataFolder) -> None:
+        file, given = folder.path / "secret.key", os.environ.get(KEY_VARIABLE)
+        proof = db.scalar(sa.select(seal.c.proof))
+        if not (given or file.exists()):
+            if proof:
+                raise BenthicError(
+                    f"The key to this host's secrets is missing. Restore {file}, or set {KEY_VARIABLE}."
+                )
+            write_private(file, Fernet.generate_key().decode() + "\n")
+        source = KEY_VARIABLE if given else file
+        try:
+            self._fernet = Fernet((given or file.read_text()).strip())
+        except ValueError:
+            raise BenthicError(f"{source} must hold 32 random bytes in base64.") from None
+        if not proof:
+            db.execute(seal.insert().values(proof=self.seal({})))
+            return
+        try:
+            self.open(proof)
+        except InvalidToken:
+            raise BenthicError(
+                f"{source} is not the key that this host's secrets were encrypted with. Restore that one."
+            ) from None
+
+    def seal(self, values: Mapping[str, str]) -> str:
+        return self._fernet.encrypt(json.dumps(values).encode()).decode()
+
+    def open(self, sealed: str | None) -> dict[str, str]:
+        return dict(json.loads(self._fernet.decrypt(sealed))) if sealed else {}

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from benthic.base.errors import BenthicError
-from benthic.hub.database import sandboxes
+from benthic.hub.store import sandboxes
 from benthic.managed.context import Context
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes.temporary import TemporarySandbox

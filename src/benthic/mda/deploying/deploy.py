@@ -10,7 +10,7 @@ import secrets as randomness
 import shlex
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +24,11 @@ from benthic.hub.client import HttpHub
 from benthic.hub.store import CommitConflict, Hub
 from benthic.managed.context import INSTRUCTIONS, ORG_MEMORY, SKILLS, mirror, read_context
 from benthic.managed.environment import PIN_FILE, Pin
+from benthic.managed.identity.caller import SCHEDULER
 from benthic.mda.compiler.build import Build, compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.project import find_root
-from benthic.mda.deploying import crons, secrets
+from benthic.mda.deploying import secrets
 from benthic.mda.deploying.control_plane import (
     ControlPlaneClient,
     Json,
@@ -37,10 +38,12 @@ from benthic.mda.deploying.control_plane import (
     label,
 )
 from benthic.mda.deploying.target import Variables, choose_target, deployment_name
+from benthic.web.client import JsonClient
 
 Step = Callable[[str, str], None]
 _ATTEMPTS = 20
 _SEED = "memories/agent/AGENTS.md"
+_PAGE = 100
 
 
 def run_deploy(args: argparse.Namespace) -> int:
@@ -126,7 +129,7 @@ def _schedules(
     if not has_waited:
         return "left as they were, because of --no-wait"
     try:
-        replaced = crons.reconcile(plane, deployment, build.crons, given.get("MDA_OPERATOR_SECRET"))
+        replaced = reconcile(plane, deployment, build.crons, given.get("MDA_OPERATOR_SECRET"))
     except BenthicError as error:
         raise BenthicError(
             f"The revision is live, but its schedules are not in order. Re-run `mda deploy`. {error}"
@@ -193,3 +196,39 @@ def sync_context(hub: Hub, repo: str, local: Mapping[str, str], owned: tuple[str
         else:
             return Synced(commit, len(changes) - deleted, deleted)
     raise BenthicError(f"Context Hub conflict: the repo {repo} changed during deploy. Re-run `mda deploy`.")
+
+
+def reconcile(
+    plane: ControlPlaneClient, deployment: Json, wanted: Sequence[Json], operator_secret: str | None
+) -> int:
+    """Returns how many it replaced. The new are made first, so that a failure leaves no schedule missing."""
+    if not (url := agent_url(deployment)):
+        raise BenthicError(
+            "The deployment has no URL yet, so its schedules weren't set. Re-run `mda deploy`."
+        )
+    as_scheduler = {"x-mda-operator-secret": operator_secret, "x-mda-actor-id": SCHEDULER.actor}
+    agent = JsonClient(
+        url, {**plane.headers, "x-auth-scheme": "langsmith", **(as_scheduler if operator_secret else {})}
+    )
+    stale = _managed_crons(agent)
+    for cron in wanted:
+        body = {name: value for name, value in cron.items() if name not in ("name", "user", "thread_id")}
+        if thread := cron.get("thread_id"):
+            agent.send("POST", "/threads", json={"thread_id": thread, "if_exists": "do_nothing"})
+        agent.send("POST", f"/threads/{thread}/runs/crons" if thread else "/runs/crons", json=body)
+    for cron_id in stale:
+        agent.send("DELETE", f"/runs/crons/{cron_id}", expect=(404,))
+    return len(stale)
+
+
+def _managed_crons(agent: JsonClient) -> list[str]:
+    seen: dict[str, Json] = {}
+    search = {"metadata": {"mda_managed": True}, "limit": _PAGE, "sort_by": "created_at", "sort_order": "asc"}
+    while True:
+        offset = len(seen)
+        page = agent.json("POST", "/runs/crons/search", json=search | {"offset": offset})
+        seen |= {cron["cron_id"]: cron for cron in page}
+        if (
+            len(seen) < offset + _PAGE
+        ):  # checked again, lest a server that ignores the filter lose others' crons
+            return [key for key, cron in seen.items() if (cron.get("metadata") or {}).get("mda_managed")]

@@ -10,7 +10,7 @@ from pydantic import PydanticUserError
 from starlette.responses import Response
 
 from benthic.db.queries import Row
-from benthic.server import bodies, configs
+from benthic.server import bodies, graphs
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.graphs import Graph
 from benthic.server.storage import assistants, threads
@@ -100,10 +100,10 @@ async def choose_version(call: ApiCall, assistant_id: str, body: bodies.VersionC
 @asynccontextmanager
 async def _graph(call: ApiCall, name: str) -> AsyncIterator[tuple[str, Graph]]:
     assistant = await get_assistant(call, name)
-    config, _ = configs.merged(assistant["config"], assistant["context"], {}, {})
+    config, _ = graphs.merged(assistant["config"], assistant["context"], {}, {})
     names = {name: assistant[name] for name in ("graph_id", "assistant_id")}
     async with call.services.graphs.open(
-        configs.runnable(config, call.caller.user, **names), "assistants.read"
+        graphs.runnable(config, call.caller.user, **names), "assistants.read"
     ) as graph:
         yield assistant["graph_id"], graph
 

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import InvalidUpdateError
 
 from benthic.db.queries import Row
-from benthic.server import bodies, configs, wire
+from benthic.server import bodies, graphs, wire
 from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.graphs import Graph
 from benthic.server.storage import checkpoints, threads
@@ -27,7 +27,7 @@ def _config(call: ApiCall, thread: Row) -> RunnableConfig | None:
     if not isinstance(graph_id, str):
         return None
     own = {"thread_id": thread["thread_id"], "assistant_id": thread["assistant_id"], "graph_id": graph_id}
-    return configs.runnable(
+    return graphs.runnable(
         {"configurable": thread["config"].get("configurable", {})}, call.caller.user, **own
     )
 

@@ -23,8 +23,19 @@ from sqlalchemy.dialects.postgresql import insert
 from benthic.base.errors import BenthicError
 from benthic.db.engines import OUTAGE_SECONDS, postgres_engine, postgres_url
 from benthic.server import limits
-from benthic.server.backends.backend import ANYTHING, Backend, Liveness, Replicas
-from benthic.server.storage.database import JSON_OPTIONS, UNWRAPPED, Database, P, T, Work, upgrade
+from benthic.server.storage.database import (
+    ANYTHING,
+    JSON_OPTIONS,
+    UNWRAPPED,
+    Backend,
+    Database,
+    Liveness,
+    P,
+    Replicas,
+    T,
+    Work,
+    upgrade,
+)
 from benthic.server.storage.tables import replicas
 from benthic.web.errors import Invalid, Unavailable
 from benthic.web.logs import log

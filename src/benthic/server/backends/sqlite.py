@@ -21,8 +21,18 @@ from benthic.base.storage import (
     set_up,
 )
 from benthic.db.engines import connect
-from benthic.server.backends.backend import ANYTHING, Backend, Liveness, Replicas
-from benthic.server.storage.database import JSON_OPTIONS, Database, P, T, Work, upgrade
+from benthic.server.storage.database import (
+    ANYTHING,
+    JSON_OPTIONS,
+    Backend,
+    Database,
+    Liveness,
+    P,
+    Replicas,
+    T,
+    Work,
+    upgrade,
+)
 from benthic.server.storage.filters import SQLITE_FUNCTIONS
 
 STORE_FORMAT = 1

@@ -6,10 +6,10 @@ from uuid import UUID, uuid4
 from uuid_utils import uuid7
 
 from benthic.db.queries import Row, now
-from benthic.server import access, configs
+from benthic.server import access
 from benthic.server.access import Access
 from benthic.server.bodies import RunCreate
-from benthic.server.graphs import Graphs
+from benthic.server.graphs import Graphs, merged, unreserved
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.database import Database
 from benthic.server.storage.filters import EVERYTHING
@@ -48,9 +48,7 @@ class Admission:
 
     async def admit(self, caller: Access, thread_id: str | None, body: RunCreate) -> NewRun:
         assistant = await self.assistant(caller, body.assistant_id)
-        config, context = configs.merged(
-            assistant["config"], assistant["context"], body.config.given(), body.context
-        )
+        config, context = merged(assistant["config"], assistant["context"], body.config.given(), body.context)
         stateless = thread_id is None
         thread_id = thread_id or str(uuid4())
         ids = {"run_id": str(uuid7()), "thread_id": thread_id, "assistant_id": assistant["assistant_id"]}
@@ -64,7 +62,7 @@ class Admission:
         )
         value: Row = ids | {
             "status": "pending",
-            "metadata": configs.unreserved(body.metadata),
+            "metadata": unreserved(body.metadata),
             "multitask_strategy": body.multitask_strategy,
             "prevent_insert_if_inflight": body.multitask_strategy == "reject",
             "if_not_exists": "create" if stateless else body.if_not_exists,

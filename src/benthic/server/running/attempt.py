@@ -17,8 +17,8 @@ from langgraph.types import Command, Send
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row, now
 from benthic.langgraph_compat import STRICT_RESUME_KEY
-from benthic.server import access, configs, limits, metrics, wire
-from benthic.server.graphs import Graph, Graphs
+from benthic.server import access, limits, metrics, wire
+from benthic.server.graphs import Graph, Graphs, runnable, unreserved
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.storage import checkpoints, events, runs
@@ -212,9 +212,9 @@ class Attempt:
         names = ("thread_id", "run_id", "assistant_id", "graph_id", "cron_id")
         own = {name: run[name] for name in names if run[name]}
         config = self._kwargs["config"]
-        metadata = config.get("metadata", {}) | configs.unreserved(run["metadata"]) | own
+        metadata = config.get("metadata", {}) | unreserved(run["metadata"]) | own
         given = config | {"metadata": metadata, "run_id": uuid.UUID(run["run_id"])}
-        return configs.runnable(given, access.restored(run["caller"]), **own)
+        return runnable(given, access.restored(run["caller"]), **own)
 
     async def _stream(self, graph: Graph, config: RunnableConfig, writer: Writer) -> None:
         kwargs = self._kwargs

@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 from benthic.server import metrics
-from benthic.server.backends.backend import EVENTS, THREAD, Replicas
 from benthic.server.storage import events
-from benthic.server.storage.database import Database
+from benthic.server.storage.database import EVENTS, THREAD, Database, Replicas
 from benthic.server.storage.events import Event
 from benthic.server.storage.leases import LeaseLost, RunLease
 from benthic.web.errors import Unavailable

@@ -9,14 +9,13 @@ from contextlib import suppress
 
 from benthic.db.queries import Row, now
 from benthic.server import limits, metrics
-from benthic.server.backends.backend import CANCELS, QUEUE, Replicas
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
 from benthic.server.running.attempt import Attempt
 from benthic.server.running.engine import Engine, workflow_id
 from benthic.server.running.feeds import Feeds
 from benthic.server.storage import claims, runs, threads
-from benthic.server.storage.database import Database
+from benthic.server.storage.database import CANCELS, QUEUE, Database, Replicas
 from benthic.server.storage.filters import Scope
 from benthic.server.storage.leases import LeaseLost
 from benthic.web.logs import log

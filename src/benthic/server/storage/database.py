@@ -1,10 +1,12 @@
-"""Transactions on the server's tables, whichever database holds them."""
+"""What the server needs of a database, whichever it is: transactions, a store, and word of other replicas."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import sqlalchemy as sa
+from langgraph.store.base import BaseStore
 from pydantic_core import from_json
 
 from benthic.db.engines import migrate
@@ -22,6 +24,8 @@ JSON_OPTIONS: Row = {
     "json_serializer": lambda value: encode(value).decode(),
     "json_deserializer": from_json,
 }
+# News is a kind, followed for the first two by a thread's id.
+EVENTS, THREAD, QUEUE, CANCELS, ANYTHING = "E", "T", "Q", "C", "*"
 
 
 class Database(ABC):
@@ -64,3 +68,39 @@ def page(
     """One row more than asked for, if there is one, to tell that another page follows."""
     ordered = query.order_by(*(column.asc() if ascending else column.desc() for column in order))
     return rows(db, ordered.limit(body.limit + 1).offset(body.offset))
+
+
+class Liveness(NamedTuple):
+    alive: set[str]
+    dead: set[str]
+
+
+class Replicas(ABC):
+    """The processes that share the database. Each start of one has an id of its own."""
+
+    me: str
+
+    @abstractmethod
+    async def liveness(self) -> Liveness | None:
+        """None while this process has been out of touch too lately to judge the others."""
+
+    @abstractmethod
+    async def forget(self, replica: str) -> None:
+        """For a dead one, whose work has been taken over."""
+
+    @abstractmethod
+    def tell(self, notification: str) -> None:
+        """A hint to the others to look at the database now. One that is lost costs only time."""
+
+    @abstractmethod
+    async def listen(self, hear: Callable[[str], None]) -> None:
+        """Carries notifications both ways until it is cancelled."""
+
+
+@dataclass(frozen=True)
+class Backend:
+    database: Database
+    store: BaseStore
+    replicas: Replicas
+    engine_config: dict[str, Any]  # where DBOS keeps its own tables
+    expire_items: Callable[[], object]
