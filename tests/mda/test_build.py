@@ -73,7 +73,6 @@ def test_ignored_folders_and_secrets_stay_out(mda, root):
         "memories",
         "dist",
         "build",
-        "tools/build",
         "__pycache__",
     )
     secrets = (
@@ -86,13 +85,26 @@ def test_ignored_folders_and_secrets_stay_out(mda, root):
         ".aws/credentials",
     )
     kept = {"tools/build.py": "", "skills/build/SKILL.md": "", "data/env.txt": ""}
-    make_project(root, kept | {"py311/pyvenv.cfg": "hush", "tools/build/__init__.py": ""})
+    kept |= {"tools/build/steps.py": "", "data/memories/faq.md": "", "web/dist/app.js": ""}
+    make_project(root, kept | {"py311/pyvenv.cfg": "hush", "notes.txt~": "hush"})
+    (root / "outbox").mkdir()
     make_project(root, dict.fromkeys((*secrets, *(f"{folder}/x" for folder in folders)), "hush"))
     os.mkfifo(root / "pipe")
     output = mda("build", root)
     assert copied(root) == {"agent.py", *kept}
-    assert "certs/server.key is left out" in output
-    assert "tools/build is left out" in output
+    for name in (
+        ".deepagents",
+        "memories",
+        "dist",
+        "build",
+        "py311",
+        "pipe",
+        ".env.local",
+        "certs/server.key",
+    ):
+        assert f"note: {name} is left out" in output
+    usual = output.partition("; left out: ")[2].splitlines()[0].removesuffix(".").split(", ")
+    assert {".env", ".git", "__pycache__", "node_modules", "notes.txt~", "outbox/ (empty)"} <= set(usual)
 
 
 def test_links_are_followed_only_to_what_would_be_copied_anyway(mda, root, tmp_path):

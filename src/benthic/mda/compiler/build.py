@@ -10,6 +10,7 @@ import tomlkit
 from croniter import CroniterError, croniter
 
 from benthic.base.errors import BenthicError
+from benthic.base.text import counted
 from benthic.managed.declarations import cron_entry
 from benthic.managed.node import modules
 from benthic.mda.compiler import python
@@ -52,6 +53,12 @@ class Build:
     notes: list[str]
     models: list[str]  # those that are given by name, the lead's first
     has_identity: bool
+    clutter: list[str]  # what is left out and needs no note of its own
+
+    @property
+    def contents(self) -> str:
+        counts = f"{counted(len(self.copies), 'file')}, {counted(len(self.crons), 'schedule')}"
+        return f"{counts}; left out: {', '.join(self.clutter)}" if self.clutter else counts
 
 
 def compile_project(root: Path) -> Build:
@@ -97,9 +104,8 @@ def compile_project(root: Path) -> Build:
         "pyproject.toml": tomlkit.dumps(manifest).encode(),
         f"{RUNTIME}/{wheel.file_name}": wheel.content,
     }
-    for file in sorted(
-        generated.keys() & files.keys() - {"pyproject.toml", "package.json", "langgraph.json"}
-    ):
+    merged = {"pyproject.toml" if is_python else "package.json", "langgraph.json"}
+    for file in sorted({*generated, BUILD_MARKER} & files.keys() - merged):
         notes.append(f"{file} is left out: the build has its own.")
     copies = {
         file: path for file, path in files.items() if file not in generated and not _OURS.fullmatch(file)
@@ -108,7 +114,10 @@ def compile_project(root: Path) -> Build:
     generated[BUILD_MARKER] = _json(
         {"format": FORMAT, "name": facts.name, "files": sorted({*copies, *generated})}
     )
-    return Build(facts.name, copies, generated, manifest, crons, notes, facts.models, facts.has_identity)
+    clutter = sorted({*selection.clutter, *filter(_OURS.fullmatch, files)})
+    return Build(
+        facts.name, copies, generated, manifest, crons, notes, facts.models, facts.has_identity, clutter
+    )
 
 
 def _entry(selection: Selection) -> str:

@@ -14,7 +14,6 @@ from benthic.base.errors import BenthicError
 from benthic.base.storage import (
     locked,
 )
-from benthic.base.text import counted
 from benthic.mda.compiler.build import Build, compile_project
 from benthic.mda.compiler.project import BUILD_MARKER, find_root, work_folder, write_files
 
@@ -30,8 +29,7 @@ def run_build(args: argparse.Namespace) -> int:
         warn(f"note: {note}")
     with claim_build(root, args.out) as out, staged(build, out) as publish:
         publish()
-    files, schedules = counted(len(build.copies), "file"), counted(len(build.crons), "schedule")
-    say(f"Built {build.name} in {out}: {files}, {schedules}.")
+    say(f"Built {build.name} in {out}: {build.contents}.")
     return 0
 
 

@@ -19,11 +19,13 @@ MAX_DEPTH = 64
 BUILD_MARKER = "_mda_build.json"
 ENTRIES = ("agent.ts", "agent.tsx", "agent.py")  # the first that exists counts
 
+# What tools make for themselves.
 _CLUTTER = re.compile(
-    r"node_modules|\.git|\.mda|\.deepagents|\.venv|\.langgraph_api|__pycache__|\.(mypy|pytest|ruff)_cache"
-    r"|\.env(\..*)?|\.DS_Store|\..*\.sw[a-p]|.*~|\.#.*|#.*#",
+    r"node_modules|\.git|\.mda|\.venv|\.langgraph_api|__pycache__|\.(mypy|pytest|ruff)_cache"
+    r"|\.DS_Store|\..*\.sw[a-p]|.*~|\.#.*|#.*#",
     re.IGNORECASE,
 )
+_ENV_FILE = re.compile(r"\.env(\..*)?", re.IGNORECASE)
 _OUTPUT_FOLDERS = ("memories", "dist", "build")
 DEFAULT_NAME = "agent"
 RUNTIME = "__runtime__"
@@ -68,6 +70,7 @@ class Selection:
     stats: dict[str, os.stat_result] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason, where it could surprise
+    clutter: set[str] = field(default_factory=set)  # the names of all else that is left out
 
     def check_size(self) -> None:
         sizes: Counter[str] = Counter()
@@ -94,7 +97,9 @@ def _visit(selection: Selection, prefix: str, trail: tuple[Path, ...]) -> None:
             f"{prefix} is nested more than {MAX_DEPTH} folders deep. Move it out of the project."
         )
     selection.folders.append(folder)
-    for child in sorted(os.listdir(folder)):
+    if not (children := sorted(os.listdir(folder))):
+        selection.clutter.add(f"{prefix} (empty)")
+    for child in children:
         name, path = prefix + child, folder / child
         if len(selection.files) + len(selection.folders) > MAX_PATHS:
             raise BenthicError(
@@ -108,6 +113,8 @@ def _visit(selection: Selection, prefix: str, trail: tuple[Path, ...]) -> None:
         if reason is not None:
             if reason:
                 selection.left_out[name] = reason
+            elif name != ".mda":  # where the build itself goes
+                selection.clutter.add(child)
             continue
         try:
             status = path.stat()
@@ -117,22 +124,26 @@ def _visit(selection: Selection, prefix: str, trail: tuple[Path, ...]) -> None:
             _visit(selection, f"{name}/", (*trail, path))
         elif stat.S_ISREG(status.st_mode):
             selection.files[name], selection.stats[name] = path, status
+        else:
+            selection.left_out[name] = "it is neither a plain file nor a folder"
 
 
 def _reason_to_skip(name: str, path: Path) -> str | None:
     """None to keep it, and an empty reason for what nobody expects in a build."""
-    if _CLUTTER.fullmatch(path.name):
+    if _CLUTTER.fullmatch(path.name) or name == ".env":  # whose values reach the agent in another way
         return ""
-    if is_secret(name):
+    if is_secret(name) or _ENV_FILE.fullmatch(path.name):
         return "it may hold a secret"
+    if path.name.lower() == ".deepagents":
+        return "it holds the coding agent's settings"
     if not os.path.isdir(path):
         return None
-    if any(os.path.exists(path / marker) for marker in ("pyvenv.cfg", BUILD_MARKER)):
-        return ""
-    # A skill may well be called "build", and every file of a skill is the agent's to read.
-    if path.name in _OUTPUT_FOLDERS and not name.startswith("skills/"):
-        is_package = os.path.exists(path / "__init__.py")
-        return f"folders named {path.name} are ignored; rename it" if is_package else ""
+    if os.path.exists(path / "pyvenv.cfg"):
+        return "it is a virtual environment"
+    if os.path.exists(path / BUILD_MARKER):
+        return "it is an earlier build"
+    if name in _OUTPUT_FOLDERS:
+        return f"a top folder named {name} is taken for output; rename it if the agent needs it"
     return None
 
 

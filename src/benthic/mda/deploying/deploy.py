@@ -95,7 +95,7 @@ def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folde
     step("Context", f"{changes}, at commit {synced.commit[:8]}")
 
     _keep_build(root, build)
-    step("Build", f"{counted(len(build.copies), 'file')}, {counted(len(build.crons), 'schedule')}")
+    step("Build", build.contents)
     with packed(folder, Pin(target.hub_url, repo, synced.commit)) as archive:
         was_there = deployment is not None
         deployment = deployment or plane.create(name, args.deployment_type, given)
