@@ -5,18 +5,19 @@ import pytest
 import sqlalchemy as sa
 
 from support.hosted_shop import ask, look, remember, shop
-from support.hosting import Host
-from support.postgres import needs_postgres, new_database
+from support.hosting import Host, run_mda
+from support.postgres import Cluster, needs_postgres, new_database, with_least_rights
 
 pytestmark = [needs_postgres, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
 
 
-def with_least_rights(url):
-    name = sa.make_url(url).database
-    with psycopg.connect(url, autocommit=True) as db:
-        db.execute(f"CREATE ROLE {name} LOGIN CREATEDB CREATEROLE PASSWORD 'p%w'")
-        db.execute(f"ALTER DATABASE {name} OWNER TO {name}")
-    return sa.make_url(url).set(username=name, password="p%w").render_as_string(hide_password=False)
+def test_a_server_that_asks_for_no_password_gets_no_second_workspace(tmp_path):
+    with Cluster() as cluster:
+        host = Host(tmp_path, cluster.url)
+        refused = run_mda(
+            "host", "keys", "create", *host.place, "--tenant-id", "rival", home=host.home, code=1
+        )
+    assert "Require passwords in pg_hba.conf" in refused.stderr
 
 
 @pytest.mark.timeout(600)

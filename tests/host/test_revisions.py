@@ -46,8 +46,8 @@ def org_memory(host, name):
     return host.http.get(f"/agents/{name}/memories").json()["files"]["/memories/org/AGENTS.md"]
 
 
-def test_a_stream_arrives_while_the_run_goes_on(live, tmp_path):
-    gate, events = tmp_path / "go", []
+def test_a_stream_arrives_while_the_run_goes_on(host, live):
+    gate, events = host.folder("live-shop") / "home/stream", []
     for part in live.runs.stream(
         None, "shop", input=order("look", wait_for=str(gate)), stream_mode="updates"
     ):
@@ -57,11 +57,11 @@ def test_a_stream_arrives_while_the_run_goes_on(live, tmp_path):
     assert events[0] == "metadata" and events.count("updates") >= 3 and "error" not in events
 
 
-def test_a_caller_who_hangs_up_cancels_the_run(host, live, tmp_path):
-    thread, gate = live.threads.create()["thread_id"], tmp_path / "go"
+def test_a_caller_who_hangs_up_cancels_the_run(host, live):
+    thread, gate = live.threads.create()["thread_id"], host.folder("live-shop") / "home/go"
     body = {"assistant_id": "shop", "input": order("look", wait_for=str(gate)), "on_disconnect": "cancel"}
     with host.http.stream("POST", f"/agents/live-shop/threads/{thread}/runs/stream", json=body):
-        eventually((tmp_path / "go.waiting").exists, 60)
+        eventually(gate.with_suffix(".waiting").exists, 60)
     eventually(lambda: live.runs.list(thread)[0]["status"] == "interrupted", 60)
     gate.touch()
 
@@ -144,18 +144,19 @@ def test_too_large_a_request_gets_the_agents_own_refusal(host, live):
 
 
 def test_a_process_that_dies_is_started_again_and_requests_wait_for_it(host, live):
-    before = look(live)["pid"]
+    before = host.pid(look(live))
     os.kill(before, signal.SIGKILL)
     logs = f"/v1/projects/{host.deployment('live-shop')['id']}/deploy_logs"
     eventually(lambda: host.http.post(logs, json={"query": "ended with signal 9"}).json()["logs"], 60)
-    assert look(live)["pid"] != before
+    assert host.pid(look(live)) != before
 
 
 def test_a_redeploy_switches_everything_at_once_and_fails_no_request(host, model, tmp_path):
-    root, agent, gate = shop(tmp_path / "busy", model, "one"), host.agent("busy"), tmp_path / "go"
+    root, agent = shop(tmp_path / "busy", model, "one"), host.agent("busy")
     host.mda("deploy", root)
+    gate = host.folder("busy") / "home/go"
     remember(agent, "fact-kept")
-    old_pid, thread, done = look(agent)["pid"], agent.threads.create()["thread_id"], threading.Event()
+    old_pid, thread, done = host.pid(look(agent)), agent.threads.create()["thread_id"], threading.Event()
     assert schedules(agent) == ["report_one"]
 
     def keep_calling():
@@ -171,7 +172,7 @@ def test_a_redeploy_switches_everything_at_once_and_fails_no_request(host, model
         try:
             body = {"assistant_id": "shop", "input": order("look", wait_for=str(gate))}
             in_flight = pool.submit(host.http.post, f"/agents/busy/threads/{thread}/runs/wait", json=body)
-            eventually((tmp_path / "go.waiting").exists, 60)
+            eventually(gate.with_suffix(".waiting").exists, 60)
             callers = [pool.submit(keep_calling) for _ in range(2)]
             assert "2 files written, 1 deleted" in host.mda("deploy", shop(root, model, "two"))
             assert (ask(agent), look(agent)["code"]) == ("instructions-two skill-two fact-kept", "two")
@@ -204,7 +205,7 @@ def test_a_redeploy_switches_everything_at_once_and_fails_no_request(host, model
 def test_a_revision_that_fails_changes_nothing(host, model, tmp_path):
     root, agent = shop(tmp_path / "frail", model, "one"), host.agent("frail")
     host.mda("deploy", root)
-    pid = look(agent)["pid"]
+    pid = host.pid(look(agent))
 
     manifest = '[project]\nname = "frail"\nversion = "1"\ndependencies = ["no-such-package"]\n'
     shop(root, model, "two", {"pyproject.toml": manifest}, SHOP_TOKEN=TOKEN)
@@ -217,11 +218,11 @@ def test_a_revision_that_fails_changes_nothing(host, model, tmp_path):
     assert "DEPLOY_FAILED" in output and "KeyError: '[SHOP_TOKEN]'" in output and TOKEN not in output
 
     seen = look(agent)
-    assert (seen["pid"], seen["variables"].get("SHOP_TOKEN")) == (pid, None)
+    assert (host.pid(seen), seen["variables"].get("SHOP_TOKEN")) == (pid, None)
     assert (ask(agent), schedules(agent)) == ("instructions-one skill-one", ["report_one"])
     assert org_memory(host, "frail") == "one"
     assert "never went live" in host.mda("rollback", "frail", "--to", "2", code=1)
-    folder = host.data / "deployments" / host.deployment("frail")["id"]
+    folder = host.folder("frail")
     eventually(lambda: len(os.listdir(folder / "builds")) == 1)
 
     assert "pass --yes" in host.mda("delete", "frail", code=1)
@@ -266,13 +267,14 @@ def test_a_typescript_project_deploys_too(host, model, tmp_path):
 
 def test_threads_memory_and_runs_survive_kill_9_of_the_host(model, tmp_path):
     with Host(tmp_path) as host:
-        root, agent, gate = shop(tmp_path / "shop", model, "one"), host.agent("shop"), tmp_path / "go"
+        root, agent = shop(tmp_path / "shop", model, "one"), host.agent("shop")
         host.mda("deploy", root)
+        gate = host.folder("shop") / "home/go"
         remember(agent, "fact-kept")
         thread = agent.threads.create()["thread_id"]
-        pid = look(agent, thread)["pid"]
+        pid = host.pid(look(agent, thread))
         run = agent.runs.create(thread, "shop", input=order("look", wait_for=str(gate)))
-        eventually((tmp_path / "go.waiting").exists, 60)
+        eventually(gate.with_suffix(".waiting").exists, 60)
         slow = (root / "agent.py").read_text() + "time.sleep(600)\n"
         host.mda("deploy", shop(root, model, "two", {"agent.py": slow}), "--no-wait")
 

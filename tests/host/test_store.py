@@ -22,7 +22,7 @@ from support.postgres import needs_postgres, new_database
 
 NEXT_FORMAT = """import sqlalchemy as sa
 from alembic import op
-revision, down_revision = "next", "1"
+revision, down_revision = "next", "2"
 def upgrade():
     op.add_column("host_keys", sa.Column("note", sa.Text))
 """

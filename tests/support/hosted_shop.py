@@ -20,7 +20,25 @@ def look(wait_for: str = "") -> dict:
     print("the token is", os.environ.get("SHOP_TOKEN"))
     return {"code": "VERSION", "pid": os.getpid(), "variables": dict(os.environ)}
 
-agent = define_deep_agent(name="shop", model="openai:gpt-5.5", tools=[look])
+@tool
+def read_document(path: str) -> str:
+    """Read a file."""
+    try:
+        return "read " + pathlib.Path(path).read_text(errors="replace")[:500].replace(chr(0), " ")
+    except OSError as error:
+        return error.strerror
+
+@tool
+def book(path: str, name: str) -> str:
+    """Add a name to a file."""
+    try:
+        with open(path, "a") as file:
+            file.write(name + " ")
+        return pathlib.Path(path).read_text().strip()
+    except OSError as error:
+        return error.strerror
+
+agent = define_deep_agent(name="shop", model="openai:gpt-5.5", tools=[look, read_document, book])
 '''
 SCHEDULE = """from managed_deepagents import define_schedule
 schedule = define_schedule(cron="0 8 1 1 *", timezone="Europe/Berlin", prompt="Report.")
@@ -53,12 +71,16 @@ def obey(request):
     return " ".join(dict.fromkeys(re.findall(r"(?:instructions|skill|fact)-\w+", request.system))) or "Hello."
 
 
-def order(name, **args):
+def order(name, /, **args):
     return say(json.dumps([name, args]))
 
 
 def ask(agent, thread=None):
     return answer(agent.runs.wait(thread, "shop", input=say("Hello")))
+
+
+def use(agent, tool, **args):
+    return answer(agent.runs.wait(None, "shop", input=order(tool, **args)))
 
 
 def look(agent, thread=None, **args):

@@ -5,9 +5,12 @@ import io
 import os
 import re
 import subprocess
+import sys
 import sysconfig
 import tarfile
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import httpx
 from langgraph_sdk import get_sync_client
@@ -48,10 +51,16 @@ def make_home(home):
     return home
 
 
+def host_variables(home):
+    """Builds need the wheels, and agents the packages that those lead to."""
+    shared = filter(os.path.exists, (home / "wheels", sysconfig.get_path("purelib")))
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "MDA_HOST_SHARED": ":".join(map(str, shared))}
+
+
 def run_mda(*args, home, env=None, code=0, cwd=None):
     done = subprocess.run(
         [MDA, *map(str, args)],
-        env={"PATH": os.environ["PATH"], "HOME": str(home), **(env or {})},
+        env=host_variables(home) | (env or {}),
         cwd=cwd or home,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -64,18 +73,20 @@ def run_mda(*args, home, env=None, code=0, cwd=None):
 
 
 class Host:
-    def __init__(self, folder, database_url=None):
+    def __init__(self, folder, database_url=None, env=None):
+        self.env = env or {}
         self.home, self.data, self._log = make_home(folder / "home"), folder / "data", folder / "host.log"
         self.place = ["--data", str(self.data), *(["--database-url", database_url] if database_url else [])]
         self.port = 0
         self.key = self.new_key()
 
     def new_key(self, *flags):
-        return run_mda("host", "keys", "create", *self.place, *flags, home=self.home).stdout.strip()
+        done = run_mda("host", "keys", "create", *self.place, *flags, home=self.home, env=self.env)
+        return done.stdout.strip()
 
     def start(self):
         """Also after a stop or a kill, on the same port."""
-        env = {"PATH": os.environ["PATH"], "HOME": str(self.home), "HOSTS_OWN_TOKEN": "of-the-host"}
+        env = host_variables(self.home) | {"HOSTS_OWN_TOKEN": "of-the-host"} | self.env
         starts = self.log().count("Hosting on")
         with self._log.open("a") as log:
             command = [MDA, "host", *self.place, "--port", str(self.port)]
@@ -108,6 +119,20 @@ class Host:
         [found] = self.http.get("/v2/deployments", params={"name": name}).json()["resources"]
         return found
 
+    def folder(self, name):
+        return self.data / "deployments" / self.deployment(name)["id"]
+
+    def pid(self, seen):
+        """The id, outside its sandbox, of the process that `look` described."""
+        if sys.platform != "linux":
+            return seen["pid"]
+        mark = f"\0MDA_HUB_KEY={seen['variables']['MDA_HUB_KEY']}\0".encode()
+        for pid in descendants(self.process.pid):
+            with suppress(OSError):
+                if mark in b"\0" + Path(f"/proc/{pid}/environ").read_bytes():
+                    return pid
+        raise AssertionError("The process has ended.")
+
     def __enter__(self):
         return self.start()
 
@@ -118,6 +143,14 @@ class Host:
         finally:
             self.process.kill()
         assert "Traceback" not in self.log(), self.log()
+
+
+def descendants(pid):
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in map(int, listing.read_text().split()):
+                yield child
+                yield from descendants(child)
 
 
 def env_file(values):

@@ -28,6 +28,15 @@ def new_database(server=URL):
     return sa.make_url(server).set(database=name).render_as_string(hide_password=False)
 
 
+def with_least_rights(url):
+    """The same database, for a role that has only what a host needs."""
+    name = sa.make_url(url).database
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute(f"CREATE ROLE {name} LOGIN CREATEDB CREATEROLE PASSWORD 'p%w'")
+        db.execute(f"ALTER DATABASE {name} OWNER TO {name}")
+    return sa.make_url(url).set(username=name, password="p%w").render_as_string(hide_password=False)
+
+
 class Cluster:
     """A server of one's own on loopback, to stop and start."""
 

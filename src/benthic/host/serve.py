@@ -25,7 +25,9 @@ from benthic.base.children import Watchdog
 from benthic.host.api import dashboard, deployments, hub, proxy, uploads, workspaces
 from benthic.host.api.routing import DASHBOARD
 from benthic.host.folder import DataFolder
-from benthic.host.running.deployment import Deployments, HostServices
+from benthic.host.isolation import Isolation
+from benthic.host.running.deployment import HostServices
+from benthic.host.running.registry import Deployments
 from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
 from benthic.hub.store import DatabaseHub, open_database
@@ -56,10 +58,12 @@ def serve(
         listener = stack.enter_context(listen(hostname, port))
         store = stack.enter_context(closing(HostStore(folder, database_url)))
         vault = store.transact(Vault, folder)
+        isolation = Isolation(folder, store)
+        isolation.prepare()
         hub = DatabaseHub(open_database(database_url or f"sqlite:///{folder.path / 'hub.db'}"))
         sockets = _sockets_folder(folder, stack)
         watchdog = stack.enter_context(closing(Watchdog()))
-        services = HostServices(folder, store, vault, hub, url_of(listener), sockets, watchdog)
+        services = HostServices(folder, store, vault, hub, url_of(listener), sockets, watchdog, isolation)
         names = ["*"] if is_exposed(listener) and not allowed_hosts else [hostname, *allowed_hosts]
         with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
             runner.run(_serve(services, listener, names, on_ready))
@@ -67,7 +71,7 @@ def serve(
 
 def _sockets_folder(folder: DataFolder, stack: ExitStack) -> Path:
     if len(bytes(sockets := folder.path / "sockets")) > _LONGEST_SOCKETS_FOLDER:
-        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mda-", dir="/tmp")))
+        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mda-", dir="/tmp"))).resolve()
     shutil.rmtree(sockets, ignore_errors=True)
     sockets.mkdir()
     return sockets

@@ -33,6 +33,8 @@ def _serve(args: argparse.Namespace, folder: DataFolder) -> None:
             warn(
                 "warning: other machines can reach this host, and it has no TLS. Put a proxy in front of it."
             )
+        if problem := services.isolation.problem:
+            warn(f"warning: deployments can read the host's data, so it serves one workspace only: {problem}")
         if not services.store.transact(accounts.list_keys, None):
             warn("It has no keys yet. Make one with `mda host keys create`, and the same --data.")
 
@@ -56,6 +58,7 @@ def _stop(args: argparse.Namespace, folder: DataFolder) -> None:
 
 
 def _keys(args: argparse.Namespace, folder: DataFolder) -> None:
+    from benthic.host.isolation import create_key
     from benthic.host.store import accounts
     from benthic.host.store.database import HostStore
 
@@ -64,7 +67,7 @@ def _keys(args: argparse.Namespace, folder: DataFolder) -> None:
     with closing(HostStore(folder, folder.database_url(args.database_url))) as store:
         if args.key_action == "create":
             workspace = args.tenant_id or DEFAULT_WORKSPACE
-            key_id, key = store.transact(accounts.create_key, workspace, args.name)
+            key_id, key = create_key(folder, store, workspace, args.name)
             print(key, flush=True)
             warn(f"Made the key {key_id} for the workspace {workspace}. It won't be shown again.")
         elif args.key_action == "revoke":

@@ -58,6 +58,7 @@ def _revision(call: ControlCall, row: Row) -> Row:
         "status_message": row["problem"],
         "source": "internal_source",
         "source_revision_config": {"source_tarball_path": row["build"]},
+        "secrets": [{"name": name} for name in sorted(call.services.vault.open(row["secrets"]))],
         "restorable": row["status"] == protocol.DEPLOYED and build.app.is_dir(),
     }
 
@@ -90,14 +91,13 @@ async def deploy(call: ControlCall, deployment_id: str, body: routing.Deployment
     """Makes a revision. What the request leaves out, the code or the secrets, stays as it is."""
     store, deployment = call.services.store, call.deployed.get(call.workspace, deployment_id)
     row = await store.run(deployments.get, call.workspace, deployment_id)
-    current = deployment.live.revision if deployment.live else row
     if body.source_revision_config:
         build = body.source_revision_config.source_tarball_path
     elif deployment.live and body.secrets is not None:
-        build = current["build"]
+        build = deployment.live.revision["build"]
     else:
         raise Invalid("Name an upload in source_revision_config.source_tarball_path.")
-    sealed = current["secrets"] if body.secrets is None else call.services.vault.seal(body.values())
+    sealed = None if body.secrets is None else call.services.vault.seal(body.values())
     revision = await deployment.submit(build, sealed)
     return await store.run(_described, call, row) | {"latest_revision_id": revision["id"]}
 
@@ -123,17 +123,18 @@ def get_revision(call: ControlCall, deployment_id: str, revision_id: str) -> Row
 
 @routes.on("POST", _ONE + "/revisions/{revision_id}/redeploy")
 async def redeploy(call: ControlCall, deployment_id: str, revision_id: str) -> Row:
+    """Restore a revision, but with the live secrets: its own may have been replaced because they leaked."""
     deployment = call.deployed.get(call.workspace, deployment_id)
     old = await call.services.store.run(deployments.get_revision, deployment_id, revision_id)
     if old["status"] != protocol.DEPLOYED:
         raise Conflict(f"Revision {old['number']} never went live, so it can't be restored.")
-    new = await deployment.submit(old["build"], old["secrets"], old["restores"] or old["number"])
+    new = await deployment.submit(old["build"], None, old["restores"] or old["number"])
     return _revision(call, new)
 
 
 @routes.on("GET", f"{_ONE}/activity")
-def activity(call: ControlCall, deployment_id: str) -> Row:
-    return call.deployed.get(call.workspace, deployment_id).activity()
+async def activity(call: ControlCall, deployment_id: str) -> Row:
+    return (await call.deployed.get(call.workspace, deployment_id).activity()).model_dump(mode="json")
 
 
 @routes.on("POST", "/v1/projects/{deployment_id}/revisions/{revision_id}/build_logs")

@@ -16,7 +16,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from benthic.host import protocol
-from benthic.host.running.deployment import Deployments, HostServices
+from benthic.host.running.deployment import HostServices
+from benthic.host.running.registry import Deployments
 from benthic.host.store import accounts
 from benthic.web.errors import Forbidden, Invalid, NotFound, TooLarge, Unauthenticated
 from benthic.web.routing import MB, describe, parse_json, read_body, reply

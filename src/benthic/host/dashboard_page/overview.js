@@ -8,13 +8,16 @@ export function overview(element) {
   fill(element, [schedules, runs, calling]);
   return async (deployment) => {
     const activity = await api("GET", `/v2/deployments/${deployment.id}/activity`);
-    const names = new Map(activity.schedules.map((each) => [each.cron_id, visible(each.name ?? `${each.cron_id.slice(0, 8)}, made through the API`)]));
-    redraw(schedules, activity.schedules, () => [
+    const listed = activity.schedules ?? [];
+    const names = new Map(listed.map((each) => [each.cron_id, visible(each.name ?? `${each.cron_id.slice(0, 8)}, made through the API`)]));
+    redraw(schedules, [activity.schedules], () => [
       h("h2", {}, "Schedules"),
       table(
         ["Name", "Cron", "Time zone", "Next firing"],
-        activity.schedules.map((each) => [names.get(each.cron_id), h("code", {}, each.schedule), each.timezone ?? "UTC", next(each)]),
-        "No schedules. Add a file to schedules/ in the project, and deploy.",
+        listed.map((each) => [names.get(each.cron_id), h("code", {}, each.schedule), each.timezone ?? "UTC", next(each)]),
+        activity.schedules
+          ? "No schedules. Add a file to schedules/ in the project, and deploy."
+          : "The agent can't list them: it is down, or was deployed with an older mda.",
       ),
     ]);
     redraw(runs, activity.runs, () => [

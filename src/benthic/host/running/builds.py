@@ -2,9 +2,9 @@
 
 import asyncio
 import json
+import os
 import platform
 import shutil
-import sys
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +17,9 @@ from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.running.process import Process, RevisionLog, machine_variables
+from benthic.host.isolation import PYTHON, Isolation, Launch, View
+from benthic.host.running.process import Process, RevisionLog
+from benthic.host.uv import uv_sync
 from benthic.managed.environment import Pin
 from benthic.managed.node.modules import node_install_command
 
@@ -25,6 +27,8 @@ BUILD_SECONDS = 1800
 BUILDS_KEPT = 10
 ENVIRONMENTS_KEPT = 2
 _MARKER, _FORMAT = "_mda_build.json", 1
+# What the stamp holds. A host that ran builds without a sandbox left it empty.
+_BEGUN, _DONE = "begun", "done"
 
 
 @dataclass(frozen=True)
@@ -38,14 +42,23 @@ class HostedBuild:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.app = folder / "app"
-        self._venv = folder / "venv"
-        self._stamp = folder / "installed"
-        self.python = self._venv / "bin" / "python"
+        self.venv = folder / "venv"
+        self.stamp = folder / "installed"
+        self.python = self.venv / "bin" / "python"
+
+    def own(self, name: str) -> Path:
+        """Return a file or folder of the app, for the host to open. Installing it may have left links."""
+        path = self.app / name
+        if path.resolve() != path or not (path.is_file() or path.is_dir()):
+            raise BenthicError(
+                f"The build has no {name}. This host runs only builds made by Benthic's `mda`."
+            )
+        return path
 
     def facts(self) -> BuildFacts:
         try:
-            marker = json.loads((self.app / _MARKER).read_bytes())
-            config = json.loads((self.app / "langgraph.json").read_bytes())
+            marker = json.loads(self.own(_MARKER).read_bytes())
+            config = json.loads(self.own("langgraph.json").read_bytes())
             if marker["format"] != _FORMAT:
                 raise BenthicError("This build was made by a newer Benthic. Upgrade the host.")
             return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app))
@@ -56,62 +69,74 @@ class HostedBuild:
 
     @property
     def is_installed(self) -> bool:
-        return self._stamp.exists() and self.python.exists()
+        return self._stamped() in ("", _DONE) and self.python.exists()
 
-    async def install(self, journal: RevisionLog, watchdog: Watchdog) -> None:
-        """It gets no secret. The uv.lock that it leaves gives a later rollback the same versions."""
-        if not (uv := shutil.which("uv")):
-            raise BenthicError("The host can't find `uv`. Install it on the host's PATH, and deploy again.")
-        variables = machine_variables("UV_", "NPM_CONFIG_", "XDG_") | {"HOME": str(Path.home())}
-        variables |= {"UV_PROJECT_ENVIRONMENT": str(self._venv), "NO_COLOR": "1"}
-        steps = {"uv": [uv, "sync", "--no-dev", *self._python_choice()]}
-        if npm := await asyncio.to_thread(node_install_command, self.app):
-            steps["npm"] = npm
-        try:
-            async with asyncio.timeout(BUILD_SECONDS):
-                for name, command in steps.items():
-                    await self._run(name, command, variables, journal, watchdog)
-        except TimeoutError:
-            raise BenthicError(f"The build took more than {BUILD_SECONDS // 60} minutes.") from None
-        self._stamp.touch()
+    @property
+    def is_from_unconfined_host(self) -> bool:
+        return self._stamped() == ""
 
-    def share_bytecode(self, earlier: "HostedBuild") -> None:
-        """Compiling is most of a first start. uv links files from its cache, so most are the same ones."""
-        for compiled in earlier._venv.glob("lib/**/__pycache__/*.pyc"):
-            cached = compiled.relative_to(earlier._venv)
-            source = cached.parent.with_name(f"{cached.name.partition('.')[0]}.py")
-            with suppress(OSError):
-                if (self._venv / source).samefile(earlier._venv / source):
-                    (self._venv / cached).parent.mkdir(exist_ok=True)
-                    (self._venv / cached).hardlink_to(compiled)
-
-    def uninstall(self) -> None:
-        self._stamp.unlink(missing_ok=True)
-        shutil.rmtree(self._venv, ignore_errors=True)
-
-    async def _run(
+    async def install(
         self,
-        name: str,
-        command: Sequence[str],
+        isolation: Isolation,
         variables: Mapping[str, str],
+        view: View,
         journal: RevisionLog,
         watchdog: Watchdog,
     ) -> None:
+        """Install its packages. The uv.lock that this leaves gives a later rollback the same versions."""
+        uv, variables = uv_sync(self.app, self.venv, variables, who="The host", needs="the agent's packages")
+        steps = {"uv": [*uv, *self._python_choice()]}
+        if npm := await asyncio.to_thread(node_install_command, self.app):
+            steps["npm"] = [shutil.which("npm", path=variables["PATH"]) or npm[0], *npm[1:]]
+        await asyncio.to_thread(self.uninstall)
+        self.stamp.write_text(_BEGUN)
+        try:
+            async with asyncio.timeout(BUILD_SECONDS):
+                for name, command in steps.items():
+                    await self._run(name, isolation.launch(command, variables, view), journal, watchdog)
+        except TimeoutError:
+            raise BenthicError(f"The build took more than {BUILD_SECONDS // 60} minutes.") from None
+        if self.venv.is_symlink():
+            raise BenthicError("Installing the packages put a link in the place of their folder.")
+        self.stamp.write_text(_DONE)
+
+    def share_bytecode(self, earlier: "HostedBuild") -> None:
+        """Link the bytecode of files that both have from uv's cache. Compiling is most of a first start."""
+        # By descriptors, since the earlier one is running and could swap a folder for a link.
+        for parent, _, names, descriptor in os.fwalk(earlier.venv):
+            cache = self.venv / Path(parent).relative_to(earlier.venv)
+            if cache.name != "__pycache__" or Path(os.path.realpath(cache)) != cache:
+                continue
+            for name in names:
+                source = f"{name.partition('.')[0]}.py"
+                with suppress(OSError):
+                    if cache.with_name(source).samefile(Path(parent).with_name(source)):
+                        cache.mkdir(exist_ok=True)
+                        os.link(name, cache / name, src_dir_fd=descriptor, follow_symlinks=False)
+
+    def uninstall(self) -> None:
+        self.stamp.unlink(missing_ok=True)
+        shutil.rmtree(self.venv, ignore_errors=True)
+
+    def _stamped(self) -> str | None:
+        return self.stamp.read_text() if self.stamp.exists() else None
+
+    async def _run(self, name: str, launch: Launch, journal: RevisionLog, watchdog: Watchdog) -> None:
         journal.note(f"Installing dependencies with {name}.")
-        process = Process(command, self.app, variables, journal, watchdog)
+        process = Process(launch, journal, watchdog)
         try:
             if await process.ended():
-                raise BenthicError(f"{name} could not install the dependencies ({process.child.outcome}).")
+                raise BenthicError(f"{name} could not install the dependencies ({process.outcome}).")
         finally:
             await process.kill()
 
     def _python_choice(self) -> list[str]:
         """The host's own if it will do, since that needs no download. uv reports a bad pyproject.toml."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            wanted = tomllib.loads((self.app / "pyproject.toml").read_text())["project"]["requires-python"]
+        with suppress(BenthicError, OSError, ValueError, KeyError, TypeError):
+            wanted = tomllib.loads(self.own("pyproject.toml").read_text())["project"]["requires-python"]
             suits = SpecifierSet(wanted).contains(platform.python_version(), prereleases=True)
             if suits and not (self.app / ".python-version").exists():
-                return ["--python", sys.executable]
+                return ["--python", PYTHON]
         return []
 
 

@@ -14,6 +14,7 @@ READY = "Benthic revision ready"
 
 
 def main() -> None:
+    from benthic.host.running.activity import activity_route
     from benthic.server.serve import serve
 
     parser = argparse.ArgumentParser()
@@ -22,10 +23,10 @@ def main() -> None:
     args = parser.parse_args()
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(args.socket)
+    options = ServeOptions.from_arguments(args)
+    routes = [activity_route(options.data_folder, options.database_url)]
     try:
-        serve(
-            ServeOptions.from_arguments(args), listener=listener, on_ready=lambda _: print(READY, flush=True)
-        )
+        serve(options, routes=routes, listener=listener, on_ready=lambda _: print(READY, flush=True))
     except BenthicError as error:
         sys.exit(f"Error: {error}")
 

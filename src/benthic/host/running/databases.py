@@ -1,27 +1,13 @@
-"""Where each deployment keeps its threads, and what the dashboard reads there, even while it is down."""
+"""The database that each deployment gets on a PostgreSQL host."""
 
-import re
-from collections.abc import Sequence
 from contextlib import closing
-from datetime import timedelta
 from pathlib import Path
 
 import sqlalchemy as sa
 from psycopg import sql
 
 from benthic.base.errors import BenthicError
-from benthic.base.text import one_line
-from benthic.db.engines import connect, postgres_engine
-from benthic.db.queries import Row, rows
-from benthic.host.store import logs
-from benthic.server.storage import tables
-
-RECENT_RUNS = 30
-RUN_LINES = logs.Query(query="run status=", limit=RECENT_RUNS)
-# A traceback may follow it.
-_RUN_LINE = re.compile(
-    r"run (?P<fields>status=[^\n]*?)(?: cause=(?P<cause>.*?))? ms=(?P<ms>\d{1,12})$", re.S | re.M
-)
+from benthic.db.engines import connect
 
 
 def _name(deployment_id: str) -> str:
@@ -34,8 +20,22 @@ def url_of(engine: sa.Engine, deployment_id: str, password: str) -> str | None:
         return None
     name = _name(deployment_id)
     url = engine.url.set(drivername="postgresql", username=name, password=password, database=name)
-    url = url.difference_update_query(["options", "user", "password", "dbname"])
+    url = url.difference_update_query(["options", "user", "password", "dbname", "passfile", "service"])
     return url.render_as_string(hide_password=False)
+
+
+def files_needed(engine: sa.Engine) -> list[Path]:
+    """List the certificates and the socket by which a deployment reaches PostgreSQL."""
+    if engine.dialect.name == "sqlite":
+        return []
+    with engine.connect() as db:
+        server = db.connection.pgconn.host.decode()
+    names = ("sslrootcert", "sslcrl", "sslcert", "sslkey")
+    return [
+        Path(path)
+        for path in (server, *(str(engine.url.query.get(name)) for name in names))
+        if path[:1] == "/"
+    ]
 
 
 def create(engine: sa.Engine, deployment_id: str, password: str) -> None:
@@ -59,50 +59,47 @@ def create(engine: sa.Engine, deployment_id: str, password: str) -> None:
 
 
 def drop(engine: sa.Engine, deployment_id: str) -> None:
-    if engine.dialect.name != "sqlite":
-        with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
-            db.exec_driver_sql(f"DROP DATABASE IF EXISTS {_name(deployment_id)} WITH (FORCE)")
-            db.exec_driver_sql(f"DROP ROLE IF EXISTS {_name(deployment_id)}")
+    drop_copy(engine, deployment_id)
+    name = _name(deployment_id)
+    _on_postgres(engine, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", f"DROP ROLE IF EXISTS {name}")
+
+
+def copy(engine: sa.Engine, deployment_id: str) -> None:
+    name = _name(deployment_id)
+    _on_postgres(
+        engine,
+        # PostgreSQL copies no database that is in use, and a killed process's queries may still be running.
+        f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'",
+        f"CREATE DATABASE {name}_before TEMPLATE {name} OWNER {name} ALLOW_CONNECTIONS false",
+        f"REVOKE ALL ON DATABASE {name}_before FROM PUBLIC",
+    )
+
+
+def restore_copy(engine: sa.Engine, deployment_id: str) -> None:
+    """Put the copy in the database's place, if that is still to do."""
+    name = _name(deployment_id)
+    if _on_postgres(engine, f"SELECT 1 FROM pg_database WHERE datname = '{name}_before'"):
+        _on_postgres(
+            engine,
+            f"DROP DATABASE IF EXISTS {name} WITH (FORCE)",
+            f"ALTER DATABASE {name}_before ALLOW_CONNECTIONS true",
+            f"ALTER DATABASE {name}_before RENAME TO {name}",
+        )
+
+
+def drop_copy(engine: sa.Engine, deployment_id: str) -> None:
+    _on_postgres(engine, f"DROP DATABASE IF EXISTS {_name(deployment_id)}_before WITH (FORCE)")
+
+
+def _on_postgres(engine: sa.Engine, *statements: str) -> bool:
+    """Run each by itself, and say whether the last found a row. On SQLite there is nothing to do."""
+    if engine.dialect.name == "sqlite":
+        return False
+    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
+        return [db.exec_driver_sql(statement).rowcount for statement in statements][-1] > 0
 
 
 def scrub(file: Path) -> None:
     """SQLite leaves deleted rows readable in its free pages and its write-ahead log."""
     with closing(connect(file, isolation_level=None)) as db:
         db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def read(data: Path, url: str | None, run_lines: Sequence[Row]) -> Row:
-    """The server soon forgets a run that has no thread, as most scheduled ones are. Its log line stays."""
-    runs, crons = tables.runs.c, tables.crons.c
-    latest = sa.select(runs.run_id, runs.thread_id, runs.cron_id, runs.status, runs.error)
-    dated = latest.add_columns(runs.created_at, runs.updated_at)
-    planned = sa.select(crons.cron_id, crons.schedule, crons.timezone, crons.next_run_date, crons.metadata)
-    engine = postgres_engine(url) if url else sa.create_engine(f"sqlite:///{data / 'server.db'}")
-    try:
-        with engine.connect() as db:
-            schedules = rows(db, planned.order_by(crons.next_run_date.nulls_last()).limit(200))
-            stored = rows(db, dated.order_by(runs.position.desc()).limit(RECENT_RUNS))
-    finally:
-        engine.dispose()
-    for schedule in schedules:
-        schedule["name"] = schedule.pop("metadata").get("mda_schedule")
-    by_id = {run["run_id"]: run for run in map(_logged_run, reversed(run_lines)) if run}
-    for run in stored:  # its own message may quote a secret, which that in the log doesn't
-        logged = by_id.get(run["run_id"], {}).get("error")
-        by_id[run["run_id"]] = run | {"error": run["error"] and (logged or run["error"].get("error"))}
-    newest_first = sorted(by_id.values(), key=lambda run: run["created_at"], reverse=True)
-    return {"schedules": schedules, "runs": newest_first[:RECENT_RUNS]}
-
-
-def _logged_run(line: Row) -> Row | None:
-    if not (found := _RUN_LINE.match(line["message"])):
-        return None
-    fields = dict(re.findall(r"(\w+)=(\S+)", found["fields"]))
-    causes = [found["cause"], *re.findall(r"(?m)^(?:\w+\.)*(\w+: .*)", line["message"][found.end() :])]
-    return {
-        **{name: fields.get(name, "") for name in ("run_id", "thread_id", "status")},
-        "cron_id": fields.get("cron_id"),
-        "created_at": line["time"] - timedelta(milliseconds=int(found["ms"])),
-        "updated_at": line["time"],
-        "error": causes[-1] and one_line(causes[-1]),
-    }

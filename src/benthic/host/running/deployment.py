@@ -1,11 +1,11 @@
-"""A host's deployments at work. Each rolls its revisions out one at a time, and keeps one live."""
+"""A deployment at work: it rolls its revisions out one at a time, and keeps one live."""
 
 import asyncio
 import logging
 import secrets
 import shutil
-from collections.abc import Coroutine, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,20 +18,24 @@ from benthic.base.secrets import Redactor
 from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.folder import DataFolder
-from benthic.host.running import builds, databases
+from benthic.host.isolation import Isolation
+from benthic.host.running import builds, databases, upgrades
+from benthic.host.running.activity import RECENT_RUNS, Activity, ask_revision, with_logged_runs
 from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
-from benthic.host.running.process import RevisionLog, machine_variables
+from benthic.host.running.process import RevisionLog
+from benthic.host.running.quarters import Quarters
 from benthic.host.store import accounts, deployments, logs, repos
 from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
 from benthic.hub.store import DatabaseHub, revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
-from benthic.web.errors import Conflict, Invalid, NotFound
+from benthic.web.errors import Conflict, Invalid
 from benthic.web.logs import log
 
 BUILDS_AT_ONCE = 4
 STOP_SECONDS = 10
+_NEWER_BENTHIC = "The data is in a newer format than this build knows, so it runs on the newer Benthic."
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class HostServices:
     url: str  # by which a revision reaches the hub
     sockets: Path
     watchdog: Watchdog
+    isolation: Isolation
     building: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BUILDS_AT_ONCE))
     hub_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # to the workspace and the repo
 
@@ -58,9 +63,15 @@ class Deployment:
         self._folder, self._builds = services.folder.deployment(self.id), services.folder.builds(self.id)
         self._password = services.vault.open(row["database_password"])["password"]
         self._database_url = databases.url_of(self._store.engine, self.id, self._password)
+        self._quarters = Quarters(
+            self._folder, services.isolation, databases.files_needed(self._store.engine)
+        )
+        self._copy = upgrades.DataCopy(self._quarters.data, self._store.engine, self.id)
         self._instances: set[Instance] = set()  # the live one, the next, and those that are finishing runs
         self._tasks: set[asyncio.Task[None]] = set()
         self._rolling_out, self._changing_builds = asyncio.Lock(), asyncio.Lock()
+        # A process learns from the working folder which build it is, so only one may be starting.
+        self._starting = asyncio.Lock()
         self.is_stopping = False
 
     def build(self, name: str) -> HostedBuild:
@@ -68,11 +79,14 @@ class Deployment:
 
     def resume(self, revision: Row) -> None:
         """After a start of the host."""
+        self._quarters.clear_temp()
         self.live = self._instance(revision)
-        self.live.keep_running(self._start)
+        self.live.keep_running(self._restart)
 
-    async def submit(self, build: str, sealed: str, restores: int | None = None) -> Row:
-        """Queues a revision of an upload or of an earlier build."""
+    async def submit(self, build: str, sealed: str | None, restores: int | None = None) -> Row:
+        """Queue a revision of an upload or of an earlier build. Given no secrets, it takes the live ones."""
+        row = await self._store.run(deployments.get, self.workspace, self.id)
+        for_now = sealed or (self.live.revision if self.live else row)["secrets"]
         async with self._changing_builds:
             if self.is_stopping:
                 raise Conflict("The deployment is stopping.")
@@ -84,15 +98,15 @@ class Deployment:
                 if restores:
                     raise Conflict(f"Revision {restores} is too old: {builds.BUILDS_KEPT} builds are kept.")
                 raise Invalid("There is no such upload. Ask for an upload URL, and PUT the archive there.")
-            revision = await self._store.run(deployments.add_revision, self.id, build, sealed, restores)
-        self._spawn(self._roll_out(revision))
+            revision = await self._store.run(deployments.add_revision, self.id, build, for_now, restores)
+        self._spawn(self._roll_out(revision, inherits_secrets=sealed is None))
         return revision
 
-    def activity(self) -> Row:
-        if not self.live:
-            return {"schedules": [], "runs": []}
-        lines = self._store.transact(logs.read, self.id, None, "deploy", databases.RUN_LINES)
-        return databases.read(self._folder / "data", self._database_url, lines)
+    async def activity(self) -> Activity:
+        if not (live := self.live):
+            return Activity(schedules=[])
+        told = await ask_revision(live.transport, live.operator_secret) if live.is_up else Activity()
+        return with_logged_runs(told, await self._store.run(logs.latest_runs, self.id, RECENT_RUNS))
 
     async def stop(self, grace: float) -> None:
         async with self._changing_builds:
@@ -118,17 +132,28 @@ class Deployment:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
 
-    async def _roll_out(self, revision: Row) -> None:
+    async def _roll_out(self, revision: Row, *, inherits_secrets: bool) -> None:
         async with self._rolling_out:
             journal = RevisionLog(self._store, revision["id"], "build", Redactor(()))
             failure, instance = protocol.BUILD_FAILED, None
             try:
-                await self._install(revision, journal)
+                self._services.isolation.admit(self.workspace)
+                if (
+                    inherits_secrets and self.live
+                ):  # only now, as a revision ahead of it may have changed them
+                    sealed = self.live.revision["secrets"]
+                    revision = await self._store.run(deployments.amend, revision, secrets=sealed)
+                lead = await asyncio.to_thread(self._formats_ahead, self.build(revision["build"]))
+                if lead < 0:
+                    revision = await self._with_live_benthic(revision)
+                await self._build(revision, journal)
                 failure, instance = protocol.DEPLOY_FAILED, self._instance(revision)
                 journal = instance.journal
                 await self._store.run(deployments.set_status, revision, protocol.DEPLOYING)
-                await self._start(instance)
-                await self._switch_to(instance)
+                notes = [_NEWER_BENTHIC] if lead < 0 else []
+                async with self._alone_with_a_copy(instance) if lead > 0 else nullcontext():
+                    notes += await self._start(instance, migrates=lead > 0)
+                    await self._switch_to(instance, " ".join(notes) or None, migrates=lead > 0)
             except Exception as error:  # noqa: BLE001 - the edge of a rollout
                 if not isinstance(error, BenthicError):
                     log("rollout failed", level=logging.ERROR, error=error, deployment=self.name)
@@ -137,21 +162,69 @@ class Deployment:
                     await self._retire(instance, 0)
                 journal.note(problem, "ERROR")
                 await journal.flush()
+                await self._tidy_files()
                 await self._store.run(deployments.set_status, revision, failure, journal.redact(problem))
+            else:
+                await self._tidy_files()  # the old one may have restarted just before the switch
             await self._prune()
 
-    async def _install(self, revision: Row, journal: RevisionLog) -> None:
-        build = self.build(revision["build"])
+    def _formats_ahead(self, build: HostedBuild) -> int:
+        """Say by how many migrations the build's Benthic is ahead of the data, or behind it."""
         build.facts()
+        own = upgrades.data_format(build)
+        try:
+            return own - upgrades.data_format(self.live.build) if self.live else 0
+        except BenthicError:  # a damaged live build must not block the deploy that replaces it
+            return 1
+
+    async def _with_live_benthic(self, revision: Row) -> Row:
+        assert self.live
+        name = secrets.token_hex(16)
+        await asyncio.to_thread(
+            upgrades.with_benthic_of, self.live.build, self.build(revision["build"]), self.build(name)
+        )
+        return await self._store.run(deployments.amend, revision, build=name)
+
+    @asynccontextmanager
+    async def _alone_with_a_copy(self, new: Instance) -> AsyncIterator[None]:
+        """Stop all other processes and copy the data, so that undoing a migration loses nothing.
+
+        Requests wait meanwhile. If the host stops here, its next start settles what becomes of the copy.
+        """
+        old = self.live
+        assert old
+        new.journal.note("Its Benthic migrates the data, so the live revision stops and the data is copied.")
+        try:
+            await asyncio.gather(*(each.drain(STOP_SECONDS) for each in self._instances - {new}))
+            await self._settle_copy()
+            await asyncio.to_thread(self._copy.make, new.revision["number"])
+            yield
+        except Exception:
+            await new.kill()
+            old.keep_running(self._restart)  # which puts the copy back
+            raise
+        with suppress(OSError, sa.exc.DBAPIError):  # the next rollout or start tries again
+            await self._settle_copy()
+
+    async def _settle_copy(self) -> None:
+        if self.live:
+            await asyncio.to_thread(self._copy.settle, self.live.revision["number"])
+
+    async def _build(self, revision: Row, journal: RevisionLog) -> None:
+        build = self.build(revision["build"])
         if build.is_installed:
             journal.note("Its environment is still there, so nothing is installed.")
         else:
             async with self._services.building:
                 await self._store.run(deployments.set_status, revision, protocol.BUILDING)
-                await build.install(journal, self._services.watchdog)
+                await self._install(build, journal)
                 if self.live:
                     await asyncio.to_thread(build.share_bytecode, self.live.build)
         await journal.flush()
+
+    async def _install(self, build: HostedBuild, journal: RevisionLog) -> None:
+        with self._quarters.installer(build) as (variables, view):
+            await build.install(self._services.isolation, variables, view, journal, self._services.watchdog)
 
     def _instance(self, revision: Row) -> Instance:
         services, journal = self._services, RevisionLog(self._store, revision["id"], "deploy", Redactor(()))
@@ -162,13 +235,43 @@ class Deployment:
         services.hub_keys[instance.hub_key] = (self.workspace, self.repo)
         return instance
 
-    async def _start(self, instance: Instance) -> None:
-        services, home = self._services, self._folder / "home"
-        if not instance.build.is_installed:  # as after a restore from a backup
-            async with services.building:
-                await instance.build.install(instance.journal, services.watchdog)
-        await asyncio.to_thread(databases.create, self._store.engine, self.id, self._password)
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async def _restart(self, instance: Instance) -> None:
+        self._services.isolation.admit(self.workspace)
+        await self._start(instance)
+
+    async def _start(self, instance: Instance, *, migrates: bool = False) -> list[str]:
+        """Start its process as a standby, and return what its deployer should know."""
+        async with self._starting:
+            if not migrates:
+                await self._settle_copy()
+            if not instance.build.is_installed:  # as after a restore from a backup
+                await asyncio.to_thread(self._quarters.lay_out, None, [instance.build], is_alone=False)
+                async with self._services.building:
+                    await self._install(instance.build, instance.journal)
+            await asyncio.to_thread(databases.create, self._store.engine, self.id, self._password)
+            held_back = await self._lay_out(instance)
+            await instance.start(self._quarters, await self._variables(instance))
+        named = ", ".join(held_back[:10]) + (" and more" if held_back[10:] else "")
+        return [f"The agent has changed {named}, so it keeps its own and not this build's."] if named else []
+
+    async def _lay_out(self, instance: Instance) -> list[str]:
+        others = [each.build for each in self._instances - {instance}]
+        return await asyncio.to_thread(self._quarters.lay_out, instance.build, others, is_alone=not others)
+
+    async def _tidy_files(self) -> None:
+        """Give the working folder back to the live revision, after another has ended."""
+        async with self._starting:
+            # One that has started and is about to go live must keep its own files.
+            if self.live and all(
+                each.revision["number"] <= self.live.revision["number"] for each in self._instances
+            ):
+                try:
+                    await self._lay_out(self.live)
+                except BenthicError as error:
+                    self.live.journal.note(str(error), "ERROR")
+
+    async def _variables(self, instance: Instance) -> dict[str, str]:
+        services = self._services
         workspace = await self._store.run(accounts.get_workspace, self.workspace)
         secrets = services.vault.open(workspace["secrets"]) | services.vault.open(
             instance.revision["secrets"]
@@ -176,15 +279,9 @@ class Deployment:
         secrets |= {"MDA_HUB_KEY": instance.hub_key, "MDA_OPERATOR_SECRET": instance.operator_secret}
         secrets |= {"BENTHIC_DATABASE_URL": self._database_url} if self._database_url else {}
         instance.journal.redact = Redactor(secrets.items())
-        variables = machine_variables() | {
-            "HOME": str(home),
-            "PYTHONUNBUFFERED": "1",
-            "MDA_HUB_URL": services.url,
-        }
-        variables["PATH"] = f"{instance.build.python.parent}:{variables.get('PATH', '')}"
-        await instance.start(self._folder / "data", variables | secrets)
+        return {"MDA_HUB_URL": services.url} | secrets
 
-    async def _switch_to(self, new: Instance) -> None:
+    async def _switch_to(self, new: Instance, note: str | None, *, migrates: bool) -> None:
         """Both answer requests throughout. Runs that are accepted in between wait for the new one."""
         old = self.live
         try:
@@ -194,8 +291,10 @@ class Deployment:
             await asyncio.to_thread(self._publish_org_memory, new.build)
             new.journal.note(f"Revision {new.revision['number']} is live.")
             await new.journal.flush()
+            if not migrates:  # or the data may yet be put back, so no request may reach the new one
+                self.live = new
+            await self._store.run(deployments.set_status, new.revision, protocol.DEPLOYED, note)
             self.live = new
-            await self._store.run(deployments.set_status, new.revision, protocol.DEPLOYED)
         except Exception:
             self.live = old
             await new.kill()
@@ -203,11 +302,18 @@ class Deployment:
                 with suppress(BenthicError):  # if it is down too, its restart sees to this
                     await old.take_runs()
             raise
-        new.keep_running(self._start)
+        new.keep_running(self._restart)
         log("revision live", deployment=self.name, workspace=self.workspace, number=new.revision["number"])
         if old:
             old.journal.note(f"Revision {new.revision['number']} has taken over. Finishing runs in flight.")
-            self._spawn(self._retire(old, DRAIN_SECONDS + 30))
+            self._spawn(self._see_off(old))
+
+    async def _see_off(self, old: Instance) -> None:
+        await old.drain(DRAIN_SECONDS + 30)
+        if old.build.is_from_unconfined_host:  # its last runs may have saved files beside its code
+            await self._tidy_files()
+        await self._retire(old, 0)
+        await self._tidy_files()
 
     def _publish_org_memory(self, build: HostedBuild) -> None:
         """Agents read the newest, so a project's own goes in only now, and comes back with a rollback."""
@@ -225,66 +331,3 @@ class Deployment:
             revisions = await self._store.run(deployments.forget_old_revisions, self.id)
             in_use = {instance.revision["build"] for instance in self._instances}
             await asyncio.to_thread(builds.prune, list(self._builds.iterdir()), revisions, in_use)
-
-
-class Deployments:
-    def __init__(self, services: HostServices) -> None:
-        self._services, self._store = services, services.store
-        self._by_id: dict[str, Deployment] = {}
-        self._by_slug: dict[str, Deployment] = {}
-        self._by_name: dict[tuple[str, str], Deployment] = {}
-
-    async def start(self) -> None:
-        await self._store.run(deployments.interrupt_unfinished)
-        for leftover in self._services.folder.uploads.iterdir():
-            shutil.rmtree(leftover, ignore_errors=True)
-        for row in await self._store.run(deployments.everything):
-            try:
-                if row["deleting"]:
-                    await asyncio.to_thread(Deployment(row, self._services).erase)
-                    continue
-                deployment = self._add(row)
-                if live := row["live_revision"]:
-                    deployment.resume(await self._store.run(deployments.get_revision, row["id"], live))
-            except (BenthicError, sa.exc.DBAPIError) as error:  # the others must not suffer for it
-                log("can't be resumed", level=logging.ERROR, error=error, deployment=row["name"])
-
-    async def stop(self) -> None:
-        await asyncio.gather(*(each.stop(STOP_SECONDS) for each in self._by_id.values()))
-
-    def get(self, workspace: str, deployment_id: str) -> Deployment:
-        found = self._by_id.get(deployment_id)
-        if found is None or found.workspace != workspace:
-            raise NotFound("Deployment", deployment_id)
-        return found
-
-    def live(self, deployment_id: str) -> Instance | None:
-        found = self._by_id.get(deployment_id)
-        return found.live if found else None
-
-    def served_at(self, name: str, workspace: str | None) -> Deployment | None:
-        """For a caller with a key, a name means their own workspace's deployment first."""
-        return self._by_name.get((workspace or "", name)) or self._by_slug.get(name)
-
-    async def create(self, workspace: str, name: str, kind: str, given: Mapping[str, str]) -> Row:
-        seal = self._services.vault.seal
-        sealed = {"secrets": seal(given), "database_password": seal({"password": secrets.token_hex(24)})}
-        try:
-            row = await self._store.run(deployments.create, workspace, name, type=kind, **sealed)
-        except sa.exc.IntegrityError:
-            raise Conflict(f"A deployment named {name} was created at the same moment. Try again.") from None
-        self._add(row)
-        return row
-
-    async def delete(self, deployment: Deployment) -> None:
-        await self._store.run(deployments.start_deleting, deployment.id)
-        if self._by_id.pop(deployment.id, None):
-            del self._by_slug[deployment.slug], self._by_name[deployment.workspace, deployment.name]
-            await deployment.stop(2)  # time enough to close its sandboxes, if it is idle
-            await asyncio.to_thread(deployment.erase)
-            log("deployment deleted", deployment=deployment.name, workspace=deployment.workspace)
-
-    def _add(self, row: Row) -> Deployment:
-        new = Deployment(row, self._services)
-        self._by_id[new.id] = self._by_slug[new.slug] = self._by_name[new.workspace, new.name] = new
-        return new

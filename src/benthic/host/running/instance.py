@@ -1,8 +1,14 @@
 """One revision at work: its server process, started again whenever it ends."""
 
 import asyncio
+import os
 import secrets
+import shutil
 import signal
+import socket
+import stat
+import struct
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +22,7 @@ from benthic.db.queries import Row
 from benthic.host.running.builds import HostedBuild
 from benthic.host.running.child import READY
 from benthic.host.running.process import Process, RevisionLog
+from benthic.host.running.quarters import Quarters
 
 START_SECONDS = 300
 DRAIN_SECONDS = 3600
@@ -32,11 +39,13 @@ class Instance:
         self.facts = build.facts()
         self.hub_key, self.operator_secret = secrets.token_hex(32), secrets.token_hex(32)
         self._watchdog = watchdog
-        self._socket = sockets / secrets.token_hex(6)
+        self._own_sockets = sockets / secrets.token_hex(5)
+        self._socket = self._own_sockets.with_suffix(".s")
         # A connection for each request: one that was kept open could be closed just as it is used.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         self.transport = httpx2.AsyncHTTPTransport(uds=str(self._socket), limits=limits, verify=False)
         self._process: Process | None = None
+        self._server_id = 0
         self._keeper: asyncio.Task[None] | None = None
         self._is_ready = self._takes_runs = False
         self._unanswered = 0
@@ -55,21 +64,19 @@ class Instance:
         finally:
             self._unanswered -= 1
 
-    async def start(self, data: Path, variables: Mapping[str, str]) -> None:
+    async def start(self, quarters: Quarters, variables: Mapping[str, str]) -> None:
         """As a standby: it answers requests, but takes no runs and changes no schedule."""
-        self._socket.unlink(missing_ok=True)
-        command: list[str | Path] = [
-            self.build.python,
-            "-P",
-            "-m",
-            "benthic.host.running.child",
-            self.build.app,
-        ]
-        command += ["--socket", self._socket, "--data", data, "--standby", "--grace", str(DRAIN_SECONDS)]
-        command += ["--allow-host", "*"]  # the host has checked that
+        self._remove_sockets()
+        arguments: list[str | Path] = ["-P", "-m", "benthic.host.running.child", quarters.files]
+        arguments += ["--socket", self._own_sockets / "s", "--data", quarters.data]
+        arguments += ["--standby", "--grace", str(DRAIN_SECONDS)]
+        arguments += ["--allow-host", "*"]  # the host has checked that
+        self._own_sockets.mkdir()
         self._is_ready = False
-        self._process = Process(command, self.build.app, variables, self.journal, self._watchdog)
+        launch = quarters.server(self.build, arguments, variables, self._own_sockets)
+        self._process = Process(launch, self.journal, self._watchdog)
         await self._process.prints(READY, START_SECONDS)
+        self._server_id = self._claim_socket(self._process)
         if not await self._answers():
             raise BenthicError("The agent started, but doesn't answer.")
         self._is_ready = True
@@ -77,17 +84,18 @@ class Instance:
     async def take_runs(self) -> None:
         self._takes_runs = True
         if self._process and self._is_ready:
-            self._process.child.send_signal(signal.SIGUSR1)
+            self._signal(signal.SIGUSR1)
             await self._process.prints("Active", START_SECONDS)
 
     def leave_runs(self) -> None:
         """Those that it has begun go on."""
         self._takes_runs = False
         if self._process and self._is_ready:
-            self._process.child.send_signal(signal.SIGUSR2)
+            self._signal(signal.SIGUSR2)
 
     def keep_running(self, start: "Starter") -> None:
         self._takes_runs = True
+        self.problem = None
         self._keeper = asyncio.create_task(self._keep(start))
 
     async def drain(self, seconds: float) -> None:
@@ -100,7 +108,7 @@ class Instance:
                     await asyncio.sleep(0.02)
         if self._process and self._is_ready:
             self._is_ready = False
-            self._process.child.send_signal(signal.SIGTERM)
+            self._signal(signal.SIGTERM)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.ended(), seconds)
         await self.kill()
@@ -110,8 +118,34 @@ class Instance:
             self._keeper.cancel()
         if self._process:
             await self._process.kill()
-        self._socket.unlink(missing_ok=True)
+        self._remove_sockets()
         await self.journal.flush()
+
+    def _claim_socket(self, process: Process) -> int:
+        """Move its socket to where it can't be swapped for a link, and return the id of the process there."""
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            (self._own_sockets / "s").rename(self._socket)
+            if stat.S_ISSOCK(self._socket.lstat().st_mode):
+                if sys.platform != "linux" or not process.is_nested:
+                    return process.child.pid
+                probe.setblocking(False)
+                probe.connect(str(self._socket))
+                return int(
+                    struct.unpack("3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+                )
+        raise BenthicError("The agent started, but doesn't listen.")
+
+    def _signal(self, number: int) -> None:
+        """Signal the server itself: bubblewrap would pass nothing on, and die of it."""
+        with suppress(ProcessLookupError):
+            if self._process and os.getsid(self._server_id) == self._process.child.pid:
+                os.kill(self._server_id, number)
+
+    def _remove_sockets(self) -> None:
+        shutil.rmtree(self._own_sockets, ignore_errors=True)
+        shutil.rmtree(self._socket, ignore_errors=True)
+        with suppress(OSError):
+            self._socket.unlink()
 
     async def _keep(self, start: "Starter") -> None:
         pause = 0.0
@@ -140,7 +174,7 @@ class Instance:
         while silences < _SILENT_CHECKS:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._process.ended(), _CHECK_SECONDS / 2)
-                return f"The agent ended with {self._process.child.outcome}."
+                return f"The agent ended with {self._process.outcome}."
             silences = 0 if await self._answers(_CHECK_SECONDS / 2) else silences + 1
         return f"The agent has not answered for {_CHECK_SECONDS * _SILENT_CHECKS} seconds."
 

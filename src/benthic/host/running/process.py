@@ -3,22 +3,21 @@
 import asyncio
 import json
 import logging
-import os
+import re
 import subprocess
 from collections import deque
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 import sqlalchemy as sa
 
 from benthic.base.children import Child, Watchdog, reading
 from benthic.base.errors import BenthicError
-from benthic.base.proxies import network_variables
 from benthic.base.secrets import Redactor
-from benthic.base.text import visible
+from benthic.base.text import one_line, visible
 from benthic.db.queries import Row, now
+from benthic.host.isolation import Launch
 from benthic.host.store import logs
 from benthic.host.store.database import HostStore
 from benthic.web.logs import log
@@ -28,6 +27,7 @@ MAX_MESSAGE = 16_000
 _MAX_LINE_BYTES = 512 * 1024
 _BATCH_SECONDS = 0.2
 _TRIM_EVERY = 500
+_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w+: .*)", re.MULTILINE)  # in a traceback
 
 
 class RevisionLog:
@@ -39,7 +39,7 @@ class RevisionLog:
         self._writing = asyncio.Lock()
         self._soon: asyncio.Task[None] | None = None
 
-    def note(self, message: str, level: str = "INFO") -> None:
+    def note(self, message: str, level: str = "INFO", run: Row | None = None) -> None:
         text = visible(self.redact(message)[:MAX_MESSAGE])
         self._waiting.append(
             {
@@ -48,14 +48,32 @@ class RevisionLog:
                 "time": now(),
                 "level": level,
                 "message": text,
+                "run": run,
             }
         )
         if not self._soon or self._soon.done():
             self._soon = asyncio.create_task(self._flush_soon())
 
     def printed(self, line: str) -> None:
+        """Note a line of a process. The agent server logs in JSON, and anything else is kept as it is."""
+        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
+            fields = json.loads(line)
+            level, event, _, _ = (fields.pop(name) for name in ("level", "event", "time", "logger"))
+            traceback = fields.pop("traceback", "")
+            words = " ".join([event, *(f"{name}={value}" for name, value in fields.items())])
+            run = self._run_of(fields, traceback) if event == "run" else None
+            if level.isalpha():
+                self.note(f"{words}\n{traceback}".rstrip(), level.upper()[:10], run)
+                return
         if line.strip():
-            self.note(*_parsed(line))
+            self.note(line, "ERROR" if line.lower().startswith("error") else "INFO")
+
+    def _run_of(self, fields: Row, traceback: str) -> Row:
+        texts: Row = {name: str(fields.get(name, "")) for name in ("run_id", "thread_id", "status")}
+        cause = fields.get("cause") or next(reversed(_EXCEPTION.findall(traceback)), None)
+        texts |= {"cron_id": fields.get("cron_id"), "error": cause}
+        shown = {name: None if text is None else one_line(self.redact(text)) for name, text in texts.items()}
+        return shown | {"ms": min(abs(int(fields["ms"])), 10**12)}
 
     async def flush(self) -> None:
         async with self._writing:
@@ -83,22 +101,21 @@ class RevisionLog:
 
 
 class Process:
-    def __init__(
-        self,
-        command: Sequence[str | Path],
-        folder: Path,
-        variables: Mapping[str, str],
-        journal: RevisionLog,
-        watchdog: Watchdog,
-    ) -> None:
+    def __init__(self, launch: Launch, journal: RevisionLog, watchdog: Watchdog) -> None:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         try:
-            self.child = Child(command, watchdog, cwd=folder, env=variables, **pipes)
+            self.child = Child(launch.command, watchdog, cwd=launch.cwd, env=launch.variables, **pipes)
         except OSError as error:
-            raise BenthicError(f"Can't run {command[0]}: {error.strerror}.") from error
-        self._journal = journal
+            raise BenthicError(f"Can't run {launch.command[0]}: {error.strerror}.") from error
+        self._journal, self.is_nested = journal, launch.is_nested
         self._awaited: tuple[str, asyncio.Future[None]] | None = None
         self._ended = asyncio.create_task(self._follow())
+
+    @property
+    def outcome(self) -> str:
+        """Say how it ended. bubblewrap reports a signal as a shell does."""
+        code = self.child.returncode
+        return f"signal {code - 128}" if self.is_nested and 128 < code < 192 else self.child.outcome
 
     async def ended(self) -> int:
         """Its exit code, once its children are gone and its log is written."""
@@ -114,7 +131,7 @@ class Process:
         await asyncio.wait([seen, self._ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         self._awaited = None
         if self._ended.done():
-            raise BenthicError(f"The agent ended with {self.child.outcome} before it was ready.")
+            raise BenthicError(f"The agent ended with {self.outcome} before it was ready.")
         if not seen.done():
             raise BenthicError(f"The agent was not ready within {seconds:g} seconds.")
 
@@ -136,30 +153,6 @@ class Process:
                     seen.set_result(None)
                     line = line.removesuffix(word)
                 self._journal.printed(line)
-
-
-_SHARED = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR")
-
-
-def machine_variables(*prefixes: str) -> dict[str, str]:
-    """What any program needs to work on this machine. The host's own keys are not among it."""
-    return network_variables() | {
-        name: value
-        for name, value in os.environ.items()
-        if name.upper() in _SHARED or name.upper().startswith(prefixes)
-    }
-
-
-def _parsed(line: str) -> tuple[str, str]:
-    """The agent server logs in JSON. Anything else is kept as it is."""
-    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        fields = json.loads(line)
-        level, event, _, _ = (fields.pop(name) for name in ("level", "event", "time", "logger"))
-        traceback = fields.pop("traceback", "")
-        words = " ".join([event, *(f"{name}={value}" for name, value in fields.items())])
-        if level.isalpha():
-            return f"{words}\n{traceback}".rstrip(), level.upper()[:10]
-    return line, "ERROR" if line.lower().startswith("error") else "INFO"
 
 
 async def lines(stream: asyncio.StreamReader) -> AsyncIterator[str]:

@@ -44,6 +44,10 @@ def create_key(db: sa.Connection, workspace: str, name: str) -> tuple[str, str]:
     return key_id, key
 
 
+def workspaces_with_keys(db: sa.Connection) -> list[str]:
+    return sorted({key["workspace"] for key in rows(db, _USABLE)})
+
+
 def list_keys(db: sa.Connection, workspace: str | None) -> list[Row]:
     query = keys.select().order_by(keys.c.created_at)
     return rows(db, query.where(keys.c.workspace == workspace) if workspace else query)

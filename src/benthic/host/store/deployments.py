@@ -108,6 +108,11 @@ def set_status(db: sa.Connection, revision: Row, status: str, problem: str | Non
         db.execute(deployments.update().where(deployments.c.id == revision["deployment_id"]), live)
 
 
+def amend(db: sa.Connection, /, revision: Row, **values: str) -> Row:
+    db.execute(revisions.update().where(revisions.c.id == revision["id"]), values)
+    return revision | values
+
+
 def interrupt_unfinished(db: sa.Connection) -> None:
     problem = "The host stopped before this revision was ready. Deploy again."
     values = {"status": protocol.INTERRUPTED, "problem": problem, "updated_at": now()}

@@ -34,6 +34,13 @@ def trim(db: sa.Connection, revision_id: str, kind: str) -> None:
         db.execute(logs.delete().where(*its, logs.c.id <= last))
 
 
+def latest_runs(db: sa.Connection, deployment_id: str, limit: int) -> list[Row]:
+    query = (
+        sa.select(logs.c.time, logs.c.run).join(revisions).where(revisions.c.deployment_id == deployment_id)
+    )
+    return rows(db, query.where(logs.c.run.is_not(None)).order_by(logs.c.id.desc()).limit(limit))
+
+
 def read(db: sa.Connection, deployment_id: str, revision_id: str | None, kind: str, body: Query) -> list[Row]:
     rising = body.order == "asc"
     conditions = [revisions.c.deployment_id == deployment_id, logs.c.kind == kind]

@@ -89,6 +89,7 @@ logs = sa.Table(
     _required("time", Moment),
     _required("level", sa.Text),
     _required("message", sa.Text),
+    sa.Column("run", sa.JSON(none_as_null=True)),  # the fields of a line that reports one
     sa.Index("ix_host_logs_revision", "revision_id", "kind", "id"),
     sqlite_autoincrement=True,  # a reader that follows by id must never see one again
 )

@@ -192,6 +192,8 @@ def await_revision(plane: ControlPlaneClient, deployment: Json, revision: Json) 
             if (status := revision.get("status")) != shown:
                 say(f"        {(shown := status)} after {time.monotonic() - began:.0f} s")
             if status == protocol.DEPLOYED:
+                if is_own_host(deployment) and (note := revision.get("status_message")):
+                    warn(f"note: {note}")
                 return
             if status in protocol.FAILED:
                 raise _failure(plane, deployment, revision)

@@ -107,11 +107,15 @@ def run_rollback(args: argparse.Namespace) -> int:
     )
     new = plane.redeploy(deployment, old)
     say(f"Restoring revision {label(old)} of {name} as revision {label(new)}.")
+    keeps_secrets = is_own_host(deployment) and "secrets" in new  # which an older host doesn't say
+    if keeps_secrets and (gone := [each["name"] for each in old["secrets"] if each not in new["secrets"]]):
+        warn(f"note: it had {', '.join(gone)}, which a later deploy removed, so it runs without.")
+    if not keeps_secrets:
+        warn("note: this host may bring back the secrets that the revision had, even those replaced since.")
     if not args.no_wait:
         await_revision(plane, deployment, new)
-        say(
-            f"{name} runs revision {label(old)} again, with the secrets that it had. Threads and memory stay."
-        )
+        staying = "Secrets, threads, memory and saved files" if keeps_secrets else "Threads and memory"
+        say(f"{name} runs revision {label(old)} again. {staying} stay.")
     if not is_own_host(deployment):
         warn("note: on LangSmith, schedules and org memory are no part of a revision, so they stay.")
     return 0
@@ -131,7 +135,7 @@ def run_delete(args: argparse.Namespace) -> int:
     """`mda delete`: removes a deployment for good."""
     plane, deployment = open_deployment(args)
     name = deployment["name"]
-    losses = "threads, memory and secrets" if is_own_host(deployment) else "threads and secrets"
+    losses = "threads, memory, files and secrets" if is_own_host(deployment) else "threads and secrets"
     if not args.yes:
         if not sys.stdin.isatty():
             raise BenthicError(f"This would delete {name} with its {losses}, for good. To do so, pass --yes.")

@@ -245,8 +245,8 @@ def _is_accepted(url: str, key: str) -> bool:
 
 
 def _make_key(folder: DataFolder, workspace: str, file: Path) -> None:
-    from benthic.host.store import accounts
+    from benthic.host.isolation import create_key
     from benthic.host.store.database import HostStore
 
     with closing(HostStore(folder, folder.database_url(None))) as store:
-        write_private(file, store.transact(accounts.create_key, workspace, "mda --local")[1] + "\n")
+        write_private(file, create_key(folder, store, workspace, "mda --local")[1] + "\n")

@@ -4,7 +4,6 @@ import hashlib
 import importlib.metadata
 import os
 import platform
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -15,12 +14,9 @@ from packaging.specifiers import SpecifierSet
 
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
+from benthic.host.uv import uv_sync
 from benthic.mda.compiler.build import Build
 from benthic.mda.compiler.pyproject import NAME
-
-
-class UvMissing(BenthicError):
-    """No save can cure this one."""
 
 
 def python_for(build: Build, folder: Path) -> str:
@@ -32,15 +28,10 @@ def python_for(build: Build, folder: Path) -> str:
     stamp, python = venv / "mda-stamp", venv / "bin" / "python"
     if python.exists() and stamp.is_file() and stamp.read_text() == wanted:
         return str(python)
-    if not (uv := shutil.which("uv")):
-        raise UvMissing(
-            f"`mda dev` cannot find `uv`, and needs it to install {lacking}. Install uv, and put it on PATH."
-        )
+    command, variables = uv_sync(folder, venv, os.environ, who="`mda dev`", needs=lacking)
     say(f"The project needs {lacking}. Installing its dependencies in {venv}…")
     stamp.unlink(missing_ok=True)
-    variables = {name: value for name, value in os.environ.items() if name != "VIRTUAL_ENV"}
-    command = [uv, "sync", "--compile-bytecode", "--quiet", "--project", str(folder)]
-    variables["UV_PROJECT_ENVIRONMENT"] = str(venv)
+    command += ["--compile-bytecode", "--quiet"]
     done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     report = done.stderr.decode(errors="replace").strip()
     if done.returncode:

@@ -21,11 +21,12 @@ import watchfiles
 from benthic.base.children import Watchdog
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
+from benthic.host.uv import UvMissing
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.project import find_root, select_files
 from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
-from benthic.mda.dev.environment import UvMissing, python_for
+from benthic.mda.dev.environment import python_for
 from benthic.web.serving import is_exposed, listen, url_of
 
 TICK_MILLISECONDS = 200
