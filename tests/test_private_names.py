@@ -20,7 +20,9 @@ from benthic.server import sdk_compat
 
 def test_langgraphs_constants_are_the_ones_that_we_spell():
     values = {value for value in vars(_constants).values() if isinstance(value, str)}
-    assert langgraph_compat.STRICT_RESUME_KEY in values
+    assert {
+        getattr(langgraph_compat, f"{name}_KEY") for name in ("STRICT_RESUME", "CHECKPOINTER", "DURABILITY")
+    } <= values
     assert langgraph_compat.RESUME_CHANNEL == _constants.RESUME
     assert langgraph_compat.NULL_TASK_ID == _constants.NULL_TASK_ID
 

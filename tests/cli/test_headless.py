@@ -177,3 +177,9 @@ def test_the_hint_to_go_on_keeps_the_mode_and_the_allow_list(dcode, server):
     server.respond = lambda request: Call("ls")
     done = dcode("-n", "go", "--mode", "plan", "-S", "git status,ls", "--max-turns", "1", code=124)
     assert "-n continue --mode plan -S 'git status,ls'" in done.stderr
+
+
+def test_piped_input_that_does_not_fit_is_reported(dcode, server):
+    server.script("A summary.", "Reviewed.")
+    done = dcode("-q", "-n", "review", piped="".join(f"+ line {n} of a long diff\n" for n in range(90_000)))
+    assert "The model is sent only part of it" in done.stderr

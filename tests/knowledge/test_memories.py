@@ -8,8 +8,9 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.knowledge import ranking
-from benthic.knowledge.memories import KEPT, Versions, key_in
+from benthic.knowledge.memories import KEPT, Versions
 from benthic.session.threads import Thread, ThreadStore
+from benthic.settings.keys import key_in
 from support.dcode import write
 from support.knowledge import conversation_at, knowledge_at, link, prompt_at
 

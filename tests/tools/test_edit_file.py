@@ -62,7 +62,7 @@ def test_a_line_quoted_from_a_double_byte_file_keeps_its_characters(project, cha
 @pytest.mark.parametrize(
     ("data", "old", "new", "message"),
     [
-        (b"caf\xe9\nx\n", "x", "→", "can't hold '→'"),
+        (b"caf\xe9\nx\n", "x", "→", "may not hold '→'"),
         (b"x\ny\nx\n", "x", "z", r"more than one place \(at line 1, 3\)"),
         (b"aaa", "aa", "b", "more than one place"),
         (b"\tx\n\t\tx\n", "    x", "    y", r"more than once \(at line 1, 2\)"),

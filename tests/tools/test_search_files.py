@@ -1,4 +1,5 @@
 import os
+import os
 import random
 import re
 import shutil
@@ -194,3 +195,16 @@ def test_results_are_those_of_a_plain_scan_with_ripgrep_and_without(project, cha
             patch.setenv("PATH", "")
             assert chat.grep(pattern, ignore_case=ignore_case) == with_ripgrep, pattern
         assert re.findall(r"(?m)^f\d.*", with_ripgrep) == expected, pattern
+
+
+def test_a_folder_that_cannot_be_read_is_named(chat, project, monkeypatch):
+    def scandir(path):  # as it fails for anybody but root
+        if path.endswith("locked/"):
+            raise PermissionError
+        return real(path)
+
+    make_files(project, {"locked/a.txt": "needle"})
+    real = os.scandir
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert "Could not read locked/." in chat.grep("needle")
+    assert "Could not read locked/." in chat.glob("*.txt")

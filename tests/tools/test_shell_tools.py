@@ -198,7 +198,7 @@ def test_a_runaway_writer_is_stopped_in_bounded_memory(chat):
     tracemalloc.stop()
     log = Path(result.display["log"])
     assert result.failed and "limit of 100 MB" in result.text
-    assert log.stat().st_size == 100_000_000
+    assert 400_000 < log.stat().st_size < 401_000
     log.unlink()
     assert peak < 10_000_000
     assert max(map(len, chat.live)) < 8_100
@@ -212,7 +212,7 @@ def test_a_runaway_job_is_stopped_with_nobody_reading(chat, shell, project, monk
     eventually(lambda: shell.jobs()[0].status == "log_full")
     result = chat.call("read_job", job_id=1)
     assert "log's limit" in result.text
-    assert os.path.getsize(result.display["log"]) == 1_000_000
+    assert os.path.getsize(result.display["log"]) < 401_000
 
 
 def test_output_is_reported_while_the_command_runs(chat, project):

@@ -95,6 +95,7 @@ def create_cli_agent(
         Hooks(settings),
         _emit_json,
         interrupts=mode is Mode.ASK,
+        resumable=True,
         authored_tools=tools or (),
         mcp_prompt=describe_servers(mcp_server_info or ()),
         remind_to_check=remind_to_check,

@@ -11,7 +11,7 @@ from benthic.agent.events import ApprovalRequest, Decision
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
-from benthic.policy.actions import RunCommand, Write
+from benthic.policy.actions import Action, RunCommand, Write
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import HookOutcome
 from benthic.tools.display import Display, change_digest
@@ -37,6 +37,10 @@ class CheckedCall:
         return self.prepared.subject if self.prepared else str(self.call["args"])
 
     @property
+    def action(self) -> Action | None:
+        return self.prepared.action if self.prepared else None
+
+    @property
     def target(self) -> str:
         """What an approval covers. A link that is moved afterwards changes it; an earlier `cd` doesn't."""
         if self.prepared is None:
@@ -50,7 +54,7 @@ class CheckedCall:
         try:
             preview = self._preview()
         except (BenthicError, OSError):
-            action = self.prepared and self.prepared.action
+            action = self.action
             # Whether an edit fits a secret file would tell the model what is in it.
             if not (may_yet_apply or (isinstance(action, Write) and is_secret(action.path))):
                 raise
@@ -87,6 +91,10 @@ class Answer:
     @classmethod
     def to(cls, question: ApprovalRequest, checked: CheckedCall, decision: Decision | None) -> "Answer":
         return cls(decision, checked.target, change_digest(question.preview), checked.hooks)
+
+    @property
+    def is_approval(self) -> bool:
+        return bool(self.decision and self.decision.approved)
 
     @property
     def is_edit(self) -> bool:

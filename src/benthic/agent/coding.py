@@ -30,6 +30,7 @@ from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
 from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
+from benthic.tools.masking import Masker
 from benthic.tools.shell_tools import ConfinedCommands, shell_tools
 from benthic.tools.web_tools import web_tools
 from benthic.workspace.files import Files, RoutedFiles
@@ -49,6 +50,7 @@ class Workspace:
     facts: Sequence[str]
     zones: Zones
     env: Mapping[str, str] = field(repr=False)
+    mask: Masker
     look: Look | None = None
 
     def gate(self, mode: Mode, attended: bool, allow_list: AllowList, **more: Any) -> Gate:
@@ -65,9 +67,10 @@ def open_workspace(
     """With no `local_shell` there are no commands, in a sandbox either. The caller closes the shell."""
     settings = knowledge.settings
     zones, files = Zones.of(settings, also_config), LocalFiles(settings.project.user_cwd)
+    mask = Masker(settings, settings.project.root)
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
-        return Workspace(files, local_shell, facts, zones, settings.launch_env)
+        return Workspace(files, local_shell, facts, zones, settings.launch_env, mask)
     from benthic.remote.workspace import describe_sandbox
 
     routed, there = (
@@ -76,7 +79,9 @@ def open_workspace(
     )
     zones = zones.in_sandbox(there.git_root or there.cwd, there.home, routed.local_folders)
     shell = sandbox.shell() if local_shell else None
-    return Workspace(routed, shell, describe_sandbox(sandbox, knowledge), zones, there.env, sandbox.look)
+    return Workspace(
+        routed, shell, describe_sandbox(sandbox, knowledge), zones, there.env, mask, sandbox.look
+    )
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ class CodingAgent:
     hooks: Hooks
     emitter: Emitter
     interrupts: bool = False
+    resumable: bool = False
     authored_tools: Sequence[AuthoredTool] = ()
     mcp_prompt: str = ""
     remind_to_check: bool | None = None  # None: as in config.toml
@@ -180,7 +186,9 @@ class CodingAgent:
         may_run_commands = self.workspace.shell and (
             gate.mode is not Mode.HEADLESS or gate.allow_list != AllowList()
         )
-        toolbox = Toolbox(tools, self.authored_tools, accepts_images=accepts_images(model))
+        toolbox = Toolbox(
+            tools, self.authored_tools, self.workspace.mask, accepts_images=accepts_images(model)
+        )
         return Agent(
             AgentSpec(
                 model,
@@ -189,6 +197,7 @@ class CodingAgent:
                 text,
                 self.emitter,
                 self.interrupts,
+                self.resumable,
                 self.hooks,
                 max_retries=settings.max_retries,
                 remind_to_check=reminds and bool(may_run_commands),

@@ -118,6 +118,7 @@ class AgentSpec:
     prompt: SystemPrompt
     emitter: Emitter
     interrupts: bool = False  # approvals pause the graph, since no front end is in this process
+    resumable: bool = False  # its driver may run a step again after a crash
     hooks: Hooks | None = None
     max_retries: int = DEFAULT_RETRIES
     remind_to_check: bool = False

@@ -11,19 +11,21 @@ from typing import Any, Protocol, runtime_checkable
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from benthic.agent.context.tokens import clip
 from benthic.agent.events import ToolOutput
 from benthic.agent.messages import images_in, last_exchange, mark, marks_of
 from benthic.agent.spec import AuthoredTool, Step
-from benthic.agent.sync_async import ASYNC
+from benthic.agent.sync_async import ASYNC, ToolOutcome
 from benthic.base.errors import BenthicError, explain_invalid
 from benthic.base.text import well_formed
 from benthic.mcp.schema import restore_arguments
 from benthic.policy.actions import Action
 from benthic.tools.base import Arguments, CallContext, Image, Note, Tool, ToolResult, save_result
 from benthic.tools.display import Display, TodoItem
+from benthic.tools.masking import Masker
 
 ALIASES = {"shell": "execute"}
 MAX_RESULT_CHARACTERS = 80_000
@@ -79,12 +81,14 @@ class Toolbox:
         self,
         tools: Iterable[Tool[Any]],
         authored: Sequence[AuthoredTool],
+        mask: Masker,
         *,
         accepts_images: bool,
         also_taken: Collection[str | None] = (),
     ) -> None:
         """`authored` are the caller's own tools. They, and the names in `also_taken`, replace ours."""
         self.authored = authored
+        self.mask = mask
         self._tools: dict[str, Tool[Any]] = {}
         self._taken = {*map(name_of, authored), *also_taken}
         self._accepts_images = accepts_images
@@ -143,9 +147,17 @@ class Toolbox:
             recall_all=lambda kind: _recall_all(kind, messages),
             reply_id=reply.id if (reply := last_exchange(messages)[0]) else None,
             call_id=call_id,
+            mask=self.mask,
         )
         action = tool.action(args, context)
         return PreparedCall(call, tool, args, replace(context, action=action), action)
+
+    def mask_results(self, outcome: ToolOutcome) -> None:
+        update = outcome.update if isinstance(outcome, Command) else {"messages": [outcome]}
+        messages = update.get("messages") if isinstance(update, dict) else None
+        for message in messages if isinstance(messages, list) else [messages]:
+            if isinstance(message, ToolMessage):
+                message.content, message.artifact = self.mask([message.content, message.artifact])
 
     def runnable(self, call: ToolCall, prepared: PreparedCall | None, known: Sequence[Any]) -> Any:
         """The LangChain tool that runs a cleared call. It may unwrap the arguments of an author's tool."""

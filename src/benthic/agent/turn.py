@@ -6,6 +6,7 @@ LangGraph alternates the two until a reply has no calls.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from benthic.agent.messages import (
     marks_of,
     put_before,
 )
+from benthic.agent.once import at_most_once
 from benthic.agent.ordering import CallOrder, Place
 from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
@@ -39,8 +41,10 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.models.faults import OVERFLOWS, BadReply, examine
 from benthic.models.stops import Ending, ending_of
+from benthic.policy.actions import Read, has_effect
 from benthic.policy.hooks import HookOutcome
 from benthic.tools.base import ToolResult
+from benthic.tools.masking import Masker, refuse_masks
 
 _OVERFLOW_ROUNDS = 5
 
@@ -213,7 +217,9 @@ class Agent:
             if (text := answer.stand_in) is not None:
                 outcome: ToolOutcome = to_message(call, ToolResult(text), subject)
             else:
-                outcome = await self._run(checked, request, run)
+                guarded = self.spec.resumable and has_effect(checked.action)
+                async with at_most_once(call["id"] or "", step.io) if guarded else nullcontext():
+                    outcome = await self._run(checked, request, run)
             if isinstance(outcome, ToolMessage):
                 said.append(await hooks.after_call(self.spec.hooks, checked, outcome, step))
         except GraphBubbleUp:
@@ -221,13 +227,15 @@ class Agent:
         except Exception as error:  # noqa: BLE001
             refusal = error if isinstance(error, NotRun) else None
             outcome = failure_message(call, error, subject)
+        if not (checked and isinstance(checked.action, Read) and answer.is_approval):
+            await step.io.blocking(toolbox.mask_results, outcome)
         if (
             isinstance(outcome, ToolMessage)
             and outcome.status == "error"
-            and not (checked and checked.prepared)
+            and not (checked and checked.action)
         ):
             outcome.content = hide_secrets(str(outcome.text))  # an author's error may quote a URL or a header
-        _record(call, outcome, answer, list(filter(None, said)), refusal, step)
+        _record(call, outcome, answer, list(filter(None, said)), refusal, toolbox.mask, step)
         return outcome
 
     def check(
@@ -246,7 +254,10 @@ class Agent:
         if said and said.updated_input is not None:
             call = hooks.with_input(call, prepared, said.updated_input)
             prepared = toolbox.prepare(call, messages, step)
-        verdict = judge.judge(call, prepared.action if prepared else None)
+        action = prepared.action if prepared else None
+        if has_effect(action):
+            refuse_masks(call["args"])
+        verdict = judge.judge(call, action)
         return CheckedCall(call, prepared, hooks.overrule(verdict, said, judge.attended), said)
 
     async def _ask(
@@ -306,6 +317,7 @@ def _record(
     answer: Answer,
     said: Sequence[HookOutcome],
     refusal: NotRun | None,
+    mask: Masker,
     step: Step,
 ) -> None:
     """Finish the result's text, and tell the front end."""
@@ -315,7 +327,7 @@ def _record(
         remarks += [f"A hook says: {text}" for text in (*hook.context, *([] if refusal else hook.blocks))]
         if hook.halt:
             mark(message, halt=hook.halt)
-    add_remarks(message, remarks, step.control.save)
+    add_remarks(message, remarks and mask(remarks), step.control.save)
     status: events.CallStatus = "refused" if refusal else "failed" if message.status == "error" else "ok"
     display, flag = record_of(message).display, refusal.flag if refusal else None
     step.emit(events.ToolFinished(call["id"] or "", call["name"], status, str(message.text), display, flag))

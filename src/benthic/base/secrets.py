@@ -33,7 +33,7 @@ _PUBLIC = re.compile(
     r"(^|/)(\.env[^/]*\.(example|sample|template|dist)|(example|sample)\.env|cacert\.pem)$", re.IGNORECASE
 )
 _VARIABLE = re.compile(
-    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK"
+    r"KEY(?!BOARD|MAP|WORD)|TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK"
     r"|((?<!BY)(?<!COM)PASS|AUTH|AUTHORIZATION|DSN|(^|_)(PAT|HEADERS))(_|$)|_PWD$",
     re.IGNORECASE,
 )
@@ -73,10 +73,10 @@ class Redactor:
             if len(part) >= shortest and part.lower() not in _ORDINARY
             for form in printed_forms(part)
         }
-        self._pattern = re.compile(any_of(self._markers))
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda match: self._markers[match[0]], text)
+        present = [form for form in self._markers if form in text]  # far quicker than a regex of them all
+        return re.sub(any_of(present), lambda match: self._markers[match[0]], text) if present else text
 
 
 def conceal(text: str, values: Mapping[str, str]) -> str:

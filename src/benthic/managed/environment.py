@@ -8,6 +8,7 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.settings.config import Table
 from benthic.settings.load import Configuration
+from benthic.settings.variables import filled
 
 PIN_FILE = "_mda_context.json"
 _PIN_FORMAT = 1
@@ -47,7 +48,7 @@ class Environment:
 
     @classmethod
     def read(cls, root: Path) -> "Environment":
-        variables = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+        variables = filled(os.environ)
         named = variables.get("BENTHIC_SERVER_DATA") or variables.get("MDA_DATA_DIR")
         data = Path(named).resolve() if named else source_folder(root) / ".mda" / "data"
         data.mkdir(mode=0o700, parents=True, exist_ok=True)

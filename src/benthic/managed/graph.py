@@ -23,6 +23,7 @@ from benthic.managed.tools import sandbox_tools, served_file_tools
 from benthic.models.build import accepts_images
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
+from benthic.tools.masking import Masker
 from managed_deepagents.agent import permission_fields
 
 _INHERITED = ("model", "tools", "permissions", "interrupt_on", "context_schema", "cache")
@@ -74,7 +75,11 @@ def _build(
     judge = ServedJudge(spec.get("interrupt_on", {}), permissions, has_sandbox=has_sandbox)
     tools = [*_shared_tools(services, permissions), *extra]
     toolbox = Toolbox(
-        tools, spec.get("tools", ()), accepts_images=accepts_images(model), also_taken=_authored_names(spec)
+        tools,
+        spec.get("tools", ()),
+        Masker(services.environment.settings),
+        accepts_images=accepts_images(model),
+        also_taken=_authored_names(spec),
     )
     skills = services.context.skills_section(spec.get("skills", ()))
     prompt = fixed_part(spec["system_prompt"], skills, has_sandbox=has_sandbox)
@@ -87,6 +92,7 @@ def _build(
         GivenPrompt(),
         emitter=lambda write, event: None,  # the custom stream is the author's
         interrupts=judge.attended,
+        resumable=True,
         default_control=lambda: RunControl(keep=current_call.get().thread.keep),
         outer=[serve, ServeTool(services, serve)],
         middle=spec.get("middleware", ()),

@@ -14,10 +14,10 @@ from langgraph.channels.delta import DeltaChannel
 
 from benthic.base.errors import BenthicError
 from benthic.hub.store import Changes, Hub, revise
-from benthic.knowledge.memories import key_in
 from benthic.managed.context import ORG_MEMORY, as_text
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
+from benthic.settings.keys import key_in
 from benthic.workspace.files import Deadline, Entry, require_file, require_folder
 
 Stored = dict[str, Any]  # content, encoding, modified_at, revision

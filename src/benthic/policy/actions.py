@@ -54,3 +54,17 @@ class CallExternal:
 
 
 Action = Harmless | Read | Write | RunCommand | Network | Delegate | CallExternal
+
+
+def has_effect(action: Action | None) -> bool:
+    """Whether doing it twice could differ from doing it once. None is for an unknown tool."""
+    match action:
+        case (
+            Harmless()
+            | Read()
+            | Network(only_reads=True)
+            | CallExternal(read_only=True)
+            | Delegate(remote=None)
+        ):
+            return False
+    return True

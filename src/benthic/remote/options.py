@@ -60,7 +60,7 @@ def setup_values(settings: "Settings") -> dict[str, str]:
 
     values = dict(settings.variables)
     for folder in (settings.project.root, settings.project.user_cwd):
-        values |= read_env_file(folder / ".env")
+        values |= {name: value for name, value in read_env_file(folder / ".env").items() if value}
     return values | {name: value for name, value in settings.launch_env.items() if value}
 
 

@@ -17,6 +17,7 @@ from benthic.base.errors import BenthicError
 from benthic.server.bodies import DeclaredCron
 from benthic.server.graphs import GraphSource
 from benthic.server.sdk_compat import authenticator, require_known_handlers
+from benthic.settings.config import read_small_text
 from benthic.settings.variables import read_env_file
 from benthic.web.routing import describe
 
@@ -129,13 +130,13 @@ def load_application(folder: Path) -> Application:
 
 
 def _read(file: Path, shape: type[T]) -> T:
+    if not file.is_file():
+        raise BenthicError(f"There is no {file}. Name the folder of a LangGraph app or a build.")
     try:
-        return TypeAdapter(shape).validate_json(file.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError as error:
-        raise BenthicError(f"There is no {file}. Name the folder of a LangGraph app or a build.") from error
+        return TypeAdapter(shape).validate_json(read_small_text(file))
     except ValidationError as error:
         raise BenthicError(f"{file}: {describe(error)}") from error
-    except (OSError, UnicodeError) as error:
+    except OSError as error:
         raise BenthicError(f"Can't read {file}: {error}") from error
 
 

@@ -254,7 +254,8 @@ class Session:
         result = await asyncio.to_thread(Execute(self.shell, self.files.cwd).run, args, context)
         status: Any = "failed" if result.failed else "ok"
         self._emit(events.ToolFinished(call_id, "execute", status, result.text, result.display))
-        self.note(f"The user ran a command themselves.\n$ {command}\n{result.text}")
+        told = f"The user ran a command themselves.\n$ {command}\n{result.text}"
+        self.note(self._coding.workspace.mask(told))
 
     async def history(self) -> list[events.Event]:
         """The whole thread so far, as `UserMessage`, `Reply`, `ToolStarted` and `ToolFinished` events."""

@@ -11,7 +11,7 @@ from benthic.settings.config import Table, read_toml
 from benthic.settings.hooks import Hook, hooks_grant, read_hooks
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext, UserPaths
 from benthic.settings.trust import Grant, Trust
-from benthic.settings.variables import read_env_file, split_project_env, stored_variables
+from benthic.settings.variables import filled, read_env_file, split_project_env, stored_variables
 
 DEFAULT_RETRIES = 5
 DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
@@ -73,7 +73,7 @@ def load_settings(
 
     layers = {
         "what /login stored": stored_variables(paths).read(),
-        str(paths.root / ".env"): read_env_file(paths.root / ".env", launch_env),
+        str(paths.root / ".env"): filled(read_env_file(paths.root / ".env", launch_env)),
         "the project's .env": offers.variables(launch_env, config),
         "the environment": {name: value.strip() for name, value in launch_env.items() if value.strip()},
     }

@@ -90,6 +90,7 @@ class CallContext:
     reply_id: str | None = None  # of the model's reply that made the call
     action: Action | None = None  # in `preview` and `run`, what the gate judged
     call_id: str = ""
+    mask: Callable[[str], str] = lambda text: text  # for text that is saved, which a result is anyway
 
     def save(self, name: str, data: bytes) -> str:
         """Put what is too large to show where the agent can read it, and return the path."""
@@ -161,6 +162,7 @@ def save_result(data: bytes, suffix: str, save: Callable[[str, bytes], str]) -> 
 def within_limit(text: str, context: CallContext) -> str:
     if len(text) <= MAX_SHOWN_CHARACTERS:
         return text
+    text = context.mask(text)
     path = save_result(well_formed(text).encode(), ".txt", context.save)
     shown = text[:MAX_SHOWN_CHARACTERS]
     line = shown.count("\n") + 1

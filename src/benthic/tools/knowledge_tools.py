@@ -11,9 +11,10 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.knowledge import instructions
 from benthic.knowledge.knowledge import Knowledge
-from benthic.knowledge.memories import Memories, Versions, key_in
+from benthic.knowledge.memories import Memories, Versions
 from benthic.knowledge.texts import real
 from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
+from benthic.settings.keys import key_in
 from benthic.settings.load import Settings
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
 from benthic.tools.display import Diff, Display, summary

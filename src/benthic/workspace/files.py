@@ -67,7 +67,10 @@ class Files(Protocol):
         """Remove a file, a link (not its target), or a folder with all that it holds."""
 
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
-        """The files below `folder` that git would not ignore, relative to it, in a fixed order."""
+        """The files below `folder` that git would not ignore, relative to it, in a fixed order.
+
+        A folder that can't be read is listed itself, with a final slash.
+        """
 
 
 class Prefilter(NamedTuple):

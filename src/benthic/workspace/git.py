@@ -73,6 +73,7 @@ def project_files(folder: str, cwd: str, deadline: Deadline) -> Iterator[str]:
 
     Links to files are listed; links to folders are not followed. Whoever names an ignored folder wants what
     is in it, so the rules that hide it are set aside. Outside a repository, rules are read from `cwd` down.
+    A folder that can't be read is listed itself, with a final slash.
     """
     root = _slashed(folder)
     top = _top(Path(folder), Path(cwd))
@@ -86,6 +87,7 @@ def project_files(folder: str, cwd: str, deadline: Deadline) -> Iterator[str]:
         except OSError:
             if current == root:
                 raise
+            yield current[len(root) :]
             continue
         if ".git" in items or ".gitignore" in items:
             rules = _rules_inside(current, rules)

@@ -19,6 +19,7 @@ from benthic.base.text import counted, visible
 from benthic.workspace.shell import Output, Status
 
 MAX_LOG_BYTES = 100_000_000
+RUNAWAY_END_BYTES = 200_000
 HEAD_CHARACTERS = 8_000
 TAIL_CHARACTERS = 16_000
 LIVE_BATCH_BYTES = 8_000
@@ -68,6 +69,12 @@ class CommandLog:
             return False
 
     def close(self) -> None:
+        """Of a runaway command's log, keep only the two ends."""
+        if not self._room and not self._file.closed:
+            with suppress(OSError):
+                end = os.pread(self._file.fileno(), RUNAWAY_END_BYTES, MAX_LOG_BYTES - RUNAWAY_END_BYTES)
+                self._file.truncate(self._file.seek(RUNAWAY_END_BYTES))
+                self._file.write(b"\n[... the middle was too large to keep ...]\n" + end)
         self._file.close()
 
     def take_live(self) -> str:
@@ -98,7 +105,8 @@ class CommandLog:
             start = start[:cut]
         end = end[end.find("\n", 0, min(500, len(end) - 1)) + 1 :]
         counts = f"{counted(lines, 'line')}, {counted(size, 'byte')} in all"
-        marker = f"[... middle left out: {counts}. Whole log: {self.path} ...]"
+        kept = "Whole log" if self._room else "More of both ends"
+        marker = f"[... middle left out: {counts}. {kept}: {self.path} ...]"
         return Output(f"{start}\n{marker}\n{end}", lines, size, self.path)
 
     def remove_if_all_taken(self) -> None:

@@ -142,8 +142,14 @@ class ContextManager:
             f"The conversation was compacted. All of it is in {archive}, to grep or read.\n\n"
             f"{carry_over(view.stored, min(room // 5, 30_000))}\n\n## Where things stand\n{summary}"
         )
-        cut = choose_cut(view.stored, min(room // 6, view.message_tokens // 3)) | {"summary": summary}
-        compaction = note("compaction", text, {"compaction": cut})
+        cut = choose_cut(view.stored, min(room // 6, view.message_tokens // 3))
+        unread = [*last_exchange(view.current)[1]]
+        if any(map(is_from_user, unread[: max(0, len(unread) - cut["kept"])])):
+            step.notify(
+                f"Your message, about {tokens.count(unread):,} tokens, doesn't fit in this model's window. "
+                f"The model is sent only part of it, and may read the rest in {archive}."
+            )
+        compaction = note("compaction", text, {"compaction": cut | {"summary": summary}})
         after = await self.view([*view.stored, compaction], step, view.prompt.text)
         if after.prompt.to_store:  # the cache is lost anyway, so the prompt is brought up to date
             mark(compaction, briefing=after.prompt.to_store)

@@ -30,7 +30,7 @@ from benthic.host import protocol
 from benthic.host.folder import DEFAULT_PORT, DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
-from benthic.settings.variables import read_env_file
+from benthic.settings.variables import filled, read_env_file
 
 CLOUD = "https://api.host.langchain.com"
 KEY_VARIABLES = ("LANGGRAPH_HOST_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")
@@ -42,8 +42,8 @@ _START_SECONDS = 120
 class Variables:
     def __init__(self, root: Path) -> None:
         self.file = root / ".env"
-        self.in_file = read_env_file(self.file) if self.file.is_file() else {}
-        self.in_shell = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+        self.in_file = {name: value for name, value in read_env_file(self.file).items() if value.strip()}
+        self.in_shell = filled(os.environ)
 
     def find(self, *names: str) -> str | None:
         """The first of these that is set. Any in the file comes before all in the shell."""
@@ -53,7 +53,7 @@ class Variables:
 
     def get(self, *names: str) -> str | None:
         name = self.find(*names)
-        return name and (self.in_file.get(name) or self.in_shell[name])
+        return name and (self.in_file.get(name) or self.in_shell[name]).strip()
 
     def expands_others(self) -> bool:
         """A value such as ${TOKEN} may take in one of the shell's."""

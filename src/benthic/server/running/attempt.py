@@ -259,7 +259,7 @@ class Attempt:
         ):
             await self._database.run(checkpoints.withdraw_answer, self.lease)
             return True
-        await self._database.run(checkpoints.roll_back, self.lease)
+        await self._database.run(checkpoints.roll_back, self.lease, to_retry=True)
         return False
 
     async def _is_at_breakpoint(self, graph: Graph, config: RunnableConfig) -> bool:

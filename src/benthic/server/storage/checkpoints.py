@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from langgraph.checkpoint.base import writes_sort_key
 
 from benthic.db.queries import Row, first, rows
-from benthic.langgraph_compat import NULL_TASK_ID, RESUME_CHANNEL
+from benthic.langgraph_compat import MARKS_CHANNEL, NULL_TASK_ID, RESUME_CHANNEL
 from benthic.server.storage.database import unwrapped
 from benthic.server.storage.filters import containing
 from benthic.server.storage.leases import Lease, RunLease
@@ -151,11 +151,12 @@ def has_any(db: sa.Connection, lease: RunLease) -> bool:
     return bool(db.scalar(sa.select(sa.exists().where(*_of_run(checkpoints, lease)))))
 
 
-def roll_back(db: sa.Connection, lease: RunLease) -> None:
-    """Leaves the thread as it was before the run."""
+def roll_back(db: sa.Connection, lease: RunLease, *, to_retry: bool = False) -> None:
+    """Leaves the thread as it was before the run. A retry must still find which calls had begun."""
     lease.check(db)
-    for table in (checkpoints, writes):
-        db.execute(table.delete().where(*_of_run(table, lease)))
+    db.execute(checkpoints.delete().where(*_of_run(checkpoints, lease)))
+    spared = [MARKS_CHANNEL] if to_retry else []
+    db.execute(writes.delete().where(*_of_run(writes, lease), writes.c.channel.not_in(spared)))
 
 
 def withdraw_answer(db: sa.Connection, lease: RunLease) -> None:

@@ -23,6 +23,7 @@ IGNORED_HINT = "What .gitignore hides is searched only when path names it."
 DEFAULT_RESULTS = 200
 MAX_CONTEXT = 50
 MAX_SHOWN_LINE_CHARS = 400
+_NAMED_UNREADABLE = 5
 
 
 class LsArguments(Arguments):
@@ -66,6 +67,7 @@ def _entry_line(entry: Entry) -> str:
 class Globbed:
     paths: list[str]
     stopped: str | None  # why there may be more
+    unreadable: list[str]  # folders
 
 
 def glob_root(files: Files, pattern: str, path: str | None) -> tuple[str, str]:
@@ -87,15 +89,18 @@ def find_files(files: Files, pattern: str, path: str | None, limit: int, deadlin
     matcher = glob_matcher(rest)
     entry = files.stat(folder)
     found: list[str] = []
+    unreadable: list[str] = []
     try:
         for relative in files.walk(folder, deadline) if entry and entry.kind == "folder" else ():
-            if matcher.fullmatch(relative):
+            if relative.endswith("/"):
+                unreadable.append(posixpath.join(folder, relative))
+            elif matcher.fullmatch(relative):
                 if len(found) == limit:
                     raise Stopped(f"Stopped at {counted(limit, 'file')}.")
                 found.append(posixpath.join(folder, relative))
     except Stopped as reason:
-        return Globbed(found, str(reason))
-    return Globbed(found, None)
+        return Globbed(found, str(reason), unreadable)
+    return Globbed(found, None, unreadable)
 
 
 class GlobArguments(Arguments):
@@ -127,7 +132,10 @@ class Glob(Tool[GlobArguments]):
         count = counted(len(lines), "file")
         if stopped := (f"Stopped at {count}." if len(lines) < len(found.paths) else found.stopped):
             lines.append(f"[{stopped} Narrow the pattern or the path to see the rest.]")
-        return ToolResult("\n".join(lines) or f"No files match. {IGNORED_HINT}", summary(count))
+        lines = lines or [f"No files match. {IGNORED_HINT}"]
+        if found.unreadable:
+            lines.append(f"[{_could_not_read(self._files, found.unreadable)}]")
+        return ToolResult("\n".join(lines), summary(count))
 
 
 class GrepArguments(Arguments):
@@ -174,7 +182,7 @@ class Grep(Tool[GrepArguments]):
         if search.secrets:
             notes.append(f"Skipped {counted(search.secrets, 'secret file')}.")
         if search.unreadable:
-            notes.append(f"Could not read {counted(search.unreadable, 'file')}.")
+            notes.append(_could_not_read(self._files, search.unreadable))
         if search.overlong:
             notes.append(f"Searched only the start of {counted(search.overlong, 'very long line')}.")
         return ToolResult("\n".join(report.lines + [f"[{note}]" for note in notes]), summary(report.totals()))
@@ -239,3 +247,8 @@ def _excerpt(line: Line) -> str:
     start = max(0, min((line.column or 0) - 100, len(line.text) - MAX_SHOWN_LINE_CHARS))
     end = start + MAX_SHOWN_LINE_CHARS
     return excerpt(line.text, start, end - start)
+
+
+def _could_not_read(files: Files, paths: list[str]) -> str:
+    more = f" and {len(paths) - _NAMED_UNREADABLE:,} more" if len(paths) > _NAMED_UNREADABLE else ""
+    return f"Could not read {', '.join(short_path(files, path) for path in paths[:_NAMED_UNREADABLE])}{more}."

@@ -140,7 +140,7 @@ class Search:
         self._pattern = pattern
         self._deadline = deadline
         self.secrets = 0
-        self.unreadable = 0
+        self.unreadable: list[str] = []
         self.overlong = 0
 
     def candidates(self, glob: str | None) -> Iterator[str]:
@@ -161,6 +161,9 @@ class Search:
         negated = bool(glob and glob.startswith("!"))
         matcher = glob_matcher(glob[negated:].removeprefix(self._prefix)) if glob else None
         for relative in self._files.walk(self._root, self._deadline):
+            if relative.endswith("/"):
+                self.unreadable.append(self._prefix + relative)
+                continue
             if matcher and bool(matcher.fullmatch(relative)) == negated:
                 continue
             if self._is_off_limits(self._prefix + relative):
@@ -251,4 +254,4 @@ class Search:
         except Stopped:
             raise
         except (OSError, BenthicError):
-            self.unreadable += 1
+            self.unreadable.append(path)

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 from benthic.base.errors import BenthicError
@@ -53,7 +54,7 @@ def encoding_of(data: bytes, *, whole: bool = False) -> Encoding | None:
 
 
 def shown(text: str) -> str:
-    """As long as `text`, character for character."""
+    """Show bytes that are not UTF-8 as Windows-1252 characters, one for one."""
     if text.isascii() or not _STRAY_BYTE.search(text):
         return text
     return text.translate(SHOWN_AS)
@@ -72,6 +73,15 @@ def text_chunks(encoding: Encoding, head: bytes, rest: Iterator[bytes]) -> Itera
 
 _LEGACY_BYTE = {character: chr(stray) for stray, character in SHOWN_AS.items()}
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_WORD = re.compile(r"[A-Za-z\x80-\U0010ffff]+")
+_NOT_ASCII_RUN = re.compile(r"[^\x00-\x7f]{3,}")
+_MULTIBYTE = ("cp932", "gb18030", "cp950", "cp949", "euc_jp")
+_SAME_IN_LATIN_PAGES = {
+    letter
+    for letter in _LEGACY_BYTE
+    if len({letter.encode(page, "ignore") for page in ("cp1250", "cp1252", "cp1254")}) == 1
+    and letter.isprintable()
+}
 
 
 class Document:
@@ -107,14 +117,14 @@ class Document:
                 rewritten[key] = self._rewrite(key[0], replacement, key[1])
             pieces += [self._raw[position:start], rewritten[key]]
             position = end
-        return self._encode("".join(pieces) + self._raw[position:])
+        return self._joined([*pieces, self._raw[position:]])
 
     def overwritten(self, content: str) -> bytes:
         if self._encoding.bom:
             content = content.removeprefix("\ufeff")
         if "\n" in self.text:  # otherwise the file has no line endings to keep
             content = content.replace("\r\n", "\n")
-        return self._encode(self._rewrite(self._raw, content, self._usual_ending))
+        return self._joined(["", self._rewrite(self._raw, content, self._usual_ending)])
 
     def _ending_at(self, line_end: int) -> str:
         if line_end == len(self._raw):
@@ -125,29 +135,64 @@ class Document:
         """Spell `text` as the file would. Lines that it shares with `raw` keep their very bytes."""
         old, new = split_lines(raw), split_lines(text)
         result: list[str] = []
+        known = self._words | set(_WORD.findall(shown(raw))) if self._encoding == LEGACY else set()
         position = 0
         for change in changes(split_lines(shown(raw).replace("\r\n", "\n")), new):
             result += old[position : change.start]
             for index, line in enumerate(new[change.new_start : change.new_end], change.start):
                 replaced = old[index] if index < change.end else ""
                 own = "\r\n" if replaced.endswith("\r\n") else "\n" if replaced.endswith("\n") else ending
-                result.append(self._spell(line).replace("\n", own))
+                result.append(self._spell(line, known).replace("\n", own))
             position = change.end
         return "".join(result + old[position:])
 
-    def _spell(self, line: str) -> str:
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(_WORD.findall(self.text))
+
+    @cached_property
+    def _multibyte_codecs(self) -> list[str]:
+        """Those that the file may be in. Longer Western text is hardly ever valid in one."""
+        data = self._raw.encode(self._encoding.codec, self._errors) if _STRAY_BYTE.search(self._raw) else b""
+        return [codec for codec in _MULTIBYTE if data and _is_valid(data, codec)]
+
+    @cached_property
+    def _safe_letters(self) -> set[str]:
+        """Those that are right whichever code page the file is in. Only Latin script has any."""
+        if self._multibyte_codecs or any(len(set(run)) > 2 for run in _NOT_ASCII_RUN.findall(self.text)):
+            return set()
+        return _SAME_IN_LATIN_PAGES | set(self.text)
+
+    def _spell(self, line: str, known_words: set[str]) -> str:
         if self._encoding != LEGACY:
             return line
-        try:
-            return _NOT_ASCII.sub(lambda match: _LEGACY_BYTE[match[0]], line)
-        except KeyError as error:
-            raise BenthicError(
-                f"The file is in a legacy 8-bit encoding (read as Windows-1252) that can't hold {error}. "
-                "Nothing was changed. Write that character as an escape, or convert the file to UTF-8 first."
-            ) from None
+        for word in set(_WORD.findall(line)) - known_words:
+            if unsafe := set(_NOT_ASCII.findall(word)) - self._safe_letters:
+                raise BenthicError(
+                    f"The file is in a legacy encoding, which may not hold {min(unsafe)!r}. Nothing was "
+                    "changed. Write that character as an escape, or convert the file to UTF-8 first."
+                )
+        return _NOT_ASCII.sub(lambda match: _LEGACY_BYTE[match[0]], line)
 
-    def _encode(self, raw: str) -> bytes:
-        return self._encoding.bom + raw.encode(self._encoding.codec, self._errors)
+    def _joined(self, pieces: list[str]) -> bytes:
+        """Encode the new text, unless that splits a character of an encoding that the file may be in."""
+        parts = [piece.encode(self._encoding.codec, self._errors) for piece in pieces]
+        checked = parts if self._encoding == LEGACY else parts[::2]  # the even ones are unchanged
+        for codec in self._multibyte_codecs:
+            if not all(_is_valid(part, codec) for part in checked):
+                raise BenthicError(
+                    f"The file may be in {codec}, where this edit would split a character. Nothing was "
+                    "changed. Quote more of the text around it, or convert the file to UTF-8 first."
+                )
+        return self._encoding.bom + b"".join(parts)
+
+
+def _is_valid(data: bytes, codec: str) -> bool:
+    try:
+        data.decode(codec)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def printable(name: str) -> str:

@@ -1,0 +1,102 @@
+"""Masks the secrets that we know of in tool results, and keeps the masks out of files and commands."""
+
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from benthic.base.errors import BenthicError
+from benthic.base.secrets import Redactor, any_of, is_secret
+from benthic.settings.keys import is_plain_word, secrets_among
+from benthic.settings.load import Configuration
+from benthic.settings.variables import env_values
+
+T = TypeVar("T")
+
+MAX_FOLDERS = 500  # that are searched for .env files, nearest the top first
+_MASK = "[masked secret {}]"
+_ANY_MASK = re.compile(r"\[masked secret [\w.]+\]")
+_ENV_FILE = re.compile(r"\.env(\..+|rc)?|.+\.env", re.IGNORECASE)
+_NOT_SEARCHED = re.compile(r"\..*|node_modules|site-packages|__pycache__|venv|vendor|target|dist|build")
+
+
+class Masker:
+    """Knows the secrets of the environment and of a project's .env files, which it follows as they change."""
+
+    def __init__(self, settings: Configuration, project: Path | None = None) -> None:
+        self._settings, self._project = settings, project
+        self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
+        self._versions: dict[str, tuple[int, int]] = {}
+        # Never forgotten: a key that has left .env may still work, and still show in `git diff`.
+        self._known = frozenset(secrets_among(settings.variables, settings))
+        self._rules = _Rules(self._known)
+
+    def __call__(self, value: T) -> T:
+        """Mask text, or all the text in JSON-like data."""
+        self._refresh()
+        return cast(T, self._rules.apply(value))
+
+    def _refresh(self) -> None:
+        for path in (*map(str, self._settings.env_files), *self._project_env_files()):
+            with suppress(OSError, BenthicError):
+                status = os.stat(path)
+                if self._versions.get(path) != (version := (status.st_ctime_ns, status.st_size)):
+                    self._known |= set(secrets_among(env_values(Path(path)), self._settings))
+                    self._rules, self._versions[path] = _Rules(self._known), version
+
+    def _project_env_files(self) -> Iterator[str]:
+        pending = deque([str(self._project), str(self._settings.folder)] if self._project else [])
+        for _ in range(MAX_FOLDERS):
+            if not pending:
+                break
+            with suppress(OSError):
+                files, folders = self._listing(pending.popleft())
+                pending += folders[:MAX_FOLDERS]
+                yield from files
+
+    def _listing(self, folder: str) -> tuple[list[str], list[str]]:
+        changed = os.stat(folder).st_mtime_ns
+        if folder not in self._listings or self._listings[folder][0] != changed:
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+            files = [each.path for each in entries if _ENV_FILE.fullmatch(each.name) and is_secret(each.name)]
+            folders = [each for each in entries if each.is_dir(follow_symlinks=False)]
+            searched = [each.path for each in folders if not _NOT_SEARCHED.fullmatch(each.name)]
+            self._listings[folder] = changed, files, searched
+        return self._listings[folder][1:]
+
+
+class _Rules:
+    """A password such as `postgres` is a word of the project too, so it is masked only where it is set."""
+
+    def __init__(self, secrets: frozenset[tuple[str, str]]) -> None:
+        self._words = sorted((name, value) for name, value in secrets if is_plain_word(value))
+        self._anywhere = Redactor(sorted(secrets - set(self._words)), _MASK, shortest=8)
+
+    def apply(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self.apply(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.apply(item) for item in value]
+        return self._mask_words(self._anywhere(value)) if isinstance(value, str) else value
+
+    def _mask_words(self, text: str) -> str:
+        for name, word in self._words:
+            if word in text:
+                assigned = rf"""(\b{re.escape(name)}["']?[ \t]*[=:][ \t]*["']?){any_of([word])}(?![\w-])"""
+                in_url = rf"(://[^/@\s:]*:){any_of([word])}(?=@)"
+                text = re.sub(f"{assigned}|{in_url}", rf"\1\2{_MASK.format(name)}", text)
+        return text
+
+
+def refuse_masks(arguments: Mapping[str, Any]) -> None:
+    """Raises for a call that would put a mask where the secret belongs."""
+    if found := _ANY_MASK.search(json.dumps(arguments, default=str)):
+        raise BenthicError(
+            f"Not run: {found[0]} is not real text. It stands for a secret that you were not shown. "
+            "Edit only the text around it, or refer to the variable by its name."
+        )

@@ -1,0 +1,68 @@
+"""A program that resumes its thread after a crash doesn't run a call again."""
+
+import subprocess
+import sys
+
+import pytest
+from langgraph.types import interrupt
+
+from support.dcode import write
+from support.model_server import Call
+
+PROGRAM = '''
+import os, sys
+from langgraph.checkpoint.sqlite import SqliteSaver
+from benthic import create_cli_agent
+
+def pay() -> str:
+    """Pays."""
+    print("paid", flush=True)
+    os._exit(9)
+
+options = {"tools": [pay], "auto_approve": True}
+with SqliteSaver.from_conn_string("steps.db") as saver:
+    agent, _ = create_cli_agent("openai:local-coder", "agent", **options, checkpointer=saver)
+    given = {"messages": [("user", "Pay.")]} if sys.argv[1] == "start" else None
+    agent.invoke(given, {"configurable": {"thread_id": "1"}})
+'''
+
+
+@pytest.mark.parametrize("in_subagent", [False, True])
+def test_a_call_that_a_crash_cut_off_is_reported_and_not_repeated(server, project, home, in_subagent):
+    def run(how):
+        env = server.env("chat") | {"HOME": str(home)}
+        return subprocess.run(
+            [sys.executable, program, how], cwd=project, env=env, capture_output=True, text=True
+        )
+
+    program = write(project / "program.py", PROGRAM)
+    task = [Call("task", description="Pay.", subagent_type="general-purpose")] if in_subagent else []
+    server.script(*task, Call("pay"), "It was cut off.", "So I hear.")
+    assert run("start").stdout == "paid\n"
+    resumed = run("resume")
+    assert (resumed.returncode, resumed.stdout) == (0, ""), resumed.stderr
+    assert "cut off" in server.requests[1 + in_subagent].results[0]
+
+
+@pytest.mark.parametrize("make_agent", ["sync", "async"], indirect=True)
+def test_a_tool_may_ask_twice_and_a_replay_runs_it_anew(make_agent, server):
+    def confirm() -> str:
+        """Asks twice."""
+        paid.append(interrupt("Sure?") + interrupt("Really?"))
+        return "paid"
+
+    def tip() -> str:
+        """Pays."""
+        paid.append("tip")
+        return "paid"
+
+    paid, agent = [], make_agent(tools=[confirm, tip], auto_approve=True)
+    server.script(Call("confirm"), Call("tip"), "Done.", "Done again.")
+    agent.say("go")
+    agent.resume("a")
+    agent.resume("b")
+    before_tip = next(
+        state for state in agent.graph.get_state_history(agent.config) if state.next == ("tools",)
+    )
+    agent.graph.invoke(None, before_tip.config)
+    assert paid == ["ab", "tip", "tip"]

@@ -1,0 +1,50 @@
+"""A .env file is read exactly, or refused with the line's number."""
+
+import random
+
+import pytest
+
+from benthic.base.errors import BenthicError
+from benthic.settings.variables import read_env_file
+from support.machine import settings_for
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'OPEN_PASSWORD="abc\nDATABASE=prod\nREGION="eu"', "quotes"),
+        (b'OPEN_PASSWORD="abc\nDATABASE=prod\nREGION=eu"', "not closed"),
+        (b'ACCOUNT="{"a": "b"}"', "quotes"),
+        ("PASSWORD=pä55wörd".encode("cp1252"), "UTF-8"),
+        (b"PASSWORD=ab${cd}ef", "single quotes"),
+        (b"JUST_A_NAME", "NAME=value"),
+    ],
+)
+def test_a_line_that_would_be_lost_or_changed_is_refused(tmp_path, line, cause):
+    (tmp_path / ".env").write_bytes(b"\xef\xbb\xbfA=1\r\n# caf\xe9\r\n\r\n" + line + b"\r\nZ=2\r\n")
+    with pytest.raises(BenthicError, match=f"line 4: .*{cause}"):
+        read_env_file(tmp_path / ".env", {})
+
+
+def test_values_arrive_as_typed(tmp_path):
+    pem = "-----BEGIN KEY-----\nQUJD\nQUI=\n-----END KEY-----"
+    lines = ["A='ab${cd}ef'", 'B=" x "', "C=${A}-${NONE:-d} # why", "D=", "SET=", f'export E="{pem}"']
+    (tmp_path / ".env").write_text("\n".join(lines))
+    expected = {"A": "ab${cd}ef", "B": " x ", "C": "ab${cd}ef-d", "D": "", "E": pem}
+    assert read_env_file(tmp_path / ".env", {"SET": "in the shell"}) == expected
+
+
+def test_anything_in_single_quotes_is_kept(tmp_path):
+    rng = random.Random(3)
+    for _ in range(300):
+        value = "".join(rng.choices('ab ${}#"\\=é', k=rng.randint(0, 12))) + "z"
+        (tmp_path / ".env").write_text(f"A='{value}'\nB=1\n")
+        assert read_env_file(tmp_path / ".env", {}) == {"A": value, "B": "1"}
+
+
+def test_dcode_minds_only_its_own_lines_of_a_projects_file(project):
+    (project / ".env").write_text("source other.sh\nCACHE=${HOME}/x\nTAVILY_API_KEY=t\n")
+    assert settings_for(project).variable("TAVILY_API_KEY") == "t"
+    (project / ".env").write_text('TAVILY_API_KEY="t\n')
+    with pytest.raises(BenthicError, match="line 1"):
+        settings_for(project)
