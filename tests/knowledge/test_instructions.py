@@ -68,7 +68,7 @@ def test_sections_hold_still_until_a_file_changes(project):
         (os.mkdir, "not a regular file"),
         (lambda file: file.symlink_to(file), "its link leads nowhere"),
         (lambda file: file.write_text("rule", encoding="utf-16"), "save it as UTF-8"),
-        (lambda file: file.write_text("café", encoding="cp1252"), "save it as UTF-8"),
+        (lambda file: file.write_text("café", encoding="cp1252"), "Save it as UTF-8"),
         (lambda file: file.write_text("long line\n" * 500_000), "only the first 100 kB"),
     ],
 )

@@ -1,6 +1,5 @@
 """Reads the small text files that end up in a prompt. None of them can hang or swamp a start."""
 
-import codecs
 import os
 import stat
 from dataclasses import dataclass
@@ -11,8 +10,6 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant, Trust
-
-_NOT_UTF8 = "it is not UTF-8 text; save it as UTF-8"
 
 
 class Unreadable(BenthicError):
@@ -42,12 +39,9 @@ def read_text(file: Path, max_bytes: int) -> Text:
 def _read(file: Path, max_bytes: int, version: tuple[int, ...]) -> Text:
     with open(file, "rb") as stream:
         data = stream.read(max_bytes + 1)
-    try:  # a cut may fall inside a character
-        content = codecs.getincrementaldecoder("utf-8-sig")().decode(data[:max_bytes], len(data) <= max_bytes)
-    except UnicodeDecodeError as error:
-        raise Unreadable(_NOT_UTF8) from error
+    content = data[:max_bytes].decode("utf-8-sig", errors="replace")
     if "\0" in content:
-        raise Unreadable(_NOT_UTF8)
+        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
     return Text(content.replace("\r\n", "\n").replace("\r", "\n"), len(data) > max_bytes)
 
 
