@@ -39,8 +39,8 @@ def test_no_default_scaffold_or_example_names_a_model_that_is_gone_or_going():
         for file in files
         if not set(ignored) & set(file.parts) and file.suffix != ".png"
         for name in NAME.findall(file.read_text(errors="replace"))
-        # The manual says what took the place of the retired defaults.
-        if not (name in retired and file.name in ("providers.py", "models.md"))
+        # The manual says what took the place of the retired defaults, which old stores still name.
+        if not (name in retired and file.name in ("providers.py", "models.md", "released_fixtures.py"))
     }
     assert {name for provider in MAKERS for name in provider.defaults} <= {name for name, _ in named}
     assert {(name, file) for name, file in named if not is_current(name)} == set()
@@ -112,3 +112,9 @@ def test_reasoning_is_never_turned_off_unasked():
         nearest_effort("medium", ("low", "high")) == "high"
         and nearest_effort("none", ("low", "high")) == "low"
     )
+
+
+def test_a_name_that_only_looks_like_a_newer_models_gets_none_of_its_abilities():
+    assert abilities_of("gpt-4-32k").window < 32_768
+    assert not any(abilities_of(name).window for name in ("gpt-neo", "gpt-neox-20b", "gpt-j-6b"))
+    assert abilities_of("o3-mini").images is False and abilities_of("o4-mini").images

@@ -125,3 +125,12 @@ def test_think_tags_part_reasoning_from_the_answer_wherever_the_text_is_cut(seed
         cuts = sorted(chance.choices(range(len(text) + 1), k=5))
         reply = assemble({"content": text[a:b]} for a, b in zip([0, *cuts], [*cuts, None], strict=True))
         assert (reply.additional_kwargs.get("reasoning_content", ""), reply.text) == wanted, text
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_event_may_span_lines_and_one_that_does_not_needs_no_blank_line(indent):
+    events = [{"choices": [{"delta": {"content": text}, "finish_reason": "stop"}]} for text in "ab"]
+    framed = ["data: " + json.dumps(event, indent=indent).replace("\n", "\ndata: ") for event in events]
+    stream = ReplyStream("m")
+    chunks = [*stream.feed(("\n\n" if indent else "\n").join(framed).encode()), *stream.end()]
+    assert reduce(add, chunks).text == "ab"

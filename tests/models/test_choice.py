@@ -112,3 +112,18 @@ def test_a_gateways_key_does_not_take_the_place_of_a_chosen_local_model(choose):
 def test_azures_address_is_taken_in_each_form_that_its_portal_shows(choose, endpoint):
     choice = choose("azure_openai:prod", AZURE_OPENAI_API_KEY="z", AZURE_OPENAI_ENDPOINT=endpoint)
     assert (choice.api, choice.base_url) == ("responses", "https://r.example/openai/v1")
+
+
+@pytest.mark.parametrize(
+    "spec", [None, "gemini-4-neon", "google:gemini-4-neon", "google_genai:gemini-4-neon"]
+)
+def test_a_table_may_go_by_the_providers_alias(choose, home, spec):
+    write(home / ".deepagents" / "config.toml", "[models.providers.google.params]\nseed = 7")
+    choice = choose(spec, GOOGLE_API_KEY="g")
+    assert (choice.provider, choice.params) == ("google_genai", {"seed": 7})
+
+
+@pytest.mark.parametrize(("name", "api"), [("gpt-j-6b", "chat"), ("gpt-6-luna", "responses")])
+def test_only_openais_own_models_take_a_named_server_to_responses(choose, home, name, api):
+    write(home / ".deepagents" / "config.toml", '[models.providers.lab]\nbase_url = "http://127.0.0.1:1"')
+    assert choose(f"lab:{name}").api == api

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import gc
 import io
@@ -132,3 +133,40 @@ def test_another_packages_model_gets_our_limits(monkeypatch, params, limit):
         300,
         1_000_000,
     )
+
+
+@pytest.mark.parametrize("provider", ["openai", "xai", "azure_openai", "lab"])
+def test_the_openai_sdks_variables_reach_only_openai(server, home, project, monkeypatch, provider):
+    variables = {"OPENAI_CUSTOM_HEADERS": "X-Team: ambient", "OPENAI_ORG_ID": "ambient"}
+    variables |= {"OPENAI_PROJECT_ID": "ambient", **server.env("responses"), **server.env("azure")}
+    for name, value in (variables | server.env("xai")).items():
+        monkeypatch.setenv(name, value)
+    config = f'[models.providers.{provider}]\napi = "responses"\nparams.default_headers.X-Own = "mine"\n'
+    write(home / ".deepagents/config.toml", config + f'base_url = "{server.url}/v1"' * (provider == "lab"))
+    server.require_key, server.respond = False, "Hi."
+    server.serve("coder")
+    model = build_model(choose_model(f"{provider}:coder", load_settings(ProjectContext(project))))
+    model.invoke("hi")
+    asyncio.run(model.ainvoke("hi"))
+    for request in server.requests:
+        assert str(request.headers).count("ambient") == (3 if provider == "openai" else 0)
+        assert request.headers["x-own"] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("api", "old", "new"),
+    [
+        ("responses", "gpt-5.2", "coder"),
+        ("anthropic", "claude-sonnet-5-5", "claude-haiku-4-5"),
+        ("gemini", "gemini-4-neon", "gemini-2.5-pro"),
+        ("chat", "gpt-5.2", "coder"),
+    ],
+)
+def test_a_model_that_takes_anothers_place_has_its_own_profile(server, api, old, new):
+    first, second = (
+        ModelChoice("lab", name, api, base_url=server.url, abilities=abilities_of(name))
+        for name in (old, new)
+    )
+    model = build_model(first)
+    model.adopt(second)
+    assert model.profile == build_model(second).profile

@@ -117,3 +117,57 @@ def test_a_compaction_draws_no_refusal_of_bound_thinking(open_session, server, p
     live = open_session("anthropic", model=model)
     live.say("read everything")
     assert live.of(events.Compacted) and not server.rejections
+
+
+@pytest.mark.parametrize("param", ["temperature", "top_p"])
+@pytest.mark.parametrize(
+    ("wire", "model", "effort", "is_sent"),
+    [
+        ("responses", "gpt-5.2", "none", True),
+        ("responses", "gpt-5.2", None, False),
+        ("responses", "gpt-6.1-terra", None, False),
+        ("responses", "gpt-6.3-astra", "none", False),
+        ("responses", "gpt-4.1", None, True),
+        ("anthropic", "claude-sonnet-4-6", None, True),
+        ("anthropic", "claude-sonnet-4-6", "none", True),
+        ("anthropic", "claude-sonnet-4-6", "high", False),
+        ("anthropic", "claude-haiku-4-5", "high", False),
+        ("anthropic", "claude-sonnet-5-5", None, False),
+        ("openrouter", "openrouter:openai/gpt-5.2", None, False),
+        ("gemini", "gemini-3.1-pro-preview", "high", True),
+        ("gemini", "gemini-4-neon", None, False),
+    ],
+)
+def test_a_sampling_parameter_is_sent_or_the_user_is_told(
+    open_session, server, configure, wire, model, effort, is_sent, param
+):
+    providers = ("openai", "anthropic", "openrouter", "google_genai")
+    tables = "".join(f"[models.providers.{name}.params]\n{param} = 0.375\n" for name in providers)
+    configure(tables + (f'[models]\neffort = "{effort}"' if effort else ""))
+    server.script("Done.")
+    live = open_session(wire, model=model)
+    live.say("go")
+    (request,) = server.requests
+    assert (b"0.375" in request.raw, param in live.notices) == (is_sent, not is_sent)
+    if wire == "anthropic":
+        assert (request.body.get("thinking", {}).get("type") in (None, "disabled")) == is_sent
+
+
+@pytest.mark.parametrize("more", ["", 'thinking = { type = "adaptive" }'])
+def test_claudes_own_spelling_of_the_effort_is_heeded(open_session, server, configure, more):
+    configure(f'[models.providers.anthropic.params]\noutput_config = {{ effort = "low" }}\n{more}')
+    server.script("Done.")
+    live = open_session("anthropic")
+    live.say("go")
+    assert effort_of(server.requests[0]) == "low" and not live.notices
+
+
+@pytest.mark.parametrize(("limit", "thinks"), [(2047, False), (2048, True)])
+def test_the_user_is_told_when_max_tokens_leaves_no_room_to_think(
+    open_session, server, configure, limit, thinks
+):
+    configure(f"[models.providers.anthropic.params]\nmax_tokens = {limit}")
+    server.script("Done.")
+    live = open_session("anthropic", model="claude-haiku-4-5")
+    live.say("go")
+    assert ("thinking" in server.requests[0].body, "max_tokens" in live.notices) == (thinks, not thinks)

@@ -12,7 +12,7 @@ from benthic.agent.spec import Step, TurnStopped
 from benthic.base.errors import BenthicError
 from benthic.models.build import model_name
 from benthic.models.chosen import ChosenModel, choice_of
-from benthic.models.faults import Fault, examine, explain, way_round, without_key
+from benthic.models.faults import Fault, examine, explain, scrub, way_round
 
 T = TypeVar("T")
 
@@ -47,23 +47,21 @@ class Recovery:
             except BenthicError:
                 raise
             except Exception as error:
+                scrub(error, choice)
                 fault = examine(error)
                 repair, limit, wait = _REPAIRS.get(fault.kind), self._limit(fault), _wait(fault, retries)
                 if choice and (other := way_round(fault, choice)):
                     # Calls that ran side by side meet the same refusal, and only the first acts on it.
                     if isinstance(model, ChosenModel) and choice_of(model) is choice:
                         model.adopt(other[0])
-                        log.warning("%s", without_key(other[1], choice))
-                        step.notify(without_key(other[1], choice))
+                        log.warning("%s", other[1])
+                        step.notify(other[1])
                 elif repair and repair in possible_repairs and repair not in repairs:
                     repairs.append(repair)
-                    step.notify(
-                        without_key(f"{fault.message}. Trying again {_WITHOUT[repair]}.", choice),
-                    )
+                    step.notify(f"{fault.message}. Trying again {_WITHOUT[repair]}.")
                 elif retries < limit and wait <= MAX_WAIT_SECONDS:
                     retries += 1
-                    said = without_key(fault.message, choice)
-                    step.notify(f"{said}. Retry {retries} of {limit} in {wait:.0f} s.")
+                    step.notify(f"{fault.message}. Retry {retries} of {limit} in {wait:.0f} s.")
                     await step.io.sleep(wait, step.control.stopped)
                     if step.control.stopped.is_set():
                         raise TurnStopped from error

@@ -16,7 +16,6 @@ from benthic.models.memo import Memo, each_exchange, exchanges
 from benthic.settings.providers import ANTHROPIC
 
 _UNKNOWN_OUTPUT_LIMIT = 32_000  # LangChain's fallback of 4,096 is too few to write a long file
-_LEAST_THINKING_BUDGET = 1024
 _THINKING_BETWEEN_CALLS = "interleaved-thinking-2025-05-14"
 
 
@@ -42,8 +41,7 @@ class AnthropicModel(ChatAnthropic, ChosenModel):
             self.thinking = {"type": "disabled"}
         elif effort and choice.abilities.budgeted:
             budget = min(thinking_budget(effort), (self.max_tokens or 0) // 2)
-            if budget >= _LEAST_THINKING_BUDGET:
-                self.thinking = {"type": "enabled", "budget_tokens": budget}
+            self.thinking = {"type": "enabled", "budget_tokens": budget}
         elif effort:
             self.thinking = {"type": "adaptive", "display": "summarized"}
             self.reasoning_effort = "low" if effort == "minimal" else effort  # type: ignore[assignment]

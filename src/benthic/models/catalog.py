@@ -1,13 +1,15 @@
 """What each family of models can take and do. A dated or newer name gets its family's newest row."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import Literal
 
 from benthic.base.errors import BenthicError
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 Version = tuple[int, int]
+Sampling = Literal["always", "unless_reasoning", "never"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Abilities:
     price_step: int | None = None  # a request of more tokens costs more for each
     budgeted: bool = False  # its reasoning is set in tokens, not in levels
     binds_reasoning: bool = False  # it refuses its own reasoning once anything before that has changed
+    sampling: Sampling = "always"  # when it takes a temperature, a top_p or a top_k
 
 
 def _levels(names: str) -> tuple[str, ...]:
@@ -36,17 +39,27 @@ _UNNUMBERED = (99, 0)  # such as gemini-pro-latest
 
 def _gpt(efforts: tuple[str, ...], *, long: bool = True) -> Abilities:
     # OpenAI's published windows, 400,000 and 1,050,000, include the output.
-    return Abilities(922_000 if long else 272_000, 128_000, True, efforts, 272_000 if long else None)
+    window, price_step = (922_000, 272_000) if long else (272_000, None)
+    return Abilities(window, 128_000, True, efforts, price_step, sampling="unless_reasoning")
 
 
 def _claude(efforts: tuple[str, ...], *, binds: bool = False, price_step: int | None = None) -> Abilities:
-    return Abilities(1_000_000, 128_000, True, efforts, price_step, binds_reasoning=binds)
+    return Abilities(1_000_000, 128_000, True, efforts, price_step, binds_reasoning=binds, sampling="never")
+
+
+def _budgeted_claude(output: int) -> Abilities:
+    return Abilities(200_000, output, True, ("none", *_THREE), budgeted=True, sampling="unless_reasoning")
+
+
+def _gemini(efforts: tuple[str, ...], sampling: Sampling = "always") -> Abilities:
+    return Abilities(_MILLION, 65_536, True, efforts, sampling=sampling)
 
 
 # The first row whose pattern starts the name, and whose version the name has reached, applies.
 _Rows = tuple[tuple[str, Version, Abilities], ...]
 _MAKERS_MODELS: _Rows = (
-    (r"gpt-(oss|35)", (0, 0), Abilities()),
+    (r"gpt-(oss|35|(?!\d|.*-latest))", (0, 0), Abilities()),  # other makers use the prefix too
+    (r"gpt-4-32k", (0, 0), Abilities(28_672, 4096, False, ())),
     (r"gpt-.*chat", (5, 0), Abilities(112_000, 16_384, True, ())),
     (r"gpt-.*-pro", (5, 4), _gpt(_FOUR[1:])),
     (r"gpt-.*-pro", (5, 2), _gpt(_FOUR[1:], long=False)),
@@ -61,22 +74,24 @@ _MAKERS_MODELS: _Rows = (
     (r"gpt-", (5, 0), _gpt(("minimal", *_THREE), long=False)),
     (r"gpt-", (4, 1), Abilities(1_014_808, 32_768, True, ())),
     (r"gpt-4o", (4, 0), Abilities(111_616, 16_384, True, ())),
-    (r"o\d", (1, 0), Abilities(100_000, 100_000, True, _THREE)),
+    (r"o[13]-mini", (1, 0), Abilities(100_000, 100_000, False, _THREE, sampling="never")),
+    (r"o\d", (1, 0), Abilities(100_000, 100_000, True, _THREE, sampling="never")),
     (r"claude-haiku", (5, 5), _claude(_FIVE, binds=True, price_step=100_000)),
     (r"claude-(fable|mythos)", (5, 1), _claude(_FIVE, binds=True)),
     (r"claude-(fable|mythos)", (0, 0), _claude(_FIVE)),
     (r"claude-", (5, 5), _claude(_FIVE, binds=True)),
     (r"claude-", (4, 7), _claude(("none", *_FIVE))),
-    (r"claude-", (4, 6), _claude(("none", *_THREE, "max"))),
-    (r"claude-", (4, 5), Abilities(200_000, 64_000, True, ("none", *_THREE), budgeted=True)),
-    (r"claude-", (3, 7), Abilities(200_000, 32_000, True, ("none", *_THREE), budgeted=True)),
+    (r"claude-", (4, 6), replace(_claude(("none", *_THREE, "max")), sampling="unless_reasoning")),
+    (r"claude-", (4, 5), _budgeted_claude(64_000)),
+    (r"claude-", (3, 7), _budgeted_claude(32_000)),
     (r"claude-", (3, 0), Abilities(200_000, 8192, True, ())),
     (r"gemini-.*(image|live|tts|audio)", (0, 0), Abilities(images=True, efforts=())),
     (r"gemini-.*pro", (3, 0), Abilities(_MILLION, 65_536, True, _THREE, 200_000)),
-    (r"gemini-.*lite", (3, 0), Abilities(_MILLION, 65_536, True, ("minimal", *_THREE))),
-    (r"gemini-.*(hydrogen|neon)", (4, 0), Abilities(_MILLION, 65_536, True, _FOUR)),
-    (r"gemini-", (3, 7), Abilities(_MILLION, 65_536, True, _THREE)),
-    (r"gemini-", (3, 0), Abilities(_MILLION, 65_536, True, ("minimal", *_THREE))),
+    (r"gemini-.*lite", (3, 5), _gemini(("minimal", *_THREE), "never")),
+    (r"gemini-.*(hydrogen|neon)", (4, 0), _gemini(_FOUR, "never")),
+    (r"gemini-", (3, 7), _gemini(_THREE, "never")),
+    (r"gemini-", (3, 6), _gemini(("minimal", *_THREE), "never")),
+    (r"gemini-", (3, 0), _gemini(("minimal", *_THREE))),
     (r"gemini-", (2, 5), Abilities(_MILLION, 65_536, True, _THREE, budgeted=True)),
     (r"gemini-", (1, 0), Abilities(_MILLION, 8192, True, ())),
     (r"grok-.*(reasoning|build|code)", (0, 0), Abilities(256_000, None, True, (), 200_000)),

@@ -16,7 +16,7 @@ from benthic import network
 from benthic.models.chat_messages import alternating, to_wire, with_cache_mark
 from benthic.models.chat_stream import ReplyStream
 from benthic.models.choice import ModelChoice, Quirk
-from benthic.models.chosen import ChosenModel
+from benthic.models.chosen import ChosenModel, arefuse_page, refuse_page
 from benthic.models.faults import ServerError
 from benthic.models.memo import Memo
 
@@ -143,16 +143,16 @@ class ChatCompletionsModel(ChosenModel):
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        return network.client()
+        return network.client(event_hooks={"response": [refuse_page]})
 
     @cached_property
     def _async_client(self) -> httpx2.AsyncClient:
-        return network.async_client()
+        return network.async_client(event_hooks={"response": [arefuse_page]})
 
 
 def _fields(choice: ModelChoice, options: dict[str, Any]) -> dict[str, Any]:
     """All of the body but the messages."""
-    params = {name: value for name, value in choice.params.items() if name != "default_headers"}
+    params = {name: value for name, value in choice.sent_params.items() if name != "default_headers"}
     extra = params.pop("extra_body", {})
     ours = {"model": choice.name, "max_tokens": choice.output_limit, **_reasoning_fields(choice)}
     if Quirk.NO_STREAM_OPTIONS not in choice.quirks:

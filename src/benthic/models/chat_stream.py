@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -75,6 +76,7 @@ class ReplyStream:
     def __init__(self, model: str) -> None:
         self._model = model
         self._partial_line: list[bytes] = []
+        self._data_lines: list[str] = []
         self._size = 0
         self._calls: list[_Call] = []
         self._finish_reason: str | None = None
@@ -93,8 +95,7 @@ class ReplyStream:
         for ending in whole:
             line = b"".join([*self._partial_line, ending]).decode(errors="replace").strip()
             self._partial_line.clear()
-            if line.startswith("data:") and (payload := line[5:].strip()):
-                yield from self._event(payload)
+            yield from self._line(line)
         self._partial_line.append(rest)
 
     def feed_whole(self, body: bytes) -> Iterator[AIMessageChunk]:
@@ -102,7 +103,7 @@ class ReplyStream:
         yield from self._event(body.decode(errors="replace"))
 
     def end(self) -> Iterator[AIMessageChunk]:
-        yield from self.feed(b"\n")
+        yield from self.feed(b"\n\n")
         if self._finish_reason is None:
             raise IncompleteStreamError
         yield from self._content("", is_last=True)
@@ -127,6 +128,18 @@ class ReplyStream:
             usage_metadata=_usage(self._usage) if self._usage else None,
             chunk_position="last",
         )
+
+    def _line(self, line: str) -> Iterator[AIMessageChunk]:
+        """An event's data may span lines, up to a blank one. Some servers send no blank lines."""
+        if line.startswith("data:") and (payload := line[5:].strip()):
+            self._data_lines.append(payload)
+            if len(self._data_lines) == 1:
+                with suppress(IncompleteStreamError):
+                    yield from self._event(payload)
+                    self._data_lines.clear()
+        elif not line and self._data_lines:
+            yield from self._event("\n".join(self._data_lines))
+            self._data_lines.clear()
 
     def _event(self, payload: str) -> Iterator[AIMessageChunk]:
         if payload == "[DONE]":

@@ -1,5 +1,6 @@
 """Turns a model's name, or the lack of one, into a provider, a key, an address and a reasoning effort."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -41,6 +42,8 @@ _OLLAMA_PORT = 11434
 _WHERE_KEYS_GO = "Keys are read from the environment, the project's .env and ~/.deepagents/.env."
 _LEVEL_PARAMS = ("reasoning_effort", "effort", "thinking_level")
 _REASONING_PARAMS = ("reasoning", "thinking", "thinking_budget", "thinking_config")
+SAMPLING_PARAMS = ("temperature", "top_p", "top_k")
+_LEAST_TOKENS_TO_THINK = 2048  # Claude's least budget for thinking, and as much again for the answer
 
 
 class MissingKey(BenthicError):
@@ -114,17 +117,45 @@ class ModelChoice:
         levels = self.abilities.efforts
         if levels == () or self.api in ("replay", "package") or self.params.keys() & _REASONING_PARAMS:
             return None
+        if self._lacks_room_to_think:
+            return None
         if self.wanted_effort:
             return nearest_effort(self.wanted_effort, levels) if levels else self.wanted_effort
         # Chat Completions has no common way to send Claude's signed reasoning back.
         is_unsafe = self.api == "chat" and not self.is_at_openrouter and self.is_claude
-        sets_sampling = self.is_claude and self.params.keys() & {
-            "temperature",
-            "top_k",
-        }  # refused with reasoning
+        # Unasked, Claude doesn't reason, so a parameter that rules reasoning out wins over our default.
+        sets_sampling = self.is_claude and self.abilities.sampling == "unless_reasoning" and self._sampling
         if levels is None or is_unsafe or sets_sampling or Quirk.NO_EFFORT in self.quirks:
             return None
         return nearest_effort(DEFAULT_EFFORT, levels)
+
+    @property
+    def _lacks_room_to_think(self) -> bool:
+        limit = self.params.get("max_tokens")
+        is_small = isinstance(limit, int) and limit < _LEAST_TOKENS_TO_THINK
+        return (
+            is_small and self.api == "anthropic" and self.abilities.budgeted and self.wanted_effort != "none"
+        )
+
+    @property
+    def _sampling(self) -> list[str]:
+        return [name for name in SAMPLING_PARAMS if self.params.get(name) is not None]
+
+    @property
+    def _unsent(self) -> list[str]:
+        """The sampling parameters that the model would refuse or ignore."""
+        own = self.params.get("reasoning")
+        level = own.get("effort") if isinstance(own, dict) else self.effort
+        reasons = level != "none" and not (self.is_claude and level is None)
+        takes_them = {"always": True, "unless_reasoning": not reasons, "never": False}[
+            self.abilities.sampling
+        ]
+        return [] if takes_them or self.api == "package" else self._sampling
+
+    @property
+    def sent_params(self) -> dict[str, Any]:
+        unsent = self._unsent
+        return {name: value for name, value in self.params.items() if name not in unsent}
 
     def at_effort(self, level: str) -> "ModelChoice":
         fallback = self.fallback and self.fallback.at_effort(level)
@@ -163,7 +194,20 @@ class ModelChoice:
 
     @property
     def effort_notice(self) -> str | None:
-        """What to tell a user who doesn't get the effort that they set."""
+        """What to tell a user who doesn't get the effort, or the sampling, that they set."""
+        return " ".join(filter(None, [self._about_effort(), self._about_sampling()])) or None
+
+    def _about_sampling(self) -> str | None:
+        if not self._unsent:
+            return None
+        names = " and ".join(f"`{name}`" for name in self._unsent)
+        can_stop = self.abilities.sampling != "never" and "none" in (self.abilities.efforts or ())
+        rule = "takes only at the effort none" if can_stop else "doesn't take"
+        return f"Not sending {names}, which {self.name} {rule}."
+
+    def _about_effort(self) -> str | None:
+        if self._lacks_room_to_think and "thinking" not in self.params:
+            return f"{self.name} can't reason while max_tokens is under {_LEAST_TOKENS_TO_THINK}."
         if self.wanted_effort in (None, self.effort) or self.api == "replay":
             return None
         if self.effort:
@@ -180,7 +224,11 @@ def choose_model(
 ) -> ModelChoice:
     """`provider:` alone stands for its defaults. So does a default that is `remembered`, not just typed."""
     models = settings.config.table("models")
-    configured = models.table("providers").tables()
+    tables = models.table("providers").tables()
+    configured = {
+        name if ALIASES.get(name) in tables else ALIASES.get(name, name): table
+        for name, table in tables.items()
+    }
     spec = (spec or models.get("default", str) or _default_spec(settings)).strip()
     provider, name = _split(spec, configured, settings)
     built_in, names = PROVIDERS.get(provider), [name] if name else []
@@ -205,7 +253,7 @@ def _choose(provider: str, name: str, table: Table, settings: Configuration, tun
         base_url = base_url or built_in.address
     key_variable = _key_variable(provider, name, api, base_url, table, settings)
     params = _for_model(table, "params", name) | dict(tuning.params)
-    levels = [] if api == "package" else [params.pop(key) for key in _LEVEL_PARAMS if key in params]
+    levels = [] if api == "package" else _take_levels(params)
     if (cache_ttl := table.get("cache_ttl", str)) not in (None, "5m", "1h"):
         raise table.error("cache_ttl", 'must be "5m" or "1h"')
     # A local model can be given any name, and often has a famous one so that other tools accept it.
@@ -334,7 +382,17 @@ def _api(provider: str, name: str, base_url: str | None, table: Table) -> Api:
     if built_in:
         return built_in.wire
     # From this version on, OpenAI's models take tools only through Responses.
-    return "responses" if name.startswith("gpt-") and (5, 6) <= version_of(name) < (20, 0) else "chat"
+    return "responses" if re.match(r"gpt-\d", name) and (5, 6) <= version_of(name) < (20, 0) else "chat"
+
+
+def _take_levels(params: dict[str, Any]) -> list[Any]:
+    """Removes each provider's spelling of the effort. Claude's stays beside the user's own `thinking`."""
+    levels = [params.pop(key) for key in _LEVEL_PARAMS if key in params]
+    nested = params.get("output_config")
+    if isinstance(nested, dict) and "effort" in nested and "thinking" not in params:
+        levels.append(nested["effort"])
+        params["output_config"] = {key: value for key, value in nested.items() if key != "effort"} or None
+    return levels
 
 
 def _configured_effort(in_params: list[Any], settings: Configuration) -> str | None:

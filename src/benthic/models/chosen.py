@@ -2,11 +2,13 @@
 
 from typing import Any, cast
 
+import httpx2
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from pydantic import PrivateAttr
 
 from benthic import network
-from benthic.models.choice import ModelChoice
+from benthic.models.choice import SAMPLING_PARAMS, ModelChoice
+from benthic.models.faults import BadReply, page_title
 
 NO_KEY = "none"  # given no key, a client would take its maker's from the environment, for any address
 _ASSUMED_PROFILES: dict[str, dict[str, Any]] = {
@@ -29,7 +31,11 @@ class ChosenModel(BaseChatModel):
         It changes this object, which graphs and subagents already hold.
         """
         self._configure(choice)
-        self.profile = profile_for(choice, self.profile)
+        # LangChain drops a temperature while it builds the model, before it knows the effort.
+        for name in choice.params.keys() & SAMPLING_PARAMS & type(self).model_fields.keys():
+            setattr(self, name, choice.sent_params.get(name))
+        is_another = self._choice is not None and self._choice.name != choice.name
+        self.profile = profile_for(choice, (self.of(choice) if is_another else self).profile)
         self._choice = choice
 
     def _configure(self, choice: ModelChoice) -> None:
@@ -46,7 +52,7 @@ def client_arguments(choice: ModelChoice, **defaults: Any) -> dict[str, Any]:
     """For LangChain's clients. A cut or silent stream raises, and only we retry, where the user sees it."""
     address = {"model": choice.name, "api_key": choice.api_key or NO_KEY, "base_url": choice.base_url}
     strict = {"require_finish_signal": True, "timeout": choice.stall_seconds, "max_retries": 0}
-    arguments = address | strict | defaults | dict(choice.params)
+    arguments = address | strict | defaults | choice.sent_params
     for name in defaults.keys() & choice.params.keys():
         if isinstance(defaults[name], dict) and isinstance(choice.params[name], dict):
             arguments[name] = defaults[name] | choice.params[name]
@@ -60,9 +66,27 @@ def http_clients(choice: ModelChoice) -> dict[str, Any]:
     """
     headers = choice.headers if choice.is_redirected else {}
     return {
-        "http_client": network.client(headers=headers),
-        "http_async_client": network.async_client(headers=headers),
+        "http_client": network.client(headers=headers, event_hooks={"response": [refuse_page]}),
+        "http_async_client": network.async_client(headers=headers, event_hooks={"response": [arefuse_page]}),
     }
+
+
+def refuse_page(response: httpx2.Response) -> httpx2.Response:
+    """A web page would pass for an empty stream. Only the body tells, since some streams are mislabelled."""
+    if _claims_a_page(response) and response.read().lstrip().startswith(b"<"):
+        title = page_title(response.text) or "untitled"
+        raise BadReply("wrong_address", f"The server answered with a web page ({title})")
+    return response
+
+
+async def arefuse_page(response: httpx2.Response) -> httpx2.Response:
+    if _claims_a_page(response):
+        await response.aread()
+    return refuse_page(response)
+
+
+def _claims_a_page(response: httpx2.Response) -> bool:
+    return response.is_success and "text/html" in response.headers.get("content-type", "")
 
 
 def profile_for(choice: ModelChoice, langchains: ModelProfile | None) -> ModelProfile:

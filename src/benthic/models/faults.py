@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from langchain_core import exceptions
 
 from benthic import network
+from benthic.base.secrets import hide_secrets
 from benthic.base.text import one_line
 from benthic.models.choice import ModelChoice, Quirk
 from benthic.settings.providers import PROVIDERS
@@ -22,10 +23,12 @@ Kind = Literal[
     "quota",
     "key",
     "unknown_model",
+    "withheld",  # the model exists, but not for this region, account or request
     "wrong_address",
     "refused",
     "overflow",  # more tokens than the window
     "too_large",  # more bytes than the server takes
+    "max_tokens",  # the output limit leaves too little of the window
     "images",
     "reasoning",
     "other",
@@ -65,7 +68,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _QUOTA = _any_of(
-    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|billing_(hard_limit|error)|usage limits",
+    r"insufficient[_ ](quota|balance|credits)|credit[_ ]balance|billing_(hard_limit|error)",
+    r"usage limits(?![\s\S]*'rate_limit_exceeded')",
     r"spend_limit_exceeded|usage_not_included|PerDay|limit: 0\b|Request too large for",
 )
 _POLICY = _any_of(r"invalid_prompt|(cyber|bio|content)_policy|policy_violation|'content_filter'|was flagged")
@@ -77,6 +81,9 @@ _OVERFLOW = _any_of(
     r"reduce the length of the messages|token count of \d+ exceeds|exceeds max length|too many tokens",
     r"model token limit|token limit exceeded|range of input length",
 )
+# A server that fails for another reason, such as a lack of memory, often mentions its window too.
+_PLAIN_OVERFLOW = _any_of(r"exceed\w*( [\w']+){0,4} context|context[_ ]\w+( has been)?[_ ]exceeded|too long")
+_OUTPUT_TOO_LARGE = _any_of(r"max_\w*tokens\W* is too large\W*(\d*)")
 _TOO_LARGE = _any_of(r"request_too_large|payload size exceeds|body exceeds \d+ bytes")
 _WINDOW = _any_of(
     r"(?:maximum (?:context|prompt) length is|tokens >|tokens allowed|n_ctx\W+|input length of"
@@ -95,6 +102,10 @@ _UNKNOWN_MODEL = _any_of(
     r"\bmodels?\b.{0,120}(not found|not exist|no longer (available|supported)|retired|decommissioned)",
     r"unknown model|supported (API )?model names|no endpoints found for",
 )
+_WITHHELD = _any_of(
+    r"no endpoints (found|available) (that|matching)|Request not allowed",
+    r"\b(country|region|territory|location)\b.{0,40}not supported|available in your (country|region)",
+)
 _BAD_CALL = _any_of(r"tool_use_failed|output_parse_failed")  # Groq's; a second try often works
 _BAD_REQUEST = _any_of(r"'(invalid_request_error|not_found_error|invalid_\w+|image_\w+|\w+_image\w*)'")
 _WAIT = re.compile(r"(?:retryDelay\W+|(?:try again|retry) in )(?:(\d+)m(?=\d))?(\d+(?:\.\d+)?) ?(ms|s)")
@@ -102,11 +113,9 @@ _BROKEN_STREAMS = {"TransportError", "APIError", "APIStatusError", "ServerError"
 
 
 def examine(error: BaseException) -> Fault:
-    if isinstance(error, BadReply):
-        return Fault(error.kind, one_line(str(error), 600))
-    causes = [error]
-    while (cause := causes[-1].__cause__) and cause not in causes:
-        causes.append(cause)
+    causes = _causes(error)
+    if bad := next((cause for cause in causes if isinstance(cause, BadReply)), None):
+        return Fault(bad.kind, one_line(str(bad), 600))
     if unreachable := network.unreachable_behind(error):
         return Fault("other" if unreachable.permanent else "unreachable", str(unreachable).rstrip("."))
     body = next(filter(None, map(_body, causes)), None)
@@ -114,16 +123,27 @@ def examine(error: BaseException) -> Fault:
     kind = _kind(causes, status, text)
     if kind in ("transient", "other") and (told := headers.get("x-should-retry")) in ("true", "false"):
         kind = "transient" if told == "true" else "other"
-    window = _WINDOW.search(text)
     return Fault(
         kind,
         one_line(_said(body) or _message(causes), 600).rstrip("."),
         text,
         status,
         _retry_after(headers, text),
-        int(window[1].replace(",", "")) if window else None,
+        _window(text),
         headers.get("request-id") or headers.get("x-request-id"),
     )
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while (cause := causes[-1].__cause__) and cause not in causes:
+        causes.append(cause)
+    return causes
+
+
+def _window(text: str) -> int | None:
+    found = _WINDOW.search(text)
+    return int(found[1].replace(",", "")) if found else None
 
 
 def _evidence(body: Any, error: BaseException) -> str:
@@ -150,7 +170,13 @@ def _kind(causes: list[BaseException], status: int | None, text: str) -> Kind:
         return "refused"
     if status == 429 or _BAD_CALL.search(text) or (_THROTTLED.search(text) and not is_rejected):
         return "transient"
-    if isinstance(error, exceptions.ContextOverflowError) or _OVERFLOW.search(text):
+    if "ThrottlingException" in text:  # AWS may send it as a 400
+        return "transient"
+    # A modest limit is also called too large when it is the conversation that fills the window.
+    if (asked := _OUTPUT_TOO_LARGE.search(text)) and not 0 < int(asked[1] or 0) <= (_window(text) or 0) // 2:
+        return "max_tokens"
+    mentions_window = isinstance(error, exceptions.ContextOverflowError) or _OVERFLOW.search(text)
+    if mentions_window and ((status or 400) < 500 or _PLAIN_OVERFLOW.search(text)):
         return "overflow"
     if status == 413 or _TOO_LARGE.search(text):
         return "too_large"
@@ -160,6 +186,8 @@ def _kind(causes: list[BaseException], status: int | None, text: str) -> Kind:
         if not status and re.search("authentication_error|permission_error", text):
             return "key"
         return "transient" if status or is_broken or getattr(error, "is_retryable", False) else "other"
+    if _WITHHELD.search(text):
+        return "withheld"
     if status != 401 and _UNKNOWN_MODEL.search(text):
         return "unknown_model"
     if status in (401, 403) or _KEY.search(text):
@@ -176,6 +204,8 @@ def _status(causes: list[BaseException], body: Any) -> int | None:
     inner = body.get("error", body) if isinstance(body, dict) else None
     codes = [getattr(cause, name, None) for cause in causes for name in ("status_code", "code")]
     codes += [inner.get("status_code"), inner.get("code")] if isinstance(inner, dict) else []
+    from_aws = (response for cause in causes if isinstance(response := getattr(cause, "response", 0), dict))
+    codes += [response.get("ResponseMetadata", {}).get("HTTPStatusCode") for response in from_aws]
     return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
 
 
@@ -198,8 +228,7 @@ def _said(body: Any, depth: int = 0) -> str:
     if isinstance(body, str):
         with suppress(ValueError, RecursionError):
             return _said(json.loads(body), depth + 1) or body
-        title = re.search(r"<title>([^<]*)", body, re.IGNORECASE)  # a proxy's or a load balancer's page
-        return title[1] if title else body
+        return page_title(body) or body  # a proxy's or a load balancer's page
     if not isinstance(body, dict):
         return ""
     if isinstance(body.get("loc"), list):  # FastAPI's complaint about one field
@@ -207,6 +236,11 @@ def _said(body: Any, depth: int = 0) -> str:
     parts = (_said(body.get(key), depth + 1) for key in ("error", "message", "detail", "msg"))
     upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
     return ": ".join(filter(None, [next(filter(None, parts), ""), _said(upstream, depth + 1)]))
+
+
+def page_title(text: str) -> str | None:
+    title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
+    return title[1] if title else None
 
 
 def _message(causes: list[BaseException]) -> str:
@@ -254,6 +288,7 @@ _COMPLAINTS = (
         "with no reasoning effort",
     ),
 )
+_OF_TEMPLATES = (Quirk.ALTERNATING_ROLES, Quirk.SHORT_CALL_IDS)  # llama.cpp reports these as a 500
 
 
 def way_round(fault: Fault, choice: ModelChoice) -> tuple[ModelChoice, str] | None:
@@ -261,8 +296,10 @@ def way_round(fault: Fault, choice: ModelChoice) -> tuple[ModelChoice, str] | No
     if fault.kind == "unknown_model" and choice.fallback:
         following = replace(choice.fallback, quirks=choice.quirks)
         return following, f"{choice.name} is not served ({fault.message}). Using {following.name} instead."
+    is_rejected = fault.kind not in ("transient", "quota", "key", "refused") and (fault.status or 400) < 500
     for quirk, apis, complaint, change in _COMPLAINTS:
-        if choice.api in apis.split() and re.search(complaint, fault.text, re.IGNORECASE):
+        applies = is_rejected or (quirk in _OF_TEMPLATES and fault.status in (500, None))
+        if applies and choice.api in apis.split() and re.search(complaint, fault.text, re.IGNORECASE):
             adapted = replace(choice, quirks=choice.quirks | {quirk})
             is_futile = (
                 quirk in choice.quirks
@@ -291,9 +328,28 @@ def explain(fault: Fault, name: str, choice: ModelChoice | None) -> Explanation:
 
 
 def without_key(text: str, choice: ModelChoice | None) -> str:
-    """Some servers echo the key that they refuse."""
-    key = choice.api_key if choice else None
+    """Some servers echo the key that they refuse. Another's client has most likely read the environment."""
+    if choice is None:
+        return hide_secrets(text)
+    key = choice.api_key
     return text.replace(key, "(your key)") if key and len(key) >= 8 else text
+
+
+def scrub(error: BaseException, choice: ModelChoice | None) -> None:
+    """Take the key out of the error itself, and its causes, since callers print and log them."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: clean(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(clean, value))
+        return without_key(value, choice) if isinstance(value, str) else value
+
+    for cause in _causes(error):
+        cause.args = tuple(map(clean, cause.args))
+        vars(cause).update(
+            {name: clean(value) for name, value in vars(cause).items() if clean(value) != value}
+        )
 
 
 def _advice(fault: Fault, choice: ModelChoice) -> str:
@@ -311,6 +367,10 @@ def _advice(fault: Fault, choice: ModelChoice) -> str:
             others = [name for name in (built_in.defaults if built_in else ()) if name != choice.name]
             offer = f", or choose another, such as {others[0]}" if others and not choice.is_redirected else ""
             return f"Check the model's name{offer}. /model lists those that are served."
+        case "withheld":
+            return "Choose another model or provider."
+        case "max_tokens":
+            return "Lower max_tokens in the model's parameters."
         case "wrong_address":
             return f"Check the path in the address of {route}, and the wire format ({choice.api})."
         case "refused":

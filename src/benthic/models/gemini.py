@@ -13,7 +13,7 @@ from langchain_google_genai import ChatGoogleGenerativeAI
 from benthic import network
 from benthic.models.catalog import thinking_budget, version_of
 from benthic.models.choice import ModelChoice
-from benthic.models.chosen import ChosenModel, client_arguments
+from benthic.models.chosen import ChosenModel, arefuse_page, client_arguments, refuse_page
 from benthic.models.memo import Memo, each_exchange, exchanges
 
 
@@ -35,10 +35,10 @@ class _Transport(_Uncopied, httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         self._sync, self._async = network.transport(), network.async_transport()
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        return self._sync.handle_request(request)
+        return refuse_page(self._sync.handle_request(request))
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        return await self._async.handle_async_request(request)
+        return await arefuse_page(await self._async.handle_async_request(request))
 
 
 class _UnusedTls(_Uncopied, ssl.SSLContext):

@@ -11,7 +11,7 @@ import httpx2
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.models.choice import ModelChoice
-from benthic.models.faults import ServerError, examine, explain
+from benthic.models.faults import ServerError, examine, explain, scrub
 from benthic.settings.providers import GATEWAYS, PROVIDERS
 
 _WINDOW_KEYS = ("context_length", "context_window", "max_context_length", "max_model_len", "n_ctx")
@@ -28,6 +28,7 @@ def served_models(choice: ModelChoice) -> list[str]:
     try:
         entries = _entries(_get(choice, f"{choice.base_url.rstrip('/')}/{path.get(choice.api, 'models')}", 5))
     except (httpx2.HTTPError, ServerError, ValueError) as error:
+        scrub(error, choice)
         raise BenthicError(explain(examine(error), choice.spec, choice)) from error
     return [_name(entry) for entry in entries if _suits_an_agent(entry)]
 

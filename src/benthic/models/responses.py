@@ -11,6 +11,7 @@ from benthic.models.choice import ModelChoice, Quirk
 from benthic.models.chosen import ChosenModel, client_arguments, http_clients
 from benthic.models.faults import ServerError
 from benthic.models.memo import Memo, each_exchange, exchanges
+from benthic.settings.providers import OPENAI
 
 _OPEN_REASONING = -1  # the index of a summary that is really the reasoning itself
 
@@ -29,6 +30,10 @@ class ResponsesModel(ChatOpenAI, ChosenModel):
         model = cls(**arguments)
         for client in (model.root_client, model.root_async_client):
             _read_events_first(client)
+            if choice.provider != OPENAI.name:
+                # The SDK takes these from the environment for any address, and they can hold a secret.
+                client.organization, client.project = choice.params.get("organization"), None
+                client._custom_headers = dict(model.default_headers or {})
         return model
 
     def _configure(self, choice: ModelChoice) -> None:
