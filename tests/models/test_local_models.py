@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from benthic.agent import events
+from benthic.agent.replies import mend
 from support import mcp_setup
 from support.mcp_server import entry, takes, tool
-from support.model_server import WIRES, Call, Reply
+from support.model_server import WIRES, Call, Failure, Reply
 
 WRITE = Call("write_file", file_path="real.md", content="hi")
 PRINTED_CALLS = {
@@ -115,3 +117,37 @@ def test_a_small_window_in_ollama_gets_advice_after_the_first_reply(dcode, serve
     server.script("Hello.")
     done = dcode("-n", "hi", "--model", "ollama:coder", wire=None, env={"OLLAMA_HOST": server.url})
     assert "Hello." in done.stdout and done.stderr.count("OLLAMA_CONTEXT_LENGTH") == advised
+
+
+def test_a_tools_schema_is_no_printed_call(open_session, server):
+    schema = {"name": "ls", "description": "Lists.", "parameters": {"type": "object"}}
+    server.script(answer := f"```json\n{json.dumps(schema)}\n```")
+    assert open_session().say("show the schema of ls").answer == answer
+
+
+@pytest.mark.parametrize(
+    "shown", ["So:\n```\n{}\n```", "1. So:\n   ```xml\n   {}\n   ```", "So: ```\n{}\n```"]
+)
+def test_a_call_that_is_then_shown_in_a_code_block_is_an_answer(open_session, server, shown):
+    answer = shown.format(PRINTED_CALLS["json"]) + "\nThat writes a file."
+    server.script(PRINTED_CALLS["json"], answer)
+    assert open_session().say("what does a call look like?").answer == answer
+
+
+def test_the_text_before_a_lone_closing_tag_is_kept_as_reasoning():
+    reply = AIMessage("Musing.\n</think>\n\nYes.")
+    mend(reply)
+    assert (reply.additional_kwargs, reply.text) == ({"reasoning_content": "Musing."}, "Yes.")
+
+
+@pytest.mark.parametrize("rest", ["and more.</think>Yes.", "<think>Afresh.</think>Yes.", "Yes."])
+def test_the_rest_of_a_cut_thought_is_not_the_answer(dcode, server, rest):
+    server.script(Reply("<think>Musing, ", stop="length"), rest)
+    assert dcode("-q", "-n", "go", wire="chat").stdout == "Yes.\n"
+
+
+def test_a_templates_complaint_is_heeded_although_it_comes_as_a_500(open_session, server):
+    complaint = Failure(500, "Conversation roles must alternate user/assistant/user/assistant/...")
+    server.script(complaint, "Done.")
+    live = open_session()
+    assert live.say("go").answer == "Done." and "with roles in turn" in live.notices

@@ -102,3 +102,44 @@ def test_a_reply_that_fills_the_window_compacts_the_conversation(open_session, s
     assert live.say("read everything").answer == "Done."
     assert live.of(events.Compacted) and any(map(is_summary, server.requests))
     assert not (project / "out.md").exists() and not server.rejections
+
+
+@pytest.mark.parametrize("between", [[], [Reply("Again.", truncated=True)], [""]], ids=str)
+def test_calls_that_are_cut_again_and_again_end_the_turn(open_session, server, project, between):
+    for number in range(12):
+        call = Call("write_file", file_path=f"{number}.md", content="x" * 200)
+        server.script(Reply(calls=[call], truncated=True), *between)
+    assert "output limit 4 times" in open_session("responses").say("go", "error").error
+    assert len(server.requests) <= 7 and not list(project.glob("*.md"))
+
+
+def test_a_whole_call_starts_the_count_of_cut_ones_afresh(open_session, server):
+    for number in range(6):
+        cut = Reply(calls=[Call("write_file", file_path=f"{number}.md", content="x" * 200)], truncated=True)
+        server.script(cut, Call("ls", path="."))
+    server.script("Done.")
+    assert open_session("responses").say("go").answer == "Done."
+
+
+def test_a_paused_reply_goes_on_but_not_for_ever(open_session, server):
+    paused = Reply("Searching.", stop="pause_turn")
+    server.script(*[paused] * 5, "Found.", *[paused] * 30)
+    live = open_session("anthropic", model="claude-haiku-4-5")
+    assert live.say("go").answer == "Found."
+    assert "paused" in live.say("again", "error").error and not server.rejections
+
+
+def test_silence_does_not_complete_a_cut_reply(open_session, server):
+    cut = Reply("One, two, ", stop="length")
+    server.script(cut, "", "three.", cut, "", "")
+    live = open_session()
+    assert live.say("count").answer == "One, two, three."
+    assert "empty reply" in live.say("again", "error").error
+
+
+@pytest.mark.parametrize(
+    ("rest", "whole"), [(" is a word. The end.", "The is a word. The end."), ("The end.", "The end.")]
+)
+def test_a_cut_reply_is_dropped_only_if_the_next_starts_over(open_session, server, rest, whole):
+    server.script(Reply("The", stop="length"), rest)
+    assert open_session().say("go").answer == whole

@@ -11,6 +11,7 @@ from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMess
 from benthic.agent.messages import is_from_user, marks_of, note
 from benthic.agent.toolbox import record_of
 from benthic.base.errors import BenthicError
+from benthic.models.stops import Ending, ending_of
 
 WARN_AT, STOP_AT = 3, 6
 _LOOKED_BACK = 100  # messages
@@ -25,6 +26,7 @@ _GO_ON = (
     "If you were writing a call, send a smaller one."
 )
 _MAX_CONTINUATIONS = 3
+_MAX_PAUSES = 20
 _MAX_PRINTED_CALLS = 2
 
 
@@ -79,14 +81,34 @@ def check_reminder(names: Sequence[str]) -> HumanMessage:
     return note("unchecked", _UNCHECKED.format(names=", ".join(names)))
 
 
-def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
-    """For a reply that was cut short. Raises when going on has not helped."""
-    if _notes_since_a_call(before, "output_limit") >= _MAX_CONTINUATIONS:
+def require_progress(before: Sequence[AnyMessage], ending: Ending) -> None:
+    """For an unfinished reply. Raises when too many have ended that way since the last whole call."""
+    count = 0
+    for reply in (message for message in _this_turn_newest_first(before) if message.type == "ai"):
+        if reply.tool_calls and ending_of(reply) != "output_limit":
+            break
+        count += ending_of(reply) == ending
+    if ending == "paused" and count >= _MAX_PAUSES:
+        raise BenthicError(
+            f"The reply is incomplete: the provider paused it {_MAX_PAUSES + 1} times in a row. Ask for less."
+        )
+    if ending == "output_limit" and count >= _MAX_CONTINUATIONS:
         raise BenthicError(
             f"The reply is incomplete: it hit the output limit {_MAX_CONTINUATIONS + 1} times in a row. "
             "Ask for less, lower the effort, or raise max_tokens in the model's parameters."
         )
+
+
+def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
+    """For a reply that was cut short. Raises when going on has not helped."""
+    require_progress(before, "output_limit")
     return note("output_limit", _GO_ON)
+
+
+def awaits_the_rest(before: Sequence[AnyMessage]) -> bool:
+    """Whether the last thing that we asked for is the rest of a cut reply."""
+    kinds = (marks_of(message).get("note") for message in _this_turn_newest_first(before))
+    return next((kind for kind in kinds if kind not in (None, "empty", "compaction")), None) == "output_limit"
 
 
 def after_printed_call(before: Sequence[AnyMessage], tool: str) -> HumanMessage:
@@ -117,7 +139,7 @@ def earlier_answer(before: Sequence[AnyMessage], text: str) -> str:
                 break
             if kind == "unchecked" or (kind == "output_limit" and not made_calls):
                 said = str(message.text)
-                if said.strip() in text:
+                if said.strip() in text if kind == "unchecked" else text.lstrip().startswith(said.strip()):
                     break
                 return f"{said.rstrip()}\n\n" if kind == "unchecked" else said
             kind = None

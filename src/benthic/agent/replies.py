@@ -10,15 +10,16 @@ from typing import Any
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 
 from benthic.agent.events import Usage
-from benthic.agent.messages import failed_result, mark
+from benthic.agent.messages import as_written, failed_result, mark
 from benthic.base.text import well_formed
+from benthic.models.chat_stream import IN_THINK_TAGS
 
 _TRUNCATED = (
     "Not run: your reply hit the output limit, so the arguments may be incomplete. "
     "Send less at a time, such as a short file followed by edits."
 )
 _NOT_JSON = "Not run: the arguments were not a valid JSON object. Send the call again."
-_CODE = re.compile(r"^(```+|~~~+).*?(^\1|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE)
+_CODE = re.compile(r"(```+|~~~+)[^`\n]*\n.*?(^[ \t>]*\1|\Z)|`[^`\n]+`", re.DOTALL | re.MULTILINE)
 # How the common chat templates open a call, up to the tool's name.
 _CALL_MARKUP = re.compile(
     r"""(?:<(?:tool_call|function_call|tool_use|tools?)>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*(?:\[?\s*\{\s*"name"\s*:\s*")?(?=\w)"""
@@ -27,17 +28,23 @@ _CALL_MARKUP = re.compile(
 )
 
 
-def mend(reply: AIMessage) -> bool:
+def mend(reply: AIMessage, previous: AIMessage | None = None) -> bool:
     """Take out what no store or reader should get. Returns whether the reply is still as it came."""
     parts = [reply.content, reply.tool_calls, reply.invalid_tool_calls, reply.additional_kwargs]
     mended: list[Any] = well_formed(parts)
-    # Some templates open the <think> block themselves, so that the reply only closes it.
+    # Some templates open the <think> block themselves, or the reply before was cut inside it.
     if isinstance(text := mended[0], str) and "reasoning_content" not in reply.additional_kwargs:
-        reasoning, closed, answer = text.partition("\n</think>\n")
+        reasoning, closed, answer = text.partition("</think>" if _only_thought(previous) else "\n</think>\n")
         if closed and "<think>" not in reasoning and "```" not in reasoning:
-            mended[0] = answer.lstrip()
+            mended[0], mended[3] = answer.lstrip(), mended[3] | {"reasoning_content": reasoning}
     reply.content, reply.tool_calls, reply.invalid_tool_calls, reply.additional_kwargs = mended
     return mended == parts
+
+
+def _only_thought(reply: AIMessage | None) -> bool:
+    if reply is None or reply.tool_calls or as_written(reply).text:
+        return False
+    return reply.additional_kwargs.get("reasoning_field") == IN_THINK_TAGS
 
 
 def printed_call(text: str, tools: Collection[str | None]) -> str | None:
@@ -46,11 +53,11 @@ def printed_call(text: str, tools: Collection[str | None]) -> str | None:
     for opening in _CALL_MARKUP.finditer(prose):
         if (name := re.match(r"[\w-]+", prose[opening.end() : opening.end() + 128])) and name[0] in tools:
             return name[0]
-    # Others print nothing but the call's JSON.
+    # Others print nothing but the call's JSON. With a description, it is the tool's schema.
     with suppress(ValueError, RecursionError, LookupError, TypeError):
         printed = json.loads(re.sub(r"\A(```\w*|<tool_call>)|(```|</tool_call>)\Z", "", text.strip()))
         call = printed[0] if isinstance(printed, list) else printed
-        if call["name"] in tools and call.keys() & {"arguments", "parameters"}:
+        if call["name"] in tools and call.keys() & {"arguments", "parameters"} and "description" not in call:
             return str(call["name"])
     return None
 

@@ -88,10 +88,13 @@ class Agent:
         response = replace(replied.response, result=[*added, *replied.response.result, *refusals])
         if reply.tool_calls:
             _announce(reply, step, final=False, truncated=truncated)
+            if truncated:
+                nudges.require_progress([*stored, *added], "output_limit")
             return response, False
         if replied.ending == "paused":
             mark(reply, paused=True)
             _announce(reply, step, final=False)
+            nudges.require_progress([*stored, *added], "paused")
             return response, True
         if objection := await self._objection(request, [*stored, *added], reply, truncated, step):
             return ModelResponse([*response.result, objection]), True
@@ -113,7 +116,8 @@ class Agent:
             response = await call(context.request(request, view, replay_key, repairs, step))
             reply = next(message for message in response.result if isinstance(message, AIMessage))
             try:
-                return _Replied(response, reply, ending_of(reply), replay_key if mend(reply) else None)
+                ending, is_untouched = ending_of(reply), mend(reply, last_exchange(view.shown)[0])
+                return _Replied(response, reply, ending, replay_key if is_untouched else None)
             except BadReply:
                 _announce(reply.model_copy(update={"content": ""}), step, final=False)  # it was paid for
                 raise
@@ -122,7 +126,9 @@ class Agent:
             view = await context.view([*request.messages, *added], step, given)
             if overflows or context.is_full(view):
                 added.append(await context.compact(view, step))
-                view = await context.view([*request.messages, *added], step, given)
+                full, view = view, await context.view([*request.messages, *added], step, given)
+                if overflows and view.estimate >= full.estimate:
+                    break
             possible = [NO_REASONING] if last_exchange(view.shown)[0] else []
             possible += [NO_IMAGES] if any(map(images_in, view.shown)) else []
             try:
@@ -130,7 +136,8 @@ class Agent:
             except Exception as error:
                 if (fault := examine(error)).kind not in OVERFLOWS:
                     raise
-                context.window.overflowed(view.estimate, fault.window)
+                if fault.kind == "overflow":  # a limit in bytes says nothing of the window
+                    context.window.overflowed(view.estimate, fault.window)
                 continue
             if repairs:
                 mark(replied.reply, repairs=repairs)
@@ -160,7 +167,8 @@ class Agent:
         _announce(reply, step, final=True, truncated=truncated)
         if truncated:
             return nudges.after_output_limit(before)
-        if not (reply.text.strip() or images_in(reply)):
+        judged = as_written(reply) if nudges.awaits_the_rest(before) else reply
+        if not (judged.text.strip() or images_in(judged)):
             return nudges.after_silence(before)
         if self.spec.remind_to_check and (names := nudges.unchecked_files(before)):
             step.notify(f"Asking the model to check its changes to {', '.join(names)}.")
