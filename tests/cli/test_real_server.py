@@ -12,10 +12,10 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture
 def project():
-    """A path of ordinary length. A model this small miscopies one as long as pytest's."""
-    with tempfile.TemporaryDirectory(prefix="app") as folder:
-        Path(folder, ".git").mkdir()
-        yield Path(folder).resolve()
+    """A model this small miscopies a path as long as pytest's, and mistakes one just under /tmp for /tmp."""
+    with tempfile.TemporaryDirectory(prefix="dev") as folder:
+        Path(folder, "shop", ".git").mkdir(parents=True)
+        yield Path(folder, "shop").resolve()
 
 
 @pytest.fixture
