@@ -21,10 +21,9 @@ STEPS, RUNS = 20, 3
 
 def timed_dcode():
     """Runs in the child: dcode with a stopwatch on each part."""
-    from benthic.agent.model_steps import ModelSteps
-    from benthic.agent.tool_calls import ToolCalls
     from langchain_core.language_models import BaseChatModel
 
+    from benthic.agent.graph import ModelStep, ToolStep
     from benthic.cli.main import main
     from benthic.session.conversation import ThreadSaver
     from benthic.workspace.local_shell import LocalShell
@@ -55,9 +54,9 @@ def timed_dcode():
 
         setattr(owner, method, awaited if inspect.iscoroutinefunction(original) else plain)
 
-    watch(ModelSteps, "around", "model")
+    watch(ModelStep, "around", "model")
     watch(BaseChatModel, "ainvoke", "client")
-    watch(ToolCalls, "around", "tool")
+    watch(ToolStep, "around", "tool")
     watch(LocalShell, "run", "bash")
     watch(ThreadSaver, "put", "saving")
     watch(ThreadSaver, "put_writes", "saving")

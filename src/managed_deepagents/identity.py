@@ -139,7 +139,7 @@ def _check_ingress(http: object) -> None:
         check.texts("ingress.http.providers", [provider["id"] for provider in listed])
     signing = [each for each in listed if not (each.get("guest") or each.get("introspect"))]
     issuers = [name for each in signing for name in {each.get("issuer"), *each.get("issuers", ())} if name]
-    for issuer in (name for name in issuers if issuers.count(name) > 1):
+    if issuer := next((name for name in issuers if issuers.count(name) > 1), None):
         raise ValueError(
             f"ingress.http.providers names the issuer {issuer} twice, and only the first would be used. "
             "Keep one, and give it a list as its audience."

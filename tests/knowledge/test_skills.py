@@ -127,3 +127,10 @@ def test_subagents_are_read_from_both_folders(home, project):
     ]
     scripted, vague = knowledge.notices()
     assert "scripted model" in scripted and "description" in vague
+
+
+def test_a_skill_in_another_encoding_is_skipped_with_a_reason(project, own):
+    (own / "check").mkdir(parents=True)
+    (own / "check/SKILL.md").write_bytes("---\ndescription: Prüft alles\n---\nLos.\n".encode("cp1252"))
+    (skill,) = knowledge_at(project).skills()
+    assert not skill.active and "save it as UTF-8" in skill.status

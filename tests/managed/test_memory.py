@@ -132,8 +132,8 @@ def test_runs_that_edit_one_memory_at_once_lose_nothing(serve, server):
 def test_processes_that_write_one_file_at_once_lose_nothing(url):
     program = """
 import sys
-from benthic.managed.database import open_database
-from benthic.managed.hub import DatabaseHub, revise
+from benthic.hub.store import open_database
+from benthic.hub.store import DatabaseHub, revise
 hub = DatabaseHub(open_database(sys.argv[1]))
 for _ in range(60):
     revise(hub, "repo", lambda files: {"log": files.get("log", "") + sys.argv[2]})

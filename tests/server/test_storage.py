@@ -185,7 +185,7 @@ def test_only_the_latest_attempt_of_a_running_run_may_save(database):
     for _ in range(2):  # as after a commit that was not heard of
         do(runs.accept, [new_run()])
     assert (len(do(claims.claim, "frozen", 5)[0]), do(claims.claim, "other", 5)[0]) == (1, [])
-    run = do(claims.enter, "run", 1, "frozen")
+    run, _ = do(claims.enter, "run", 1, "frozen")
     assert may_save(1)
     assert not do(claims.enter, "run", 1, "other")
     do(claims.disown, "frozen")

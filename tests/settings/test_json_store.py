@@ -10,7 +10,7 @@ from support.dcode import write
 SAVER = """
 import sys
 from pathlib import Path
-from benthic.settings.json_store import JsonStore
+from benthic.settings.paths import JsonStore
 from benthic.settings.paths import UserPaths
 for n in range(10):
     with JsonStore(UserPaths(Path.home()), "x.json").update() as entries:

@@ -1,5 +1,4 @@
 import os
-import os
 import random
 import re
 import shutil

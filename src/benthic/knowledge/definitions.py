@@ -10,7 +10,7 @@ from typing import Literal
 
 from benthic.base.text import one_line
 from benthic.knowledge.instructions import FILE_NAME
-from benthic.knowledge.texts import Unreadable, missing_grant, read_text, real
+from benthic.knowledge.texts import Text, Unreadable, missing_grant, read_text, real
 from benthic.settings.load import Settings
 from benthic.settings.paths import find_file
 from benthic.settings.trust import Grant
@@ -103,7 +103,7 @@ class Definition:
     def body(self) -> str:
         assert self.file
         try:
-            text = read_text(self.file, MAX_BODY_BYTES)
+            text = _intact(read_text(self.file, MAX_BODY_BYTES))
             rest = f"\n[Cut short. Read {self.file} for the rest.]" if text.cut else ""
             return parse(text.content).body + rest
         except Unreadable as reason:
@@ -155,7 +155,7 @@ def _load(found: Definition, file_name: str, settings: Settings) -> Definition:
         reason = f"it links to {grant.content}; run `dcode trust` to allow that"
         return replace(found, skipped=reason, grant=grant)
     try:
-        document = parse(read_text(file, MAX_FRONTMATTER_BYTES).content)
+        document = parse(_intact(read_text(file, MAX_FRONTMATTER_BYTES)).content)
     except Unreadable as problem:
         return replace(found, skipped=str(problem))
     name, description = document.word("name"), document.text("description")
@@ -167,6 +167,12 @@ def _load(found: Definition, file_name: str, settings: Settings) -> Definition:
         manual=document.word("disable-model-invocation").lower() in ("true", "yes"),
         skipped=None if description else "it needs a `description:` between two --- lines at its top",
     )
+
+
+def _intact(text: Text) -> Text:
+    if "\ufffd" in text.content[:-1]:  # the last character may have been cut in two
+        raise Unreadable("it is not UTF-8 text; save it as UTF-8")
+    return text
 
 
 def _fallback_name(folder_name: str) -> str:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
 
 from benthic.base.errors import BenthicError
 from benthic.managed.identity.caller import SCHEDULER
@@ -19,10 +19,25 @@ T = TypeVar("T")
 _MAKERS = {"agent": "define_deep_agent", "identity": "define_identity", "sandbox": "define_sandbox"}
 
 
+class Scoping(TypedDict):
+    memory: Literal["actor", "tenant", "agent", "none"]
+    threads: NotRequired[Literal["actor", "channel", "tenant"]]
+    credentials: NotRequired[Literal["agent", "actor", "none", "custom"]]
+
+
+class Identity(TypedDict):
+    """What identity.py declares, once `validate_identity` has passed it."""
+
+    ingress: dict[str, Any]
+    tenancy: Literal["single", "multi"]
+    scoping: Scoping
+    credentials: NotRequired[dict[str, Any]]
+
+
 @dataclass(frozen=True)
 class Declarations:
     agent: DeepAgentDefinition
-    identity: dict[str, Any] | None
+    identity: Identity | None
     sandbox: SandboxDefinition | None
     connectors: dict[str, Any]  # by file
     reword: Callable[[str], str] = str  # puts an error in the terms of the project's language
@@ -37,7 +52,7 @@ def load_declarations(root: Path) -> Declarations:
     if agent is None:
         raise BenthicError(f"no agent entry file found in {root}. Add agent.py.")
     identity = _exported(root, "identity.py", "identity", IdentityDefinition)
-    config = identity.config if identity else None
+    config = cast(Identity, identity.config) if identity else None
     sandbox = _exported(root, "sandbox/__init__.py", "sandbox", SandboxDefinition)
     files = (f"connectors/{file.name}" for file in sorted(root.glob("connectors/*.py")))
     connectors = {
@@ -57,7 +72,7 @@ def _exported(root: Path, file: str, name: str, kind: type[T]) -> T | None:
     return value
 
 
-def _connector(root: Path, file: str, identity: dict[str, Any] | None) -> Any:
+def _connector(root: Path, file: str, identity: Identity | None) -> Any:
     module = _import(root, file)
     exports = (getattr(module, name, None) for name in ("connector", "mcp", "langsmith"))
     found = next((each for each in exports if getattr(each, "__mda_connector__", False)), None)

@@ -15,6 +15,7 @@ from langgraph.channels.delta import DeltaChannel
 from benthic.base.errors import BenthicError
 from benthic.hub.store import Changes, Hub, revise
 from benthic.managed.context import ORG_MEMORY, as_text
+from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
 from benthic.settings.keys import key_in
@@ -149,7 +150,7 @@ class Memory:
         cls,
         hub: Hub,
         environment: Environment,
-        identity: Mapping[str, Any] | None,
+        identity: Identity | None,
         caller: Caller | None,
         *,
         disabled: bool,

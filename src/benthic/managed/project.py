@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import langsmith
 from langgraph_sdk import Auth
@@ -16,7 +15,7 @@ from benthic.base.errors import BenthicError
 from benthic.hub.store import open_database
 from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context, sync
-from benthic.managed.declarations import Declarations, load_declarations
+from benthic.managed.declarations import Declarations, Identity, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
 from benthic.managed.identity.access import Ingress, build_auth
@@ -33,7 +32,7 @@ from benthic.settings.variables import read_env_file
 @dataclass(frozen=True)
 class Project:
     name: str
-    identity: dict[str, Any] | None
+    identity: Identity | None
     graph: Graph
     auth: Auth | None
     app: Starlette

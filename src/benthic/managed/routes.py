@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from benthic.managed.declarations import Identity
 from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller, frozen
 from benthic.managed.identity.tokens import Refusal
@@ -132,5 +133,5 @@ class _Router:
 @dataclass(frozen=True)
 class _HttpContext:
     router: _Router
-    identity: dict[str, Any] | None
+    identity: Identity | None
     require_identity: Callable[[Request], Any]

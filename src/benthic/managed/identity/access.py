@@ -10,6 +10,7 @@ from langgraph_sdk import Auth
 from starlette.requests import HTTPConnection
 
 from benthic.base.errors import BenthicError
+from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import BACKEND, OPERATOR, SCHEDULER, SERVICE, Caller
 from benthic.managed.identity.tokens import GUEST_ISSUER, Refusal, Tokens
@@ -20,7 +21,7 @@ _DEVELOPER, _DEVELOPER_TENANT = "mda:local-dev", "mda:local-dev-tenant"
 
 
 class Ingress:
-    def __init__(self, identity: Mapping[str, Any], environment: Environment) -> None:
+    def __init__(self, identity: Identity, environment: Environment) -> None:
         http = identity["ingress"]["http"]
         self._is_multi = identity["tenancy"] == "multi"
         self._is_dev = environment.is_dev
@@ -123,11 +124,11 @@ def _is_local(request: HTTPConnection) -> bool:
     return False
 
 
-def thread_owner(caller: Caller, identity: Mapping[str, Any]) -> str:
+def thread_owner(caller: Caller, identity: Identity) -> str:
     return caller.key(identity["scoping"].get("threads") or "actor")
 
 
-def build_auth(identity: Mapping[str, Any], ingress: Ingress, scheduled_threads: Collection[str]) -> Auth:
+def build_auth(identity: Identity, ingress: Ingress, scheduled_threads: Collection[str]) -> Auth:
     auth = Auth()
 
     @auth.authenticate

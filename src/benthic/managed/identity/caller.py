@@ -19,6 +19,7 @@ from langgraph.config import get_config
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.langgraph_compat import add_runtime_attribute
+from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
 
 BACKEND, SERVICE = "trusted_backend", "mda:service"
@@ -43,7 +44,7 @@ class Caller:
     label: str | None = None  # the realm's short name, where a project has several
 
     @classmethod
-    def of_user(cls, user: Any, identity: Mapping[str, Any]) -> "Caller | None":
+    def of_user(cls, user: Any, identity: Identity) -> "Caller | None":
         """From what `as_user` gave the server. Anything else is nobody."""
         try:
             caller = cls(**user[_USER_KEY])
@@ -196,7 +197,7 @@ def _checked(result: Any) -> tuple[float, dict[str, Any]]:
 class Identities:
     """Bound into the graph's config, under `CONFIG_KEY`, where every subagent inherits it."""
 
-    declared: Mapping[str, Any]
+    declared: Identity
     resolver: Resolver | None
 
 

@@ -5,7 +5,7 @@ from starlette.responses import Response
 
 from benthic.db.queries import Row
 from benthic.server import bodies
-from benthic.server.api.routing import ApiCall, ApiRoutes, paged
+from benthic.server.api.routing import ApiCall, ApiRoutes, paged, selected
 from benthic.server.api.state import check_address
 from benthic.server.storage import runs, threads
 from benthic.server.storage.tables import UNFINISHED
@@ -30,7 +30,7 @@ async def start(call: ApiCall, thread_id: str | None, *requests: bodies.RunCreat
     if await call.request.is_disconnected():
         raise ClientDisconnect
     await call.services.runner.submit(batch)
-    return [{name: new.columns[name] for name in runs.SHOWN} for new in batch]
+    return [selected(dict(new.columns), runs.SHOWN) for new in batch]
 
 
 @routes.on("POST", "/runs", "/threads/{thread_id}/runs")

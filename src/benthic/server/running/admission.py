@@ -13,7 +13,7 @@ from benthic.server.graphs import Graphs, merged, unreserved
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.database import Database
 from benthic.server.storage.filters import EVERYTHING
-from benthic.server.storage.runs import NewRun
+from benthic.server.storage.runs import NewRun, Run
 from benthic.web.errors import Invalid
 
 
@@ -46,7 +46,9 @@ class Admission:
         assistant = await self._database.run(assistants.get, scope, assistant_id)
         return assistant | {"graph_id": self._graphs.check(assistant["graph_id"])}
 
-    async def admit(self, caller: Access, thread_id: str | None, body: RunCreate) -> NewRun:
+    async def admit(
+        self, caller: Access, thread_id: str | None, body: RunCreate, cron_id: str | None = None
+    ) -> NewRun:
         assistant = await self.assistant(caller, body.assistant_id)
         config, context = merged(assistant["config"], assistant["context"], body.config.given(), body.context)
         stateless = thread_id is None
@@ -93,7 +95,13 @@ class Admission:
                 "hidden": stateless and body.on_completion == "delete",
             }
         moment = now()
-        columns = ids | {
+        columns: Run = {
+            "run_id": ids["run_id"],
+            "thread_id": thread_id,
+            "assistant_id": ids["assistant_id"],
+            "cron_id": cron_id,
+            "cancel_action": None,
+            "error": None,
             "graph_id": assistant["graph_id"],
             "status": "pending",
             "multitask_strategy": body.multitask_strategy,

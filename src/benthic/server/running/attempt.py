@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from langgraph.errors import ParentCommand
 from langgraph.types import Command, Send
 
 from benthic.base.errors import BenthicError
-from benthic.db.queries import Row, now
+from benthic.db.queries import now
 from benthic.langgraph_compat import STRICT_RESUME_KEY
 from benthic.server import access, limits, metrics, wire
 from benthic.server.graphs import Graph, Graphs, runnable, unreserved
@@ -24,6 +24,7 @@ from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.storage import checkpoints, events, runs
 from benthic.server.storage.database import Database
 from benthic.server.storage.leases import RunLease, under
+from benthic.server.storage.runs import Run, RunArguments
 from benthic.web import routing
 from benthic.web.logs import log
 from benthic.web.routing import Json, encode
@@ -128,9 +129,12 @@ class TooManyCrashes(Exception):
 
 
 class Attempt:
-    def __init__(self, run: Row, database: Database, graphs: Graphs, feeds: Feeds) -> None:
+    def __init__(
+        self, run: Run, last_sequence: int, database: Database, graphs: Graphs, feeds: Feeds
+    ) -> None:
         self._run = run
-        self._kwargs: Json = run["kwargs"]
+        self._kwargs = run["kwargs"]
+        self._last_sequence = last_sequence
         self._database = database
         self.lease = RunLease(run["thread_id"], run["run_id"], run["attempt"])
         self._graphs = graphs
@@ -152,7 +156,7 @@ class Attempt:
         run, began = self._run, time.monotonic()
         if run["attempt"] == 1:
             metrics.QUEUE_SECONDS.observe((now() - run["start_at"]).total_seconds())
-        writer = Writer(self._feeds, self.lease, run["last_sequence"])
+        writer = Writer(self._feeds, self.lease, self._last_sequence)
         try:
             writer.write("metadata", encode({"run_id": run["run_id"], "attempt": run["attempt"]}))
             await detached(self._drive(writer))
@@ -172,11 +176,7 @@ class Attempt:
             level=logging.ERROR if outcome == "error" else logging.INFO,
             error=None if is_explained else self._error,
             status=outcome,
-            **{
-                name: run[name]
-                for name in ("run_id", "thread_id", "graph_id", "cron_id", "attempt")
-                if run[name]
-            },
+            **_only(run, "run_id", "thread_id", "graph_id", "cron_id", "attempt"),
             **({"cause": str(self._error)} if is_explained else {}),
             ms=round((time.monotonic() - began) * 1000),
         )
@@ -209,8 +209,7 @@ class Attempt:
 
     def _config(self) -> RunnableConfig:
         run = self._run
-        names = ("thread_id", "run_id", "assistant_id", "graph_id", "cron_id")
-        own = {name: run[name] for name in names if run[name]}
+        own = _only(run, "thread_id", "run_id", "assistant_id", "graph_id", "cron_id")
         config = self._kwargs["config"]
         metadata = config.get("metadata", {}) | unreserved(run["metadata"]) | own
         given = config | {"metadata": metadata, "run_id": uuid.UUID(run["run_id"])}
@@ -231,10 +230,10 @@ class Attempt:
                 given,
                 config | {"configurable": config["configurable"] | own},
                 context=_context(graph, kwargs),
-                **{
-                    name: kwargs[name]
-                    for name in ("interrupt_before", "interrupt_after", "durability", "subgraphs")
-                },
+                interrupt_before=kwargs["interrupt_before"],
+                interrupt_after=kwargs["interrupt_after"],
+                durability=kwargs["durability"],
+                subgraphs=kwargs["subgraphs"],
             )
             with under(self.lease):
                 async with aclosing(stream):
@@ -291,7 +290,9 @@ class Attempt:
             self._error = asyncio.CancelledError("The graph cancelled itself.")
         changes, last = dict(self._summary), writer.rest()
         failure = routing.failure(self._error) if self._error else None
-        status = "error" if failure else "interrupted" if self._cut_short else "success"
+        ended = self._run.copy()
+        ended["error"] = failure
+        status = ended["status"] = "error" if failure else "interrupted" if self._cut_short else "success"
         if failure:
             last.append(writer.stamp("error", encode(failure)))
             # A refused answer leaves the question open.
@@ -302,7 +303,6 @@ class Attempt:
         if not failure and self._frames.result is not None:
             last.append(writer.stamp(events.RESULT, self._encoded_result()))
         last.append(writer.stamp(events.DONE, encode({"status": "run_done", "run_id": run_id})))
-        ended = self._run | {"status": status, "error": failure}
         await self._database.run(runs.finish, self.lease, ended, changes, last)
         return status
 
@@ -311,6 +311,10 @@ class Attempt:
             return encode(self._frames.result)
         except ValueError as error:
             return encode({"__error__": routing.failure(error)})
+
+
+def _only(run: Mapping[str, Any], *names: str) -> Json:
+    return {name: run[name] for name in names if run[name]}
 
 
 def command(given: Json) -> Command[Any]:
@@ -325,7 +329,7 @@ def command(given: Json) -> Command[Any]:
     return Command(update=update, resume=given.get("resume"), goto=targets)
 
 
-def _context(graph: Graph, kwargs: Json) -> Json | None:
+def _context(graph: Graph, kwargs: RunArguments) -> Json | None:
     """A graph with a context schema also takes the schema's fields from `configurable`."""
     schema = graph.context_schema
     if schema is None:

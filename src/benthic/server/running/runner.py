@@ -148,8 +148,8 @@ class Runner:
     async def _attempt(self, run_id: str, claim: int) -> None:
         if self._retired:
             await self._database.run(claims.requeue, run_id, claim, self._replicas.me)
-        elif run := await self._database.run(claims.enter, run_id, claim, self._replicas.me):
-            self._attempts.add(attempt := Attempt(run, self._database, self._graphs, self._feeds))
+        elif entered := await self._database.run(claims.enter, run_id, claim, self._replicas.me):
+            self._attempts.add(attempt := Attempt(*entered, self._database, self._graphs, self._feeds))
             try:
                 await attempt.execute()
             finally:

@@ -78,8 +78,7 @@ class Schedules:
         if not cron["enabled"] or (cron["end_time"] and moment > cron["end_time"]):
             return
         caller = Access(None if cron["declared"] else self._auth, access.restored(cron["caller"]))
-        run = await self._admission.admit(caller, cron["thread_id"], run_request(cron))
-        run.columns["cron_id"] = cron_id
+        run = await self._admission.admit(caller, cron["thread_id"], run_request(cron), cron_id)
         run.columns["metadata"] |= {"cron_id": cron_id, "cron_tick": moment.astimezone(UTC).isoformat()}
         if (cancelled := await self._database.run(crons.fire, cron_id, moment, run)) is not None:
             metrics.TICKS.labels("fired").inc()

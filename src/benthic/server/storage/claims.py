@@ -4,12 +4,14 @@ A run has an `owner` only while it is running, and for a moment after a takeover
 """
 
 from datetime import datetime, timedelta
+from typing import cast
 
 import sqlalchemy as sa
 
 from benthic.db.queries import Row, first, now, rows
 from benthic.server.storage import events
 from benthic.server.storage.database import locking, unwrapped
+from benthic.server.storage.runs import Run
 from benthic.server.storage.tables import UNFINISHED, runs, threads
 
 UNWANTED_SECONDS = 10
@@ -72,10 +74,13 @@ def claim(db: sa.Connection, replica: str, most: int) -> tuple[list[Row], dateti
 
 
 @unwrapped
-def enter(db: sa.Connection, run_id: str, claim: int, replica: str) -> Row | None:
-    """Begins an attempt, which ends the lease of any before it. None if the claim has passed on."""
+def enter(db: sa.Connection, run_id: str, claim: int, replica: str) -> tuple[Run, int] | None:
+    """Begin an attempt, which ends any earlier lease. Gives the run and the number of its last event.
+
+    None if the claim has passed on.
+    """
     run = first(db, _ENTER, {"id": run_id, "claim": claim, "me": replica})
-    return run and run | {"last_sequence": events.last_sequence(db, run["thread_id"])}
+    return (cast(Run, run), events.last_sequence(db, run["thread_id"])) if run else None
 
 
 def requeue(db: sa.Connection, run_id: str, claim: int, replica: str | None) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any, Literal, TypedDict
 
 import sqlalchemy as sa
 
@@ -16,7 +17,7 @@ from benthic.server.storage.leases import RunLease
 from benthic.server.storage.tables import UNFINISHED, runs
 from benthic.server.storage.tables import threads as thread_rows
 from benthic.web.errors import Conflict, NotFound, QueueFull
-from benthic.web.routing import encode
+from benthic.web.routing import Json, encode
 
 SHOWN = (
     "run_id",
@@ -48,9 +49,49 @@ _AHEAD_LOCKED = locking(_AHEAD)
 _WAITING = sa.select(sa.func.count()).where(runs.c.status == "pending")
 
 
+class RunArguments(TypedDict):
+    """How a run's graph is called. Clients see it as `kwargs`."""
+
+    input: Any
+    command: Json | None
+    config: Json
+    context: Json
+    checkpoint: Json
+    stream_mode: list[str]
+    subgraphs: bool
+    interrupt_before: Literal["*"] | list[str] | None
+    interrupt_after: Literal["*"] | list[str] | None
+    durability: Literal["sync", "async", "exit"]
+    strict_resume: bool
+    temporary: bool  # nobody can read its thread
+
+
+class Run(TypedDict):
+    """A row of `runs`, from its acceptance on."""
+
+    run_id: str
+    thread_id: str
+    assistant_id: str
+    graph_id: str
+    cron_id: str | None
+    status: Literal["pending", "running", "success", "error", "interrupted"]
+    multitask_strategy: str
+    cancel_action: str | None
+    cancel_reason: str | None
+    claims: int
+    attempt: int
+    start_at: datetime
+    created_at: datetime
+    updated_at: datetime
+    error: Json | None
+    caller: Json | None
+    metadata: Json
+    kwargs: RunArguments
+
+
 @dataclass(frozen=True)
 class NewRun:
-    columns: Row
+    columns: Run
     scope: Scope
     new_thread: Row | None  # the columns of its thread, should that not exist
 
@@ -94,7 +135,7 @@ def _accept(db: sa.Connection, new: NewRun) -> list[Row]:
     return cancel(db, ahead, strategy, "multitask") if displaces else []
 
 
-def _binding(thread: Row, run: Row) -> Row:
+def _binding(thread: Row, run: Run) -> Row:
     """What tells which graph reads a thread's checkpoints."""
     names = {"graph_id": run["graph_id"], "assistant_id": run["assistant_id"]}
     return names | {"metadata": thread["metadata"] | names, "config": run["kwargs"]["config"]}
@@ -133,7 +174,7 @@ def park(db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event]
 
 
 def finish(
-    db: sa.Connection, lease: RunLease, run: Row, thread_changes: Row, last_events: Sequence[events.Event]
+    db: sa.Connection, lease: RunLease, run: Run, thread_changes: Row, last_events: Sequence[events.Event]
 ) -> None:
     """`run` holds its outcome."""
     thread = threads.find(db, EVERYTHING, lease.thread_id, lock=True)  # first, as `accept` does
