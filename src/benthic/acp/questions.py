@@ -75,7 +75,7 @@ class Questions:
         return numbered[await self._next_message(numbered.__contains__)]
 
     def take_reply(self, text: str) -> bool:
-        """False unless this message answers a waiting question."""
+        """Take a message as the answer to a waiting question. False if none waits."""
         if self._reply is None or self._reply.done() or not self._takes(text.strip()):
             return False
         self.asked.clear()

@@ -49,7 +49,7 @@ class CheckedCall:
         return repr(replace(action, cwd="") if isinstance(action, RunCommand) else action)
 
     def question(self, parent: str | None, *, may_yet_apply: bool = False) -> ApprovalRequest:
-        """Raises for a call that can't apply, unless an earlier one that has not run may change that."""
+        """Make the question. A call that can't apply raises, unless an earlier one may yet change that."""
         call, verdict, preview = self.call, self.verdict, None
         try:
             preview = self._preview()

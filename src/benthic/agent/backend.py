@@ -270,7 +270,7 @@ class WorkspaceBackend:
     def grep(
         self, pattern: str, path: str | None = None, glob: str | None = None, *, max_count: int | None = None
     ) -> GrepResult:
-        """`pattern` is literal text."""
+        """Search files. `pattern` is literal text."""
         matches: list[GrepMatch] = []
         try:
             for match in self._matches(pattern, path, glob):
@@ -316,7 +316,7 @@ class WorkspaceBackend:
             return FileDownloadResponse(path, error=str(error))
 
     def execute(self, command: str, *, timeout: float | None = None) -> ExecuteResponse:
-        """Each command starts in the working folder. A timeout gives exit code 124."""
+        """Run a command, starting in the working folder. A timeout gives exit code 124."""
         return self._execute(command, timeout, threading.Event())
 
     async def aexecute(self, command: str, *, timeout: float | None = None) -> ExecuteResponse:
@@ -356,7 +356,7 @@ class WorkspaceBackend:
 
 
 class CompositeBackend(WorkspaceBackend):
-    """`default`, with each route's working folder mounted at its path prefix. The longest prefix wins."""
+    """A backend with others mounted at path prefixes. The longest prefix wins."""
 
     def __init__(
         self,

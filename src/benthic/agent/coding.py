@@ -64,7 +64,7 @@ def open_workspace(
     logs: Path,
     also_config: Sequence[Path] = (),
 ) -> Workspace:
-    """With no `local_shell` there are no commands, in a sandbox either. The caller closes the shell."""
+    """Open the local or the remote workspace. With no `local_shell`, neither has commands."""
     settings = knowledge.settings
     zones, files = Zones.of(settings, also_config), LocalFiles(settings.project.user_cwd)
     mask = Masker(settings, settings.project.root)
@@ -141,7 +141,7 @@ class CodingAgent:
         async_subagents: Sequence[Mapping[str, Any]] | None = None,
         **graph_options: Any,
     ) -> Agent:
-        """`shared_tools` is given the names that the lead's own tools take."""
+        """Build the lead agent. `shared_tools` is given the names that the lead's own tools take."""
         settings, shared = self.knowledge.settings, list[Tool[Any]]()
         subagents = [
             Subagent(GENERAL_PURPOSE, "has your tools", partial(self._subagent, model, shared, None))

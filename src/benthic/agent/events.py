@@ -36,7 +36,7 @@ class TurnStarted:
 
 @dataclass(frozen=True)
 class UserMessage:
-    """Only in `Session.history`."""
+    """What the user typed. It appears only in `Session.history`."""
 
     text: str
 
@@ -149,7 +149,7 @@ Event = (
 
 
 def type_of(event: Event) -> str:
-    """Its name in JSON, such as `tool_started`."""
+    """An event's name in JSON, such as `tool_started`."""
     return re.sub("(?<=.)([A-Z])", r"_\1", type(event).__name__).lower()
 
 

@@ -98,7 +98,7 @@ class Recheck(_Shell, AroundTool):
 
 
 class Approvals(_Shell, AroundModel):
-    """Its name is that of the node at which stored threads are paused."""
+    """Asks about a reply's calls in one interrupt. Stored threads are paused at a node of this name."""
 
     async def around(self, request: ModelRequest[Any], call: CallModel, io: Io) -> Any:
         response = await call(request)

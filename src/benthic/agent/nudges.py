@@ -82,7 +82,7 @@ def check_reminder(names: Sequence[str]) -> HumanMessage:
 
 
 def require_progress(before: Sequence[AnyMessage], ending: Ending) -> None:
-    """For an unfinished reply. Raises when too many have ended that way since the last whole call."""
+    """Raise if too many replies have ended unfinished since the last whole call."""
     count = 0
     for reply in (message for message in _this_turn_newest_first(before) if message.type == "ai"):
         if reply.tool_calls and ending_of(reply) != "output_limit":
@@ -100,7 +100,7 @@ def require_progress(before: Sequence[AnyMessage], ending: Ending) -> None:
 
 
 def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
-    """For a reply that was cut short. Raises when going on has not helped."""
+    """The note that asks for the rest of a cut reply. Raises when going on has not helped."""
     require_progress(before, "output_limit")
     return note("output_limit", _GO_ON)
 
@@ -112,7 +112,7 @@ def awaits_the_rest(before: Sequence[AnyMessage]) -> bool:
 
 
 def after_printed_call(before: Sequence[AnyMessage], tool: str) -> HumanMessage:
-    """For a call that came as text. It isn't run, since the text may only quote a file or a page."""
+    """The note that asks again for a call that came as text. That isn't run: it may be only a quote."""
     if _notes_since_a_call(before, "printed_call") >= _MAX_PRINTED_CALLS:
         raise BenthicError(
             f"The model keeps printing its {tool} call as text, so nothing ran. Turn on the server's tool "
@@ -147,7 +147,7 @@ def earlier_answer(before: Sequence[AnyMessage], text: str) -> str:
 
 
 def after_silence(before: Sequence[AnyMessage]) -> HumanMessage:
-    """For a reply with neither words nor calls. Raises at the second in a row."""
+    """The note that answers a reply with neither words nor calls. Raises at the second in a row."""
     if before and marks_of(before[-1]).get("note") == "empty":
         raise BenthicError("The model sent an empty reply twice. Ask again, or choose another model.")
     return note("empty", "Your reply was empty. Go on with the work, or give your final answer.")

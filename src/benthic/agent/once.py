@@ -25,7 +25,7 @@ _SAVE_SECONDS = 60
 
 @asynccontextmanager
 async def at_most_once(call_id: str, io: Io) -> AsyncIterator[None]:
-    """Raises if the call began in an earlier run of this step, unless it stopped there to ask a question."""
+    """Guard a call. Raises if it began in an earlier run of this step, unless it paused there to ask."""
     saver, addresses = running_checkpoints()
     if saver is None:
         yield

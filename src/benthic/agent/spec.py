@@ -51,7 +51,7 @@ class Judge(Protocol):
         """Whether anybody can be asked."""
 
     def judge(self, call: ToolCall, action: Action | None) -> Verdict:
-        """`action` is None for a tool that the program's author passed in."""
+        """Judge one call. `action` is None for a tool that the program's author passed in."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class SystemPrompt(Protocol):
     """Gives the system prompt. Its methods may block."""
 
     def for_request(self, messages: Sequence[AnyMessage], given: str) -> PromptText:
-        """`messages` are those since the last compaction, and `given` is what outer middleware set."""
+        """Give the prompt for the messages since the last compaction. Outer middleware set `given`."""
 
     def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
         """A note on what has changed since the model was last told."""

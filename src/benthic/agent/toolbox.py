@@ -118,14 +118,14 @@ class Toolbox:
         return tool is not None and tool.runs_alone
 
     def subject(self, call: ToolCall) -> str:
-        """For display, even when the call is wrong."""
+        """Name what a call is about, for display, even when the call is wrong."""
         with suppress(KeyError, ValidationError, BenthicError):
             tool = self._tools[call["name"]]
             return tool.subject(tool.arguments.parse(call["args"]))
         return json.dumps(call["args"], ensure_ascii=False, default=str)
 
     def prepare(self, call: ToolCall, messages: Sequence[AnyMessage], step: Step) -> PreparedCall | None:
-        """None for a tool that is not ours."""
+        """Parse a call and find its action. None for a tool that is not ours."""
         tool = self._tools.get(call["name"])
         if tool is None:
             return None

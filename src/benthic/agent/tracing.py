@@ -17,7 +17,7 @@ def build_tracer(tracing: Tracing) -> LangChainTracer:
 
 
 def keep_idle_tracing_inline() -> None:
-    """For a process that traces nothing: LangSmith would still change threads around each middleware."""
+    """Stop LangSmith from changing threads around each middleware while nothing is traced."""
 
     async def inline(
         _default: object, context: Context, work: Callable[..., Any], /, *args: Any, **kw: Any

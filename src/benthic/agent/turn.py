@@ -184,7 +184,7 @@ class Agent:
     async def tool_step(
         self, request: ToolCallRequest, run: CallTool, answer: Answer, step: Step
     ) -> ToolOutcome:
-        """`answer` is what an interrupt has already settled about this call, if anything."""
+        """Take one call, in its place among the reply's. `answer` is what an interrupt has settled."""
         messages = request.state["messages"]
         with self._order.place(step.thread_id, request.tool_call, messages) as place:
             await step.io.either(place.wait, place.await_)

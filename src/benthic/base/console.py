@@ -49,7 +49,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def confirm(question: str) -> bool:
-    """False when there is no terminal to ask at."""
+    """Ask yes or no. False when there is no terminal to ask at."""
     try:
         return sys.stdin.isatty() and input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:

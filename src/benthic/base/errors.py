@@ -7,7 +7,7 @@ if TYPE_CHECKING:
 
 
 class BenthicError(Exception):
-    """Its message names the cause and the fix, and is shown without a traceback."""
+    """A failure whose message names the cause and the fix, and is shown without a traceback."""
 
 
 class UsageError(BenthicError):

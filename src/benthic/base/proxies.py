@@ -16,7 +16,7 @@ _PADDING = " \t\r\n\"'"
 
 
 class UnusableProxy(ValueError):
-    """Its message never quotes the variable's value, which may hold a password."""
+    """A proxy variable that we can't use. The message never quotes it: it may hold a password."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Proxy:
 
     @property
     def url(self) -> str:
-        """With the password, so never for a message."""
+        """The proxy's URL with its password, so never for a message."""
         userinfo = ":".join(quote(part, safe="") for part in self.login) + "@" if self.login else ""
         return f"{self.scheme}://{userinfo}{self.address}"
 

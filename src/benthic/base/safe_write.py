@@ -29,7 +29,7 @@ class _LostRace(Exception):
 
 
 def update_file(path: str, change: Callable[[bytes | None], bytes]) -> None:
-    """`path` has its links resolved, and is a regular file or absent."""
+    """Replace a file with `change` of its bytes. `path` is resolved, and a regular file or absent."""
     give_up = time.monotonic() + WAIT_SECONDS
     while time.monotonic() < give_up:
         try:

@@ -38,7 +38,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def fenced(text: str, language: str = "") -> str:
-    """As a Markdown code block that nothing in the text can close."""
+    """Wrap text in a Markdown code block that nothing in it can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 

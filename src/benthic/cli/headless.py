@@ -44,7 +44,7 @@ class PipedInput:
             self._reader.start()
 
     def text(self, deadline: float | None) -> str:
-        """Raises TimeoutError at the deadline, which is on the monotonic clock."""
+        """Wait for the piped text. Raises TimeoutError at the deadline, on the monotonic clock."""
         if self._reader.is_alive():
             self._reader.join(None if deadline is None else max(0, deadline - time.monotonic()))
             if self._reader.is_alive():

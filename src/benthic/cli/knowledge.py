@@ -87,12 +87,13 @@ def run_skills(args: argparse.Namespace) -> int:
 
 
 def _list(skills: Sequence[Definition], project_only: bool) -> None:
+    flag = " --project" if project_only else ""
     active = sorted((skill for skill in skills if skill.active), key=lambda skill: skill.name)
     if active:
         rows = [(skill.name, skill.scope, one_line(skill.description, 100)) for skill in active]
         print_table([("NAME", "FROM", "DESCRIPTION"), *rows])
     else:
-        say(f"No skills are in use. Start one with `dcode skills create NAME{' --project' * project_only}`.")
+        say(f"No skills are in use. Start one with `dcode skills create NAME{flag}`.")
     if unused := [skill.status for skill in skills if skill.status]:
         say("\n" + "\n".join(unused))
 

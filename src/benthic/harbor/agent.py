@@ -128,7 +128,7 @@ def _plan(paths: UserPaths, model_name: str | None, options: TrialOptions, env: 
 async def attempt(
     launch: Launch, container: Container, instruction: str, emit: Callable[[events.Event], None]
 ) -> events.TurnEnded | None:
-    """If Harbor cancels it, the agent is stopped before the verifier starts."""
+    """Run the agent on a task. If Harbor cancels that, it stops before the verifier starts."""
     cancelled = threading.Event()
 
     async def converse(session: Session) -> events.TurnEnded:

@@ -82,7 +82,7 @@ class Hub(Protocol):
         """The files at a commit, by default the newest."""
 
     def commit(self, repo: str, changes: Changes, parent: str | None) -> str:
-        """Raises `CommitConflict`, and stores nothing, unless `parent` is the newest commit."""
+        """Store changes as a commit. Raises `CommitConflict` unless `parent` is the newest."""
 
 
 def revise(hub: Hub, repo: str, change: Callable[[Mapping[str, str]], Changes]) -> str | None:

@@ -111,7 +111,7 @@ class Definition:
 
 
 def discover(roots: Iterable[tuple[Scope, Path]], file_name: str, settings: Settings) -> list[Definition]:
-    """All in these folders, with the reason for each that is out of use. Of one name, the last wins."""
+    """Find the definitions in these folders, also those out of use. Of one name, the last wins."""
     found: dict[Path, Definition] = {}  # by real path, so that a link and its target count once
     for scope, root in roots:
         for definition in _in_root(scope, root, file_name, settings):

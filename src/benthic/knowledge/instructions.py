@@ -35,7 +35,7 @@ class Instructions:
 
 
 def at_start(settings: Settings) -> list[Instructions]:
-    """From the most general to the most specific."""
+    """Load the AGENTS.md files, from the most general to the most specific."""
     own = find_file(settings.agent_dir, FILE_NAME)
     found = [_read(own)] if own else []
     project = settings.project

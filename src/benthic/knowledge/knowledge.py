@@ -102,7 +102,7 @@ class Knowledge:
 
 
 def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:
-    """Each file's name, as `find_memory_file` takes it, and a line about it. AGENTS.md files come first."""
+    """List the memory files, AGENTS.md first: a name for `find_memory_file`, and a line about each."""
     loaded = [
         (str(each.file), each.notice or f"in every prompt, {counted(len(each.text.splitlines()), 'line')}")
         for each in knowledge.instructions()
@@ -122,7 +122,7 @@ def find_memory_file(knowledge: Knowledge, name: str) -> Path:
 
 
 def history(knowledge: Knowledge, file: Path) -> list[tuple[str, str]]:
-    """Each earlier version's number, and a line about it."""
+    """List a file's earlier versions: a number and a line about each."""
     versions = Versions(knowledge.settings.paths, file).newest_first()
     if not versions:
         raise BenthicError(

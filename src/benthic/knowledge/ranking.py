@@ -14,7 +14,7 @@ _SATURATION, _LENGTH_WEIGHT = 1.2, 0.5
 
 
 def terms_of(query: str) -> list[str]:
-    """Its words without their English endings, so that `deployments` finds `deploying`."""
+    """Split a query into words without English endings, so that `deployments` finds `deploying`."""
     terms = [_ENDING.sub("", word) for word in _WORD.findall(query.lower())]
     for run in _UNSPACED.findall(query):
         terms += [run[start : start + size] for size in (3, 2) for start in range(len(run) - size + 1)]

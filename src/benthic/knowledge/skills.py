@@ -19,7 +19,7 @@ _STANDARD_NAME = re.compile(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*")
 
 
 def skill_roots(settings: Settings) -> list[tuple[Scope, Path]]:
-    """In rising precedence."""
+    """The folders that hold skills, in rising precedence."""
     home, project = settings.paths.home, settings.project
     roots: list[tuple[Scope, Path]] = [
         ("user", settings.agent_dir / "skills"),

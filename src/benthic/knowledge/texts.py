@@ -13,7 +13,7 @@ from benthic.settings.trust import Grant, Trust
 
 
 class Unreadable(BenthicError):
-    """Its message finishes the sentence "The file was skipped: ..."."""
+    """A file that can't be used. Its message finishes the sentence "The file was skipped: ..."."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _read(file: Path, max_bytes: int, version: tuple[int, ...]) -> Text:
 
 
 def real(path: Path) -> Path:
-    """Unlike `Path.resolve`, this doesn't raise at a loop of links."""
+    """Resolve links. Unlike `Path.resolve`, this doesn't raise at a loop of links."""
     return Path(os.path.realpath(path))
 
 

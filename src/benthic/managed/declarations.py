@@ -7,31 +7,16 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from benthic.base.errors import BenthicError
-from benthic.managed.identity.caller import SCHEDULER
+from benthic.managed.identity.caller import SCHEDULER, Identity
 from managed_deepagents import DeepAgentDefinition, SandboxDefinition
 from managed_deepagents.connectors.langsmith import LangSmithConnector, validate_langsmith_connector
 from managed_deepagents.identity import IdentityDefinition
 
 T = TypeVar("T")
 _MAKERS = {"agent": "define_deep_agent", "identity": "define_identity", "sandbox": "define_sandbox"}
-
-
-class Scoping(TypedDict):
-    memory: Literal["actor", "tenant", "agent", "none"]
-    threads: NotRequired[Literal["actor", "channel", "tenant"]]
-    credentials: NotRequired[Literal["agent", "actor", "none", "custom"]]
-
-
-class Identity(TypedDict):
-    """What identity.py declares, once `validate_identity` has passed it."""
-
-    ingress: dict[str, Any]
-    tenancy: Literal["single", "multi"]
-    scoping: Scoping
-    credentials: NotRequired[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Environment:
 
     @property
     def context_commit(self) -> str | None:
-        """With none, the runtime commits the project's files itself."""
+        """The commit to serve. With none, the runtime commits the project's files itself."""
         return self.variable("MDA_CONTEXT_COMMIT") or (self.pin.commit if self.pin else None)
 
     @property

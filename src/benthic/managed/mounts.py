@@ -15,9 +15,8 @@ from langgraph.channels.delta import DeltaChannel
 from benthic.base.errors import BenthicError
 from benthic.hub.store import Changes, Hub, revise
 from benthic.managed.context import ORG_MEMORY, as_text
-from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import Caller
+from benthic.managed.identity.caller import Caller, Identity
 from benthic.settings.keys import key_in
 from benthic.workspace.files import Deadline, Entry, require_file, require_folder
 
@@ -72,7 +71,7 @@ class StepWrites:
 
 
 class ThreadFiles:
-    """For one model or tool call, which must put `changes` in the state when it ends."""
+    """A thread's files during one call, which must put `changes` in the state when it ends."""
 
     def __init__(self, step: StepWrites, parent: "ThreadFiles | None" = None) -> None:
         """`parent` belongs to the `task` call that this one is part of."""
@@ -104,7 +103,7 @@ class ThreadFiles:
             self._put(path, data)
 
     def keep(self, name: str, data: bytes) -> str:
-        """For results and histories that are too large to show."""
+        """Store a result or a history that is too large to show, and give its path."""
         ending = b"\n[The rest was too large to keep.]" if len(data) > MAX_THREAD_BYTES else b""
         with self.step.lock:
             self._put(f"{OVERFLOW}/{name}", data[:MAX_THREAD_BYTES] + ending)
@@ -206,7 +205,7 @@ def is_mounted(path: str) -> bool:
 
 
 class Mounts:
-    """For one call. It reads each store once, and again after a write."""
+    """All the files that one call sees. It reads each store once, and again after a write."""
 
     cwd = "/"
 

@@ -15,11 +15,11 @@ from benthic.base.errors import BenthicError
 from benthic.hub.store import open_database
 from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context, sync
-from benthic.managed.declarations import Declarations, Identity, load_declarations
+from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
 from benthic.managed.identity.access import Ingress, build_auth
-from benthic.managed.identity.caller import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
+from benthic.managed.identity.caller import CONFIG_KEY, Identities, Identity, Resolver, add_runtime_attributes
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
@@ -40,7 +40,7 @@ class Project:
 
 
 def open_project(root: Path) -> Project:
-    """Raises `BenthicError` for a mistake in the project. Opening a folder again gives the same object."""
+    """Open a project, or give the one already open. A mistake in it raises `BenthicError`."""
     return _open(root.resolve())
 
 

@@ -13,9 +13,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from benthic.managed.declarations import Identity
 from benthic.managed.identity.access import Ingress
-from benthic.managed.identity.caller import Caller, frozen
+from benthic.managed.identity.caller import Caller, Identity, frozen
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.langsmith import Capabilities
 from benthic.managed.services import ProjectServices

@@ -49,7 +49,7 @@ class McpServer:
         return (self.allowed_tools is None or listed(self.allowed_tools)) and not listed(self.disabled_tools)
 
     def describe(self) -> list[str]:
-        """All that starting it would do, as written."""
+        """Describe all that starting the server would do, as written."""
         if self.off or self.problem:
             return [f"{self.name}: does not start, and replaces any server of yours with that name"]
         lines = [f"runs {shlex.join(self.command)}" if self.command else f"connects to {self.url}"]

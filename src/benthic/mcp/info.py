@@ -61,7 +61,7 @@ class RemoteTool:
 
     @classmethod
     def read(cls, listed: Any) -> "RemoteTool | None":
-        """From an entry of tools/list. Only the name can't be done without."""
+        """Read an entry of tools/list. Only the name is required."""
         if not isinstance(listed, dict) or not isinstance(listed.get("name"), str):
             return None
         description = listed.get("description")

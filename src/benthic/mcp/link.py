@@ -43,7 +43,7 @@ _EXIT_GRACE_SECONDS = 0.5
 
 
 class Link:
-    """Its methods raise only `BenthicError`."""
+    """A connection to one server. Its methods raise only `BenthicError`."""
 
     def __init__(
         self, config: McpServer, paths: UserPaths, watchdog: Watchdog, log: Callable[[bytes], None]

@@ -52,7 +52,7 @@ def _value(entry: dict[str, Any] | None) -> str | None:
 
 
 def may_log_in(config: McpServer) -> bool:
-    """False for a server whose entry already says who we are."""
+    """Whether OAuth applies. It doesn't where the entry already says who we are."""
     own_login = "authorization" in map(str.lower, config.headers) or "@" in urlsplit(config.url).netloc
     return bool(config.url) and not own_login
 

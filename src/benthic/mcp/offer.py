@@ -64,7 +64,7 @@ class McpOffer:
         self.prompt = "\n".join(parts)  # empty with no servers
 
     def tools(self, taken: Collection[str]) -> list[Tool[Any]]:
-        """`taken` holds the name of every other tool, so that none is shadowed."""
+        """The tools to offer. None gets a name in `taken`, so no other tool is shadowed."""
         catalog = ToolCatalog(self._pool, taken)
         tools: list[Tool[Any]] = [
             McpTool(

@@ -36,7 +36,7 @@ _STATES = {
 
 
 class Server:
-    """Its coroutines run on the pool's loop. Any thread may read its attributes."""
+    """One server over a session. Its coroutines run on the pool's loop; any thread may read it."""
 
     def __init__(
         self, config: McpServer, paths: UserPaths, watchdog: Watchdog, connect_timeout: float

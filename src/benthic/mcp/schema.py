@@ -22,7 +22,7 @@ _HINTS = (
 
 
 class NotPortable(Exception):
-    """Its message says why."""
+    """A schema that can't be rewritten for every provider."""
 
 
 def portable_schema(schema: Schema) -> Schema:

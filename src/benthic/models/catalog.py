@@ -14,7 +14,7 @@ Sampling = Literal["always", "unless_reasoning", "never"]
 
 @dataclass(frozen=True)
 class Abilities:
-    """None means that we don't know."""
+    """What a model can take and do. None means that we don't know."""
 
     window: int | None = None  # for the input alone
     output: int | None = None
@@ -154,5 +154,5 @@ def nearest_effort(wanted: str, levels: tuple[str, ...]) -> str:
 
 
 def thinking_budget(effort: str) -> int:
-    """For a model whose reasoning is set in tokens."""
+    """The tokens that an effort stands for, where a model's reasoning is set in tokens."""
     return {"low": 2048, "medium": 8192}.get(effort, 24_576)

@@ -32,7 +32,7 @@ def to_wire(message: BaseMessage, choice: ModelChoice) -> dict[str, Any]:
 
 
 def alternating(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
-    """For a server that takes a user's message only after a reply."""
+    """Arrange messages for a server that takes a user's message only after a reply."""
     before = None
     for kind, group in itertools.groupby(messages, lambda message: message.type):
         run = list(group)

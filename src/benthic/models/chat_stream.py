@@ -33,7 +33,7 @@ class _Call:
         return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments() is not None
 
     def arguments(self) -> str | None:
-        """None unless they are a whole JSON object."""
+        """Parse a call's arguments. None unless they are a whole JSON object."""
         text = "".join(self.pieces).strip() or "{}"
         try:
             value = json.loads(text, strict=False)
@@ -99,7 +99,7 @@ class ReplyStream:
         self._partial_line.append(rest)
 
     def feed_whole(self, body: bytes) -> Iterator[AIMessageChunk]:
-        """For a server that doesn't stream."""
+        """Take in the whole reply of a server that doesn't stream."""
         yield from self._event(body.decode(errors="replace"))
 
     def end(self) -> Iterator[AIMessageChunk]:

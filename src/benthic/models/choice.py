@@ -47,7 +47,7 @@ _LEAST_TOKENS_TO_THINK = 2048  # Claude's least budget for thinking, and as much
 
 
 class MissingKey(BenthicError):
-    """`providers` are those whose key would do."""
+    """No key was found. `providers` are those whose key would do."""
 
     def __init__(self, cause: str, providers: tuple[Provider, ...], advice: str = "") -> None:
         super().__init__(f"{cause} {_WHERE_KEYS_GO}{advice}")
@@ -173,13 +173,13 @@ class ModelChoice:
 
     @property
     def output_limit(self) -> int | None:
-        """For the gateways whose own default would cut a long file short."""
+        """The output limit to send to a gateway whose own default would cut a long file short."""
         is_needed = self.provider in ("together", "fireworks") and "max_tokens" not in self.params
         return 32_000 if is_needed and Quirk.NO_OUTPUT_LIMIT not in self.quirks else None
 
     @property
     def headers(self) -> dict[str, str]:
-        """For the requests that we make ourselves, with no SDK."""
+        """The headers of the requests that we make ourselves, with no SDK."""
         key, own = self.api_key, self.params.get("default_headers", {})
         headers = {"anthropic-version": "2023-06-01"} if self.api == "anthropic" else {}
         if key and self.api == "gemini":
@@ -222,7 +222,7 @@ class ModelChoice:
 def choose_model(
     spec: str | None, settings: Configuration, tuning: Tuning | None = None, *, remembered: bool = False
 ) -> ModelChoice:
-    """`provider:` alone stands for its defaults. So does a default that is `remembered`, not just typed."""
+    """Resolve a model's name. `provider:` alone, or a `remembered` default, stands for the defaults."""
     models = settings.config.table("models")
     tables = models.table("providers").tables()
     configured = {

@@ -44,12 +44,12 @@ class ChosenModel(BaseChatModel):
 
 
 def choice_of(model: BaseChatModel) -> ModelChoice | None:
-    """None for a model that the caller, or another package, made."""
+    """The choice that a model was built from. None if the caller or another package made it."""
     return model._choice if isinstance(model, ChosenModel) else None
 
 
 def client_arguments(choice: ModelChoice, **defaults: Any) -> dict[str, Any]:
-    """For LangChain's clients. A cut or silent stream raises, and only we retry, where the user sees it."""
+    """Arguments for LangChain's clients, so that a cut stream raises and only we retry."""
     address = {"model": choice.name, "api_key": choice.api_key or NO_KEY, "base_url": choice.base_url}
     strict = {"require_finish_signal": True, "timeout": choice.stall_seconds, "max_retries": 0}
     arguments = address | strict | defaults | choice.sent_params

@@ -20,7 +20,7 @@ class Memo(Generic[T]):
         self._entries: dict[int, tuple[weakref.ref[BaseMessage], object, T]] = {}
 
     def get(self, message: BaseMessage, inputs: object, work_out: Callable[[], T]) -> T:
-        """`inputs` is all else that the value depends on."""
+        """Give a cached value, or make it. `inputs` is all else that the value depends on."""
         key = id(message)
         entry = self._entries.get(key)
         if entry is None or entry[1] != inputs:

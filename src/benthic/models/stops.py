@@ -36,7 +36,7 @@ class _Stop:
 
 
 def ending_of(reply: AIMessage) -> Ending:
-    """Raises `BadReply`, with the provider's reason, for a reply that must not be used."""
+    """Tell how a reply ended. Raises `BadReply`, with the provider's reason, if it must not be used."""
     stop = _stop_of(reply)
     reason = stop.reason.lower()
     if not stop.is_refusal:

@@ -68,7 +68,7 @@ _SANDBOX_ONLY = "It is on the user's machine, and auto mode covers only the sand
 
 @dataclass
 class Gate:
-    """`mode` and `saved_rules` may change while the agent runs; each call is judged just before it starts."""
+    """Judges each call just before it starts, so `mode` and `saved_rules` may change in a turn."""
 
     zones: Zones
     mode: Mode

@@ -28,7 +28,7 @@ _HOME_CONFIG = (
 
 
 class Zone(Enum):
-    """Each value finishes the sentence "The file is ..."."""
+    """A kind of path. Each value finishes the sentence "The file is ..."."""
 
     MEMORY = "in the agent's memory"
     PROJECT = "in the project"
@@ -61,7 +61,7 @@ class Zones:
         return cls(str(root), memories, tuple(map(os.path.realpath, config)))
 
     def in_sandbox(self, project: str, home: str, local_folders: tuple[str, ...]) -> "Zones":
-        """For a project in a remote sandbox, where paths in `local_folders` still mean this machine."""
+        """The zones of a project in a remote sandbox, where `local_folders` still mean this machine."""
         config = [f"{project}/{name}" for name in _PROJECT_CONFIG]
         if is_inside(home, project):
             config += [f"{home}/.config", f"{home}/.local"]

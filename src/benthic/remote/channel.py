@@ -161,7 +161,7 @@ class Channel:
         tick: Callable[[], None] | None = None,
         **arguments: Any,
     ) -> wire.HelperReply:
-        """`private` keeps it off the command line. `tick` is called while we wait, and may raise."""
+        """Call the helper. `private` stays off the command line. `tick` runs while we wait, and may raise."""
         self.steps += operation not in ("resolve", "stat", "is_folder")
         if tick is None:
             return self._call(operation, arguments, data, private)
@@ -186,7 +186,7 @@ class Channel:
                 self._exchange(secrets.token_hex(8), "quit", {})
 
     def abandon(self) -> None:
-        """For a sandbox that is about to be stopped."""
+        """Let go of the helper without ending it, as for a sandbox that is about to be stopped."""
         self._closed = True
 
     def _call(

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import posixpath
 import re
 import secrets
 import shlex
@@ -133,7 +134,7 @@ class Connection:
 
     @classmethod
     def borrow(cls, sandbox: Sandbox, kind: str | None) -> "Connection":
-        """For a caller's own sandbox. Our helper and its jobs end when the program does."""
+        """Connect to a caller's own sandbox. Our helper and its jobs end when the program does."""
         connection = cls(sandbox, kind)
         atexit.register(connection.close)
         return connection
@@ -146,8 +147,8 @@ class Connection:
         return list(self.channel.call("look", questions=questions, most_names=most_names).value)
 
     def store(self, folder: str, files: Mapping[str, tuple[int, bytes]]) -> str:
-        """Put files, each with its mode, in a private folder of the sandbox, and return its path."""
-        root = f"{self.channel.folder}/{folder}"
+        """Put files, each with its mode, in a folder, and return its path. A relative one is private."""
+        root = posixpath.join(self.channel.folder, folder)
         listed = [(f"{root}/{name}", mode, len(content)) for name, (mode, content) in files.items()]
         data = b"".join(content for _, content in files.values())
         self.channel.call("store", files=listed, data=data, private=True)

@@ -1,9 +1,10 @@
-"""Opens the sandbox that the command line asks for, and stops it at any exit if we created it."""
+"""Creates sandboxes and connects to them. For the command line, it also stops its own at any exit."""
 
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import FrameType
 
 from benthic.base.errors import BenthicError
@@ -34,14 +35,9 @@ def open_sandbox(options: SandboxOptions, settings: Settings, report: Report) ->
                 sandbox.attach(options.id)
         else:
             report(f"Starting a sandbox on {kind}.")
-            with vendor_errors(f"prepare the {kind} sandbox"):
-                sandbox.prepare(config.image)
-            with _signals_held(), vendor_errors(f"create the {kind} sandbox"):
-                sandbox.create(config.image, config.lifetime_minutes * 60)
-                stack.callback(_stop, sandbox, kind, report)
-        with vendor_errors(f"start the {kind} sandbox"):
-            sandbox.wait_until_ready()
-        connection = Connection(sandbox, kind, None if options.id else sandbox.folder)
+            on_created = partial(stack.callback, _stop, sandbox, kind, report)
+            create(sandbox, kind, config.image, config.lifetime_minutes * 60, on_created)
+        connection = connect(sandbox, kind, None if options.id else sandbox.folder)
         stack.callback(connection.close if options.id else connection.channel.abandon)
         if script:
             given = f", with {', '.join(script.values)}" if script.values else ""
@@ -53,6 +49,25 @@ def open_sandbox(options: SandboxOptions, settings: Settings, report: Report) ->
             f"which {'will be left running' if options.id else fate}."
         )
         yield connection
+
+
+def create(
+    sandbox: VendorSandbox, kind: str, image: str | None, seconds: int, on_created: Callable[[], object]
+) -> None:
+    """Create a sandbox. No signal comes between that and `on_created`, which must see to its end."""
+    with vendor_errors(f"prepare the {kind} sandbox"):
+        sandbox.prepare(image)
+    with _signals_held():
+        with vendor_errors(f"create the {kind} sandbox"):
+            sandbox.create(image, seconds)
+        on_created()
+
+
+def connect(sandbox: VendorSandbox, kind: str, folder: str | None) -> Connection:
+    """Wait for a sandbox to be ready, and start our helper in it."""
+    with vendor_errors(f"start the {kind} sandbox"):
+        sandbox.wait_until_ready()
+    return Connection(sandbox, kind, folder)
 
 
 def _vendor(kind: str, settings: Settings) -> VendorSandbox:

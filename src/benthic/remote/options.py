@@ -25,7 +25,7 @@ class SandboxOptions:
 
     @classmethod
     def parse(cls, kind: str | None, sandbox_id: str | None, setup: str | None) -> "SandboxOptions | None":
-        """From `--sandbox`, `--sandbox-id` and `--sandbox-setup`."""
+        """Read `--sandbox`, `--sandbox-id` and `--sandbox-setup`."""
         if sandbox_id is not None and not sandbox_id.strip():
             raise UsageError("--sandbox-id is empty. Leave it out to create a new sandbox.")
         if kind is None and sandbox_id:
@@ -55,7 +55,7 @@ def sandbox_config(settings: "Settings", kind: str) -> SandboxConfig:
 
 
 def setup_values(settings: "Settings") -> dict[str, str]:
-    """All that a setup script may name. Whoever passes one asks for the project's whole .env."""
+    """The variables that a setup script may name, which include the project's whole .env."""
     from benthic.settings.variables import read_env_file
 
     values = dict(settings.variables)

@@ -126,7 +126,7 @@ def _is_needed(parameter: inspect.Parameter) -> bool:
 
 
 def unreserved(given: Mapping[str, Any] | None, names: Collection[str] = _RESERVED) -> Json:
-    """Without the keys through which the server and LangGraph tell a graph who calls and where it is."""
+    """Drop the keys through which the server and LangGraph tell a graph who calls and where it is."""
     return {
         key: value
         for key, value in (given or {}).items()

@@ -41,7 +41,7 @@ class ServerServices:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def prepare(self) -> None:
-        """From here on requests can be answered. Nothing runs yet."""
+        """Get ready to answer requests. Nothing runs yet."""
         descriptions = {name: source.description for name, source in self.application.graphs.items()}
         self.graphs.former_names = await self.database.run(assistants.ensure_defaults, descriptions)
         self._declared = await self._schedules.check(self.application.crons)

@@ -23,7 +23,7 @@ def plain(value: Any) -> Any:
 
 
 def checkpoint(config: Mapping[str, Any] | None) -> Json | None:
-    """Only the address: the rest of a config is the server's own."""
+    """A checkpoint's address. The rest of its config is the server's own."""
     if not config:
         return None
     given = config["configurable"]

@@ -48,7 +48,7 @@ class Choice:
 
 
 class FrontEnd(Protocol):
-    """All text is plain. A question that the user dismisses gives None or False."""
+    """What a slash command may ask for. All text is plain; a dismissed question gives None or False."""
 
     @property
     def session(self) -> "Session": ...
@@ -79,7 +79,7 @@ class FrontEnd(Protocol):
     async def send(self, prompt: Prompt) -> TurnEnded: ...
 
     async def working(self, label: str, work: Awaitable[T]) -> T:
-        """Raises `Interrupted` if the user stops it."""
+        """Show a label while work runs. Raises `Interrupted` if the user stops it."""
 
     async def reopen(self) -> None:
         """Read the settings afresh, and go on with the same thread."""
@@ -110,7 +110,7 @@ class Catalog:
         return {command.name: command for command in sorted(found, key=lambda command: command.name)}
 
     def all(self, front: FrontEnd) -> dict[str, Command[Any]]:
-        """Also those whose names depend on the session, such as skills."""
+        """List every command, also those whose names depend on the session, such as skills."""
         sources = [entry for entry in self._entries if not isinstance(entry, Command)]
         return self.fixed() | {command.name: command for source in sources for command in source(front)}
 

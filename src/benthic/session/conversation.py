@@ -38,7 +38,7 @@ from benthic.session.threads import FORMAT_VERSION
 
 
 class ThreadSaver(SqliteSaver):
-    """Its async methods block: a write to a file that nobody else holds is quicker than a hop to a thread."""
+    """Saves one thread's steps. Its async methods block, which is quicker than a hop to a thread."""
 
     def __init__(self, file: Path) -> None:
         try:
@@ -113,7 +113,7 @@ def to_message(prompt: Prompt, notes: Sequence[str]) -> HumanMessage:
 
 
 def typed_text(message: AnyMessage) -> str:
-    """Empty for any message that is not the user's own."""
+    """What the user typed. Empty for any message that is not the user's own."""
     length = marks_of(message).get("typed")
     return message.text[-length:] if length else ""
 

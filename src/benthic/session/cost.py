@@ -6,7 +6,7 @@ _PROVIDER_IDS = {"google_genai": "google", "xai": "x-ai", "azure_openai": "azure
 
 
 def price(usage: Usage, model_spec: str) -> float | None:
-    """In US dollars, or None for a model with no known price."""
+    """The price of a call in US dollars, or None for a model with no known price."""
     provider, _, name = model_spec.partition(":")
     if provider in ("replay", "ollama", "local") or not usage.input_tokens:
         return None

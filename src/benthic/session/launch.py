@@ -42,7 +42,7 @@ class LaunchOptions:
     remembered_model: bool = False  # `model` is that of an earlier session, and wasn't just typed
 
     def going_on_with(self, model: ModelChoice) -> "LaunchOptions":
-        """For a session that takes the place of one with this model."""
+        """The options for a session that takes the place of one with this model."""
         return replace(self, model=model.spec, tuning=model.tuning, remembered_model=bool(model.fallback))
 
     def moved_to(self, cwd: Path) -> "LaunchOptions":
@@ -145,7 +145,7 @@ def _model(options: LaunchOptions, settings: Settings, thread: Thread | None) ->
 
 
 def waiting_grants(settings: Settings) -> list[Grant]:
-    """It walks the project in search of links, so call it only when the user asks."""
+    """Find what a project asks for. It walks the project, so call it only when the user asks."""
     trust = Trust(settings.paths, settings.project.root)
     servers = [
         grant for grant in mcp_grants(settings.paths, settings.project.root) if not trust.covers(grant)

@@ -228,7 +228,7 @@ class Session:
         self.gate.saved_rules = self._rules.change(add=add, remove=remove)
 
     def switch_model(self, spec: str) -> None:
-        """Between turns only. Blocks while the provider loads, and changes nothing if it raises."""
+        """Use another model, between turns. Blocks while it loads, and changes nothing if it raises."""
         old = self.model
         choice = choose_model(spec, self.settings, old.tuning)
         if choice.provider != old.provider and old.tuning.params:
@@ -237,7 +237,7 @@ class Session:
         self._use(choice)
 
     def set_effort(self, level: str) -> None:
-        """Between turns only, like `switch_model`."""
+        """Use another reasoning effort, between turns."""
         self._use(self.model.at_effort(level))
 
     async def run_command(self, command: str) -> None:
@@ -275,7 +275,7 @@ class Session:
         self._notes = [note for note in self._notes if not note.startswith(_INTERRUPTED)]
 
     async def compact(self) -> None:
-        """Between turns only. Cancelling it changes nothing."""
+        """Compact the conversation, between turns. Cancelling it changes nothing."""
         conversation = await self._conversation()
         if last_exchange(conversation.messages)[0] is None:
             raise BenthicError("There is nothing to compact yet.")

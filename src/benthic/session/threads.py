@@ -129,7 +129,7 @@ class ThreadStore:
         ]
 
     def recall(self, current: Thread, query: str) -> list[str]:
-        """For the agent: the passages of its other threads in this project that best fit any of the words."""
+        """Find the passages of the agent's other threads in this project that best fit any of the words."""
         terms = ranking.terms_of(query)
         indexed = " OR ".join(f'"{term}"' for term in terms if len(term) >= 3)
         # With only words too short for the index, the newest messages are searched.

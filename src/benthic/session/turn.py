@@ -34,7 +34,7 @@ _END_SECONDS = 5  # quitting must not wait for a slow hook
 
 
 class RunningTurn:
-    """It is the graph's `Responder`, in front of the real one."""
+    """One turn in progress. It is the graph's `Responder`, and passes questions to the real one."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class RunningTurn:
         return "".join(self._streamed)
 
     async def run(self, graph: Graph, messages: Sequence[AnyMessage]) -> events.Status:
-        """Raises whatever the model or the storage raised."""
+        """Run the graph. Raises whatever the model or the storage raised."""
         self._task = asyncio.create_task(self._converse(graph, messages))
         try:
             await asyncio.wait([self._task])

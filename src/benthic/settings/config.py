@@ -63,7 +63,7 @@ class Table:
 
 
 def read_small_text(file: Path, errors: str = "strict") -> str:
-    """Empty unless it is a regular file: some projects call their virtual environment .env."""
+    """Read a UTF-8 settings file. Empty unless it is a regular file: .env may be a virtualenv."""
     if not file.is_file():
         return ""
     if file.stat().st_size > MAX_FILE_BYTES:

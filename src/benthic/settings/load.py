@@ -41,7 +41,7 @@ class Configuration:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Configuration):
-    """Also what belongs to one user in one project."""
+    """A `Configuration`, with what belongs to one user in one project."""
 
     paths: UserPaths
     project: ProjectContext
@@ -62,7 +62,7 @@ def load_settings(
     launch_env: Mapping[str, str] | None = None,
     trusted_kinds: Collection[str] = (),
 ) -> Settings:
-    """`trusted_kinds` are kinds of grant that the command line allows for this run alone."""
+    """Read all settings. `trusted_kinds` are grants that the command line allows for this run alone."""
     if not project.user_cwd.is_dir():
         raise BenthicError(f"{project.user_cwd} is not a folder. Choose one that exists.")
     launch_env = dict(os.environ if launch_env is None else launch_env)

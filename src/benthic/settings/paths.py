@@ -93,7 +93,7 @@ class ProjectContext:
 
 
 def find_file(folder: Path, name: str) -> Path | None:
-    """In any usual letter case, so that a folder made on macOS reads the same on Linux."""
+    """Find a file in any usual letter case, so that a folder made on macOS reads the same on Linux."""
     spellings = (name, name.lower(), name.capitalize(), name.upper())
     return next((folder / each for each in spellings if os.path.lexists(folder / each)), None)
 

@@ -58,7 +58,7 @@ def env_values(file: Path) -> dict[str, str]:
 
 
 def filled(variables: Mapping[str, str]) -> dict[str, str]:
-    """For our own keys and endpoints, where spaces are an accident and a blank value means none."""
+    """Trim values and drop blank ones. In our own keys and endpoints, spaces are an accident."""
     return {name: value.strip() for name, value in variables.items() if value.strip()}
 
 

@@ -101,7 +101,7 @@ ArgumentsT = TypeVar("ArgumentsT", bound=Arguments)
 
 
 class Tool(ABC, Generic[ArgumentsT]):
-    """Any method may raise `BenthicError` or `OSError`; the model gets its message as a failure."""
+    """Something that the model can call. A `BenthicError` or `OSError` reaches the model as a failure."""
 
     name: str
     description: str

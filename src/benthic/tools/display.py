@@ -89,7 +89,7 @@ def outcome_line(display: Display | None, text: str) -> str:
     if display["kind"] == "summary":
         return one_line(display["text"])
     if display["kind"] == "diff":
-        return f"{'created, ' * display['created']}+{display['added']} -{display['removed']}"
+        return f"{'created, ' if display['created'] else ''}+{display['added']} -{display['removed']}"
     if display["kind"] == "todos":
         done = sum(todo["status"] == "completed" for todo in display["todos"])
         return f"{done} of {len(display['todos'])} done"

@@ -170,7 +170,7 @@ def has_met(context: CallContext, path: str) -> bool:
 
 
 def strictly(context: CallContext, path: str) -> CallContext:
-    """As if a file not met yet had been seen empty, so that only reading all of it allows an overwrite."""
+    """Require that a file be read whole before it is overwritten, even one that was never opened."""
     as_empty = read.seen(path, read.fingerprint(b""))
     return replace(context, recall=lambda key: context.recall(key) or as_empty.get(key))
 

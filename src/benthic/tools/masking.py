@@ -94,7 +94,7 @@ class _Rules:
 
 
 def refuse_masks(arguments: Mapping[str, Any]) -> None:
-    """Raises for a call that would put a mask where the secret belongs."""
+    """Refuse a call that would put a mask where the secret belongs."""
     if found := _ANY_MASK.search(json.dumps(arguments, default=str)):
         raise BenthicError(
             f"Not run: {found[0]} is not real text. It stands for a secret that you were not shown. "

@@ -23,7 +23,7 @@ _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "appl
 
 
 def deadline_of(seconds: float, cancelled: threading.Event) -> Deadline:
-    """For a whole call: name look-up, redirects, download and conversion."""
+    """The deadline of a whole call: name look-up, redirects, download and conversion."""
     return Deadline(
         seconds, cancelled, "The server may have acted on the request. If not, try a longer timeout."
     )
@@ -81,7 +81,7 @@ def send(
     headers: Sequence[tuple[str, str]] = (),
     content: bytes | None = None,
 ) -> WebReply:
-    """Only async httpx2 can be stopped at any point, so it runs on a loop in a thread of its own."""
+    """Send a request. It runs on a loop of its own, since only async httpx2 can be stopped anywhere."""
     deadline.check()
     outcome: Future[WebReply] = Future()
     finished = threading.Event()  # set by whichever side is done first

@@ -41,7 +41,7 @@ _IMPLIED_ENDS = {
 
 
 def to_markdown(html: str, url: str, check: Callable[[], None]) -> str:
-    """`check` is called often, and raises to stop a page that takes too long."""
+    """Convert a page. `check` is called often, and raises to stop one that takes too long."""
 
     class Page(BeautifulSoup):
         def handle_starttag(self, name: str, *args: Any, **kwargs: Any) -> Tag | None:

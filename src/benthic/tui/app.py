@@ -74,7 +74,7 @@ async def _run(options: LaunchOptions, first_message: str | None) -> int:
 
 
 def run_login(options: LaunchOptions) -> int:
-    """Only the first start's questions. Exits with 0 only if a key was stored, since editors go by that."""
+    """Ask for a key and exit, with 0 only if one was stored, since editors go by that."""
     return asyncio.run(_log_in(options))
 
 

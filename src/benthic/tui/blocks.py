@@ -75,7 +75,7 @@ def todo_list(todos: Sequence[TodoItem], width: int) -> list[Line]:
 
 
 def diff_lines(diff: Diff, width: int, limit: int | None = None) -> list[Line]:
-    """With line numbers. Long lines wrap, so that nothing is off screen."""
+    """Draw a diff with line numbers. Long lines wrap, so that nothing is off screen."""
     from benthic.tui.highlight import Highlighter
 
     source = diff["diff"].split("\n")[:-1]

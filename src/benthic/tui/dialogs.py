@@ -28,7 +28,7 @@ Origin = Literal["user", "offer", "agent"]
 
 
 class Dialog:
-    """Its answer is None if it was dismissed."""
+    """A question in the live area. Its answer is None if it was dismissed."""
 
     hint = ""
 
@@ -67,7 +67,7 @@ class Option:
 
 
 class Menu(Dialog):
-    """With `multiple`, keys tick options, and the answer is the ticked keys with spaces between."""
+    """Options chosen by keys. With `multiple`, the answer is the ticked keys with spaces between."""
 
     def __init__(
         self, screen: Screen, title: str, options: Sequence[Option], *, multiple: bool = False
@@ -151,7 +151,7 @@ class TextField(Dialog):
 
 
 class Picker(TextField):
-    """`search` gives the choices for what has been typed, and is called in a worker thread."""
+    """A list that narrows as the user types. `search` is called in a worker thread."""
 
     hint = "type to search · enter"
 

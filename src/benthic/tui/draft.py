@@ -31,7 +31,7 @@ class Draft:
 
     @property
     def text(self) -> str:
-        """With each large paste in place of its stand-in."""
+        """The draft's text, with each large paste in place of its stand-in."""
         return _STAND_IN.sub(lambda match: self._pastes.get(match[0], match[0]), self.buffer.text)
 
     def paste(self, text: str) -> None:

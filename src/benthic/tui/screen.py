@@ -255,7 +255,7 @@ def lines_window(get_lines: Callable[[], Sequence[Line]], *, focusable: bool = F
 
 
 def rewraps(env: Mapping[str, str]) -> bool:
-    """Only where it is known: elsewhere, erasing further up would take finished text."""
+    """Whether the terminal is known to rewrap lines. In others, erasing further up would take text."""
     return any(map(env.get, _REWRAPPING_VARIABLES)) or env.get("TERM", "").startswith(_REWRAPPING_TERMS)
 
 

@@ -51,7 +51,7 @@ class Sessions:
         self.set_mode(self._before_auto if self.mode is Mode.AUTO else Mode.AUTO)
 
     def cycle_mode(self) -> None:
-        """Never through auto: each mode takes effect at once, so a call could run unasked on the way."""
+        """Go to the next mode. Never through auto, in which a call could run unasked on the way."""
         modes = [mode for mode in MODES if mode is not Mode.AUTO]
         position = modes.index(self.mode) if self.mode in modes else -1
         try:

@@ -27,7 +27,7 @@ _MAX_QUERY_CHARS = 300
 
 
 class FileIndex:
-    """Blocks while it lists the project, so use it from worker threads."""
+    """Finds files from a few letters of their paths. It blocks, so use it from worker threads."""
 
     def __init__(self, files: Files) -> None:
         self.files = files

@@ -48,7 +48,7 @@ class Transcript:
         self._after_one_liner = False
 
     def asked_about(self, request: events.ApprovalRequest) -> str:
-        """Its outcome will be shown, whoever made the call. Returns the task of the subagent that did."""
+        """Have a call's outcome shown, whoever made it. Returns the task of the subagent that did."""
         self._asked[request.id] = request
         task = self._activity.calls.get(request.parent or "")
         return task.call.subject if task else ""

@@ -46,7 +46,7 @@ class JsonClient:
     def send(
         self, method: str, path: str, *, expect: Collection[int] = (), **options: Any
     ) -> httpx2.Response:
-        """Raises `Refused` for a status that is neither a success nor in `expect`."""
+        """Send a request. Raises `Refused` for a status that is neither a success nor in `expect`."""
         response = self._patiently(method, path, options)
         if response.is_success or response.status_code in expect:
             return response

@@ -32,7 +32,7 @@ class IgnoreFile:
         self._for_files = _compile([rule for rule in rules if not rule.folders_only])
 
     def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
-        """True to ignore, False to keep, None where no rule speaks."""
+        """Judge a path: True to ignore, False to keep, None where no rule speaks."""
         for ignores, names, paths in self._for_folders if is_folder else self._for_files:
             if names.fullmatch(name) or paths.fullmatch(path, self._start):
                 return ignores

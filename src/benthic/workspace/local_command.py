@@ -52,7 +52,7 @@ class CommandLog:
         self._live_decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def write(self, chunk: bytes) -> bool:
-        """False once the log or the disk is full."""
+        """Add output. False once the log or the disk is full."""
         kept = chunk[: self._room]
         self._room -= len(kept)
         with self._lock:

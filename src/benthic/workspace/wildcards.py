@@ -116,4 +116,4 @@ def _character_class(body: str) -> str:
             members += f"{re.escape(low[-1])}-{re.escape(high[-1])}"
         else:
             members += re.escape(low[-1])
-    return f"(?!/)[{'^' * negated}{members}]"
+    return f"(?!/)[{'^' if negated else ''}{members}]"

@@ -36,12 +36,12 @@ def is_summary(message: AnyMessage) -> bool:
 
 
 def since_compaction(messages: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
-    """From the last compaction on, or everything."""
+    """The messages from the last compaction on, or all of them."""
     return messages[next((i for i in range(len(messages) - 1, 0, -1) if is_summary(messages[i])), 0) :]
 
 
 def in_view(messages: Sequence[AnyMessage], current: Sequence[AnyMessage]) -> Sequence[AnyMessage]:
-    """`current` is what `since_compaction` gave."""
+    """The messages that the model sees. `current` is what `since_compaction` gave."""
     if not current or not is_summary(current[0]):
         return messages
     cut, end = marks_of(current[0])["compaction"], len(messages) - len(current)

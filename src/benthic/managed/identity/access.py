@@ -10,9 +10,8 @@ from langgraph_sdk import Auth
 from starlette.requests import HTTPConnection
 
 from benthic.base.errors import BenthicError
-from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import BACKEND, OPERATOR, SCHEDULER, SERVICE, Caller
+from benthic.managed.identity.caller import BACKEND, OPERATOR, SCHEDULER, SERVICE, Caller, Identity
 from benthic.managed.identity.tokens import GUEST_ISSUER, Refusal, Tokens
 
 SECRET, ACTOR, TENANT = "x-mda-ingress-secret", "x-mda-actor-id", "x-mda-tenant-id"

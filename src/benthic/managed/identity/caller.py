@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal, NotRequired, TypedDict
 
 import httpx2
 import jwt
@@ -19,7 +19,6 @@ from langgraph.config import get_config
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.langgraph_compat import add_runtime_attribute
-from benthic.managed.declarations import Identity
 from benthic.managed.environment import Environment
 
 BACKEND, SERVICE = "trusted_backend", "mda:service"
@@ -31,6 +30,21 @@ _KEPT_SECONDS = 15 * 60
 _ASSERTION_SECONDS = 60
 _TIMEOUT_SECONDS = 10
 CONFIG_KEY = "__mda_identity"
+
+
+class Scoping(TypedDict):
+    memory: Literal["actor", "tenant", "agent", "none"]
+    threads: NotRequired[Literal["actor", "channel", "tenant"]]
+    credentials: NotRequired[Literal["agent", "actor", "none", "custom"]]
+
+
+class Identity(TypedDict):
+    """What identity.py declares, once `validate_identity` has passed it."""
+
+    ingress: dict[str, Any]
+    tenancy: Literal["single", "multi"]
+    scoping: Scoping
+    credentials: NotRequired[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class Caller:
 
     @classmethod
     def of_user(cls, user: Any, identity: Identity) -> "Caller | None":
-        """From what `as_user` gave the server. Anything else is nobody."""
+        """Rebuild the caller that `as_user` gave the server. Anything else is nobody."""
         try:
             caller = cls(**user[_USER_KEY])
         except (KeyError, TypeError, AttributeError):

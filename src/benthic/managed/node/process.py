@@ -48,7 +48,7 @@ class Paused(Exception):
 
 
 class Node:
-    """Safe to call from any thread or event loop."""
+    """A project's Node process, which any thread or event loop may call."""
 
     def __init__(
         self, root: Path, files: Sequence[str], variables: Mapping[str, str], *, quiet: bool
@@ -62,7 +62,7 @@ class Node:
         self._numbers = count(1)
 
     async def call(self, operation: str, handle: str | None, args: Any, serve: Serve | None = None) -> Any:
-        """`serve` does what the author's code asks of the runtime meanwhile, in the caller's context."""
+        """Call the author's code. `serve` does what it asks of the runtime meanwhile, in our context."""
         loop, inbox = asyncio.get_running_loop(), asyncio.Queue[Any]()
 
         def deliver(message: Any) -> None:

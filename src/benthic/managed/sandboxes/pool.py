@@ -17,7 +17,8 @@ from benthic.managed.context import Context
 from benthic.managed.environment import Environment
 from benthic.managed.sandboxes.temporary import TemporarySandbox
 from benthic.remote.channel import SandboxFailed, vendor_errors
-from benthic.remote.connection import Connection, load_setup_script
+from benthic.remote.connection import load_setup_script
+from benthic.remote.lifecycle import connect, create
 from benthic.remote.options import DEFAULT_LIFETIME_MINUTES, VendorNeeds
 from benthic.remote.sandbox import VendorSandbox
 from benthic.remote.vendors import langsmith, vendor_class
@@ -64,7 +65,7 @@ def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
 
 
 def is_gone(error: BaseException) -> bool:
-    """Unlike a vendor that is down for a moment, which must not cost a thread its files."""
+    """Whether the sandbox no longer exists. A vendor that is down must not cost a thread its files."""
     text = f"{type(error).__name__} {error}".lower().replace(" ", "")
     return any(sign in text for sign in ("notfound", "nosuch", "terminated", "shutdown"))
 
@@ -87,16 +88,20 @@ class _LangSmith(langsmith.LangSmithSandbox):
 class Box:
     def __init__(self, vendor: str, sandbox: VendorSandbox) -> None:
         self.vendor, self.sandbox = vendor, sandbox
-        self.connection = Connection(sandbox, vendor, sandbox.folder)
+        self.connection = connect(sandbox, vendor, sandbox.folder)
         self._checked = time.monotonic()
 
     def equip(self, context: Mapping[str, str]) -> None:
-        """After any setup, which may move the working folder."""
+        """Make the tools and copy the skills. Call it after any setup, which may move the folder."""
         self.files = self.connection.files
         self.tools = {tool.name: tool for tool in shell_tools(self.connection.shell(), self.files.cwd)}
-        for path, text in context.items():
-            if path.startswith("/skills/") and not path.lower().endswith("/skill.md"):
-                self._copy(SKILLS_COPY + path.removeprefix("/skills"), text.encode())
+        scripts = {
+            path.removeprefix("/skills/"): (0o644, text.encode())
+            for path, text in context.items()
+            if path.startswith("/skills/") and not path.lower().endswith("/skill.md")
+        }
+        if scripts:
+            self.connection.store(self.files.resolve(SKILLS_COPY), scripts)
 
     def responds(self) -> bool:
         if time.monotonic() - self._checked > _CHECK_SECONDS:
@@ -106,9 +111,6 @@ class Box:
                 return False
             self._checked = time.monotonic()
         return True
-
-    def _copy(self, path: str, data: bytes) -> None:
-        self.files.update(self.files.resolve(path), lambda before: data)
 
 
 @dataclass
@@ -173,8 +175,6 @@ class Sandboxes:
             if (sandbox := self._attach(row.vendor, row.id)) is None:
                 self._delete(row.id, None)
                 return None
-            with vendor_errors("start the thread's sandbox"):
-                sandbox.wait_until_ready()
             if self._touch(row.id, time.time()):
                 return Box(row.vendor, sandbox)
         self._write(sandboxes.update().where(sandboxes.c.id == row.id).values(key=None))
@@ -187,12 +187,15 @@ class Sandboxes:
                 >= MAX_SANDBOXES
             ):
                 raise BenthicError(f"This agent has {MAX_SANDBOXES:,} sandboxes, its limit. Try again later.")
-        vendor, sandbox = self._create()
-        now, slot.id, box = time.time(), sandbox.id, None
-        self._write(sandboxes.insert().values(id=sandbox.id, vendor=vendor, created=now, used=now))
         try:
-            with vendor_errors("start the thread's sandbox"):
-                sandbox.wait_until_ready()
+            vendor, sandbox = self._vendor, self._create(self._vendor, slot)
+        except BenthicError as error:
+            if not self._environment.is_dev:
+                raise
+            vendor, sandbox = TEMPORARY, self._create(TEMPORARY, slot)
+            log.warning("%s Using a local temp-directory sandbox instead: %s", error, sandbox.id)
+        box = None
+        try:
             box = Box(vendor, sandbox)
             if self._setup:
                 box.connection.run_setup(self._setup)
@@ -206,21 +209,16 @@ class Sandboxes:
             return self._find(key) or self._make(key, slot)  # another server made one first
         return box
 
-    def _create(self) -> tuple[str, VendorSandbox]:
+    def _create(self, vendor: str, slot: _Slot) -> VendorSandbox:
+        def record() -> None:
+            now, slot.id = time.time(), sandbox.id
+            self._write(sandboxes.insert().values(id=sandbox.id, vendor=vendor, created=now, used=now))
+
+        with vendor_errors(f"create a {vendor} sandbox"):
+            sandbox = adapter(vendor, self._options, self._environment)
         image = self._options.get("template_name") or self._options.get("snapshot_id")
-        try:
-            with vendor_errors(f"create a {self._vendor} sandbox"):
-                sandbox = adapter(self._vendor, self._options, self._environment)
-                sandbox.prepare(image)
-                sandbox.create(image, _LIFETIME_SECONDS)
-            return self._vendor, sandbox
-        except BenthicError as error:
-            if not self._environment.is_dev:
-                raise
-            temporary = TemporarySandbox(self._environment)
-            temporary.create(None, _LIFETIME_SECONDS)
-            log.warning("%s Using a local temp-directory sandbox instead: %s", error, temporary.id)
-            return TEMPORARY, temporary
+        create(sandbox, vendor, image, _LIFETIME_SECONDS, record)
+        return sandbox
 
     def _attach(self, vendor: str, sandbox_id: str) -> VendorSandbox | None:
         try:

@@ -31,7 +31,7 @@ class ParsedOptions:
 
 
 def scan(arguments: Sequence[str], spec: str, in_order: bool = False) -> ParsedOptions:
-    """`spec` lists the known flags, as in "-abc -n= --all --lines=", where = means that a value follows.
+    """Parse flags by a `spec` such as "-abc -n= --all --lines=", where = means that a value follows.
 
     With `in_order`, the first operand ends the flags.
     """

@@ -55,7 +55,7 @@ class Review:
 def review_command(
     command: str, cwd: str, allow_list: AllowList, env: Mapping[str, str], look: disk.Look | None = None
 ) -> Review:
-    """`env` is what the command would run in, and `look` reaches its disk if that is remote."""
+    """Check a command against the rules. It would run in `env`; `look` reaches a remote disk."""
     if allow_list.allows_all:
         return Review(True)
     if look:

@@ -112,7 +112,7 @@ def read_word(
     substitution: Callable[[int], tuple[Statement, int]],
     heredoc: bool = False,
 ) -> Word:
-    """`substitution` gives the commands that open at an offset, and the offset where they close."""
+    """Read one word's quoting. `substitution` gives the commands that open at an offset, and their end."""
     parts: list[LiteralText | Variable | Substitution] = []
     start, quoted = at, heredoc
     while at < end:

@@ -85,7 +85,7 @@ class FileService:
         return HelperReply(found, bytes(data))
 
     def replace(self, path: str, expected: str | None, data: bytes = b"") -> HelperReply:
-        """False if the file's digest is no longer `expected`."""
+        """Replace a file. False if the file's digest is no longer `expected`."""
 
         def change(old: bytes | None) -> bytes:
             if expected != (None if old is None else hashlib.sha256(self._hider.mask(old)).hexdigest()):
@@ -141,7 +141,7 @@ class FileService:
         return HelperReply([answer(*each) for each in questions])
 
     def store(self, files: list[tuple[str, int, int]], data: bytes = b"") -> HelperReply:
-        """Write new files in our own folder, each given by path, mode and length."""
+        """Write files, each given by path, mode and length."""
         start = 0
         for path, mode, length in files:
             Path(path).parent.mkdir(parents=True, exist_ok=True)

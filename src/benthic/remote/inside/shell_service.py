@@ -76,7 +76,7 @@ class _Task:
 
 
 class ShellService:
-    """Each conversation names a shell of its own, whose jobs end with it."""
+    """Runs commands, in one shell for each conversation, whose jobs end with it."""
 
     def __init__(self, log_dir: Path, hider: Hider) -> None:
         self.env: dict[str, str] = {}

@@ -42,7 +42,7 @@ class ApiCall:
         return await self.caller.authorize(resource, action, value)
 
     async def stamped(self, resource: str, action: str, /, **value: Any) -> tuple[Scope, Row]:
-        """Also returns the metadata, as the auth handler left it."""
+        """Authorize, and also return the metadata as the auth handler left it."""
         return await self.caller.authorize(resource, action, value), value.get("metadata") or {}
 
     @property

@@ -66,7 +66,7 @@ def session_name(replica: str) -> str:
 
 
 class NetworkReplicas(Replicas):
-    """On connections and threads of its own: the others may all be waiting for a frozen replica's locks."""
+    """Replicas known by heartbeats. It has its own connections: a frozen replica may block the others."""
 
     def __init__(self, me: str, pool: sa.Engine, channel: str) -> None:
         self.me = me

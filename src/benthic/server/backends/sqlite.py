@@ -86,7 +86,7 @@ class SqliteDatabase(Database):
         self.run_blocking(upgrade)
 
     async def run(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """It blocks: on a local file, that beats a hop to a thread."""
+        """Run a transaction on the loop: on a local file, that beats a hop to a thread."""
         return self.run_blocking(work, *args, **kwargs)
 
     def run_blocking(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -129,7 +129,7 @@ class SqliteItems(SqliteStore):
 
 
 class LocalReplicas(Replicas):
-    """Each holds a lock on a file of its name, which the system frees the moment it dies."""
+    """Replicas on one machine. Each locks a file, which the system frees the moment it dies."""
 
     def __init__(self, folder: Path, database: SqliteDatabase) -> None:
         self.me = uuid4().hex

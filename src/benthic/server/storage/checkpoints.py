@@ -101,7 +101,7 @@ def search(
 def histories(
     db: sa.Connection, thread_id: str, namespace: str, checkpoint_id: str | None, channels: Sequence[str]
 ) -> dict[str, tuple[Row | None, list[Row]]]:
-    """For each delta channel: the nearest ancestor that holds its value, and the writes from there on."""
+    """Find each delta channel's nearest stored value, and the writes from there on."""
     place = {"thread": thread_id, "namespace": namespace}
     checkpoint_id = checkpoint_id or (first(db, _NEWEST, place) or {}).get("checkpoint_id")
     seeds: dict[str, Row | None] = {}

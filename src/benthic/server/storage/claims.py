@@ -84,7 +84,7 @@ def enter(db: sa.Connection, run_id: str, claim: int, replica: str) -> tuple[Run
 
 
 def requeue(db: sa.Connection, run_id: str, claim: int, replica: str | None) -> None:
-    """Unless a replica other than this one has it."""
+    """Put a run back in the queue, unless another replica has it."""
     db.execute(_BACK_TO_QUEUE.where(*_IS_OPEN_TO_ME), {"id": run_id, "claim": claim, "me": replica})
 
 

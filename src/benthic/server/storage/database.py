@@ -29,7 +29,7 @@ EVENTS, THREAD, QUEUE, CANCELS, ANYTHING = "E", "T", "Q", "C", "*"
 
 
 class Database(ABC):
-    """`work` runs again if it loses a race or its connection, so it must change nothing but the database."""
+    """Runs transactions. One runs again if it loses a race, so it must change only the database."""
 
     @abstractmethod
     async def run(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -48,7 +48,7 @@ UNWRAPPED: set[object] = set()
 
 
 def unwrapped(work: W) -> W:
-    """For work with at most one write and no lock to keep. PostgreSQL then skips BEGIN and COMMIT."""
+    """Mark work with at most one write and no lock to keep, so that PostgreSQL skips BEGIN and COMMIT."""
     UNWRAPPED.add(work)
     return work
 
@@ -82,11 +82,11 @@ class Replicas(ABC):
 
     @abstractmethod
     async def liveness(self) -> Liveness | None:
-        """None while this process has been out of touch too lately to judge the others."""
+        """Tell who is alive. None while this process has been out of touch too lately to judge."""
 
     @abstractmethod
     async def forget(self, replica: str) -> None:
-        """For a dead one, whose work has been taken over."""
+        """Forget a dead replica, whose work has been taken over."""
 
     @abstractmethod
     def tell(self, notification: str) -> None:

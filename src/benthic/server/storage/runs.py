@@ -176,7 +176,7 @@ def park(db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event]
 def finish(
     db: sa.Connection, lease: RunLease, run: Run, thread_changes: Row, last_events: Sequence[events.Event]
 ) -> None:
-    """`run` holds its outcome."""
+    """Store a run's outcome, its last events, and what it changed in its thread."""
     thread = threads.find(db, EVERYTHING, lease.thread_id, lock=True)  # first, as `accept` does
     events.append(db, lease, last_events)
     expiry = now() + timedelta(seconds=limits.EVENTS_KEPT_SECONDS)
@@ -202,7 +202,7 @@ def progress(db: sa.Connection, run_id: str) -> Row | None:
 
 @unwrapped
 def outcome(db: sa.Connection, run_id: str) -> Row | None:
-    """Its progress, and once it is over, the `result` to answer with."""
+    """Get a run's progress, and once it is over, the `result` to answer with."""
     run = progress(db, run_id)
     if not run or run["status"] in UNFINISHED:
         return run
@@ -214,7 +214,7 @@ def outcome(db: sa.Connection, run_id: str) -> Row | None:
 
 @unwrapped
 def get(db: sa.Connection, scope: Scope, thread_id: str, run_id: str) -> Row:
-    """Also on a hidden thread, so that a stateless run can be joined."""
+    """Get a run, also of a hidden thread, so that a stateless run can be joined."""
     query = _PUBLIC.where(runs.c.run_id == run_id, runs.c.thread_id == thread_id)
     if threads.find(db, scope, thread_id) and (found := first(db, query)):
         return found

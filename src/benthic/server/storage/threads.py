@@ -43,7 +43,7 @@ def _visible(scope: Scope) -> Condition:
 
 
 def find(db: sa.Connection, scope: Scope, thread_id: str, *, lock: bool = False) -> Row | None:
-    """Its own columns but for the values, even if it is hidden."""
+    """Get a thread's columns but for its values, even if it is hidden."""
     query = _HEAD_LOCKED if lock else _HEAD
     return first(db, query.where(scope.on(threads.c.metadata)) if scope.filter else query, {"id": thread_id})
 
@@ -204,7 +204,7 @@ def hide_expired(db: sa.Connection, most: int) -> list[str]:
 
 
 def delete(db: sa.Connection, thread_ids: Sequence[str]) -> None:
-    """Only hidden ones: another replica may have been first, and the id be in use again."""
+    """Delete hidden threads only: another replica may have been first, and an id be in use again."""
     hidden = threads.delete().where(threads.c.thread_id.in_(thread_ids), threads.c.hidden)
     gone = list(db.scalars(hidden.returning(threads.c.thread_id)))
     checkpoints.delete(db, gone)

@@ -26,7 +26,7 @@ class LineChange(NamedTuple):
 
 
 def split_lines(text: str) -> list[str]:
-    """With their endings. Unlike `str.splitlines`, only LF ends a line."""
+    """Split text into lines with their endings. Only LF ends a line."""
     *whole, last = text.split("\n")
     return [line + "\n" for line in whole] + ([last] if last else [])
 

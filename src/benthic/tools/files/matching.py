@@ -26,7 +26,7 @@ class Match:
 
 
 def find_edit(text: str, old: str, new: str, replace_all: bool) -> Match:
-    """All three texts have LF line endings."""
+    """Find what an edit replaces. All three texts have LF line endings."""
     if not old:
         if text:
             raise BenthicError("old_string is empty. Quote the text to replace, or use write_file.")
@@ -132,7 +132,7 @@ def _closest(lines: list[str], quoted: list[str]) -> int | None:
 
 
 def reindent(old: list[str], actual: list[str], new: list[str], file: Sequence[str]) -> list[str] | None:
-    """`old` and `actual` differ only at the ends of lines. None where they disagree about nesting."""
+    """Indent new lines as `actual` does `old`. None where those two disagree about nesting."""
     pairs = [(_indent(a), _indent(b)) for a, b in zip(old, actual, strict=True) if a.strip()]
     # A quote often starts at the first word, which says nothing about that line's indentation.
     starts_at_word = len(pairs) > 1 and old[0][:1].strip() != "" and pairs[0][1] != ""

@@ -80,7 +80,7 @@ class _Cursor:
         self.passed += mid_line
 
     def line(self, max_chars: int) -> str:
-        """Empty at the end of the text."""
+        """Read the next line. Empty at the end of the text."""
         kept: list[str] = []
         length, ending = 0, ""
         while not ending and self.has_more():

@@ -40,7 +40,7 @@ _MARKED = (
 
 
 def encoding_of(data: bytes, *, whole: bool = False) -> Encoding | None:
-    """From a file's start, or all of it. None for a binary file."""
+    """Tell a file's encoding from its start, or from all of it. None for a binary file."""
     found = next((marked for marked in _MARKED if data.startswith(marked.bom)), _UTF8)
     if data.startswith(b"%PDF-") or "\0" in data[:SNIFFED_BYTES].decode(found.codec, "replace"):
         return None
@@ -96,7 +96,7 @@ class Document:
 
     @classmethod
     def parse(cls, data: bytes) -> "Document | None":
-        """None for what can't be edited as text: a binary file, or damaged UTF-16."""
+        """Decode a file. None for what can't be edited as text: a binary file, or damaged UTF-16."""
         encoding = encoding_of(data, whole=True)
         try:
             return cls(encoding, data) if encoding else None
@@ -213,7 +213,7 @@ def size_text(size: int) -> str:
 
 
 def fitting(lines: list[str]) -> list[str]:
-    """As many lines from the start as one result may hold."""
+    """Keep as many lines from the start as one result may hold."""
     size = 0
     for count, line in enumerate(lines):
         size += len(line.encode()) + 1
