@@ -20,6 +20,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 
+import benthic
 from benthic.base.errors import BenthicError
 from benthic.managed.node.modules import read_json
 from benthic.settings.config import Table, read_toml
@@ -97,7 +98,7 @@ def pack_wheel() -> Wheel:
 
 
 def _package_files() -> dict[str, bytes]:
-    base = Path(__file__).parents[2]
+    base = Path(benthic.__file__).parents[1]
     paths = sorted(file.relative_to(base) for package in _PACKAGES for file in (base / package).rglob("*"))
     return {
         path.as_posix(): (base / path).read_bytes()
