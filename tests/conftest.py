@@ -9,6 +9,31 @@ from support.model_server import ModelServer
 from support.terminal import Terminals
 
 KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR"}
+# These start many processes. Plain `pytest` leaves them out; `pytest -m slow`, or a path, runs them.
+SLOW = (
+    *("acp/", "host/", "network/", "released/"),
+    *("cli/test_crashes", "cli/test_knowledge", "cli/test_mcp", "cli/test_real_work", "cli/test_sandbox"),
+    *("cli/test_threads", "managed/test_kills", "managed/test_sandboxes", "models/test_defaults"),
+    *("mda/test_deploy", "mda/test_dev", "mda/test_helpdesk", "mda/test_page"),
+    *("server/test_recovery", "server/test_replicas", "workspace/test_contract"),
+    *(
+        "tui/test_commands",
+        "tui/test_first_start",
+        "tui/test_knowledge",
+        "tui/test_robustness",
+        "tui/test_typing",
+    ),
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    slow = {item for item in items if item.nodeid.removeprefix("tests/").startswith(SLOW)}
+    for item in slow:
+        item.add_marker(pytest.mark.slow)
+    if not (config.option.markexpr or config.option.keyword or config.option.file_or_dir):
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
 
 
 def pytest_configure():

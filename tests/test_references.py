@@ -68,9 +68,12 @@ def test_every_config_key_is_listed_and_every_listed_one_is_read():
             if len(call.args) == 2 and ast.unparse(call.args[1]) in ("str", "int", "bool", "list", "dict")
         ]
         calls = typed + method_calls(nodes, "table", "table_list", "strings", "seconds")
+        calls = [
+            call for call in calls if ast.unparse(call.func.value) not in ("entry", "oauth")
+        ]  # of .mcp.json
         read = texts(argument for call in calls for argument in call.args[:1])
         known = {part for path in paths if path[0] in read for part in path}
-        assert read - known - NOT_CONFIG_KEYS == set(), f"{file} reads it: add it to settings/config_keys.py"
+        assert read - known - NOT_CONFIG_KEYS == set(), f"{file} reads it: add it to cli/doctor.py"
         everything |= texts(nodes)
     assert [path for path in paths if path[-1] not in everything] == []
 

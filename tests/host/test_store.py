@@ -66,7 +66,7 @@ def test_an_upgrade_is_whole_or_nothing_and_shuts_older_versions_out(store, fold
     (scripts / "next.py").write_text(NEXT_FORMAT)
     store.transact(migrate, str(scripts), version_table=VERSION_TABLE)
     assert store.transact(accounts.workspace_of_key, key) == "one"
-    with pytest.raises(BenthicError, match="newer version of Benthic"):
+    with pytest.raises(BenthicError, match="newer Benthic"):
         HostStore(folder, url)
 
 

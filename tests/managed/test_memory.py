@@ -160,7 +160,7 @@ def test_a_newer_format_is_refused(url, tmp_path):
     open_database(url).dispose()
     with sqlite3.connect(tmp_path / "hub.db") as database:
         database.execute("UPDATE managed_format SET version_num = '2'")
-    with pytest.raises(BenthicError, match="has format 2"):
+    with pytest.raises(BenthicError, match="in format 2"):
         open_database(url)
 
 

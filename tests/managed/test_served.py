@@ -346,7 +346,7 @@ def test_a_capability_takes_an_accented_caller_and_a_title_cut_inside_an_emoji(s
     thread = site.http.post("/threads", json={}, headers=zoe).json()["thread_id"]
     body = json.dumps({"action": "update_metadata", "thread_id": thread, "metadata": {"title": "Hi \ud83d"}})
     reply = site.http.post("/connectors/langsmith/capabilities/title", content=body, headers=zoe)
-    assert reply.json()["data"]["metadata"] == {"title": "Hi ?"}
+    assert reply.json()["data"]["metadata"] == {"title": "Hi \ufffd"}
 
 
 def test_examples_queues_titles_and_prompts(site, ada):

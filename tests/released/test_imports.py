@@ -31,7 +31,7 @@ def test_a_documented_name_imports(name):
 
 def test_the_harbor_agent_is_where_the_docs_say():
     assert importlib.util.find_spec("benthic.harbor")
-    if importlib.util.find_spec("harbor"):  # the extra, without which it can't be imported
+    if importlib.util.find_spec("harbor").origin:  # the extra, and not just our folder of tests
         assert isinstance(pkgutil.resolve_name("benthic.harbor:Benthic"), type)
 
 

@@ -61,8 +61,8 @@ def test_an_unfit_sandbox_is_a_plain_error(machine):
 
 
 def test_a_tool_call_takes_few_round_trips_and_a_search_downloads_only_matches(tools, machine, monkeypatch):
-    for name in ("files._FRESH_STAT_SECONDS", "files._FRESH_PATH_SECONDS", "shell._FRESH_SECONDS"):
-        monkeypatch.setattr(f"benthic.remote.{name}", 60)  # however busy this machine is
+    for name in ("_FRESH_STAT_SECONDS", "_FRESH_PATH_SECONDS", "_FRESH_SECONDS"):
+        monkeypatch.setattr(f"benthic.remote.clients.{name}", 60)  # however busy this machine is
     monkeypatch.setattr("benthic.remote.channel._TICK_SECONDS", 60)
     rng = random.Random(1)
     make_files(machine.cwd, {f"d/{n}": rng.randbytes(5000).hex() + "\n-1" * (n < 50) for n in range(300)})

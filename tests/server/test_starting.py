@@ -10,7 +10,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.db.engines import postgres_url
 from benthic.server.application import load_application
-from benthic.server.backends.sqlite import locked
+from benthic.server.backends.sqlite import claim_folder
 from benthic.server.options import ServeOptions
 from support.served_apps import APP
 
@@ -97,7 +97,7 @@ def refusal(data, *args):
 
 
 def test_mda_serve_refuses_a_data_folder_that_is_in_use(tmp_path):
-    with locked(tmp_path):
+    with claim_folder(tmp_path):
         assert "Another server is using" in refusal(tmp_path)
 
 

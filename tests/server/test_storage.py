@@ -76,14 +76,14 @@ def test_an_upgrade_keeps_the_data_happens_whole_or_not_at_all_and_shuts_out_old
     database.run_blocking(upgrade)
     upgrade_with("UPDATE threads SET color = thread_id")
     assert read("SELECT color FROM threads") == [("kept",)]
-    with pytest.raises(BenthicError, match="newer version"):
+    with pytest.raises(BenthicError, match="newer Benthic"):
         database.run_blocking(upgrade)
 
 
 def test_a_newer_store_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "store.db")) as connection:
         connection.execute("PRAGMA user_version = 999")
-    with pytest.raises(BenthicError, match="newer version"):
+    with pytest.raises(BenthicError, match="newer Benthic"):
         SqliteItems(tmp_path / "store.db", None, None)
 
 

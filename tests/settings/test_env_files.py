@@ -46,5 +46,4 @@ def test_dcode_minds_only_its_own_lines_of_a_projects_file(project):
     (project / ".env").write_text("source other.sh\nCACHE=${HOME}/x\nTAVILY_API_KEY=t\n")
     assert settings_for(project).variable("TAVILY_API_KEY") == "t"
     (project / ".env").write_text('TAVILY_API_KEY="t\n')
-    with pytest.raises(BenthicError, match="line 1"):
-        settings_for(project)
+    assert "line 1" in settings_for(project).notices[0]

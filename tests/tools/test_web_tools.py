@@ -186,7 +186,7 @@ def drip(start):
 @pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\n\r\n", b"HTTP/1.0 200 OK\r\nX-Slow: "])
 def test_a_slow_drip_cannot_outlast_the_timeout(site, call, start):
     site.routes["/"] = drip(start)
-    with pytest.raises(BenthicError, match="Not finished after 1 s"):
+    with pytest.raises(BenthicError, match="Stopped after 1 seconds"):
         call("fetch_url", url=site.url, timeout=1)
 
 

@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -44,7 +45,7 @@ def tools(request, project, tmp_path):
         with closing(ConfinedShell(shell, settings)) as confined:
             confined.start()
             assert confined.ready, confined.problem
-            yield Tools(LocalFiles(project), shell, lambda: confined)
+            yield Tools(LocalFiles(project), shell, SimpleNamespace(shell=confined, is_on=True))
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ class Busy(BenthicError):
 
 class NewerFormat(BenthicError):
     def __init__(self, what: object) -> None:
-        super().__init__(f"{what} was written by a newer version of Benthic. Upgrade to use it.")
+        super().__init__(f"{what} was written by a newer Benthic. Upgrade to use it.")
 
 
 def try_lock(file: IO[Any] | int, *, shared: bool = False) -> bool:

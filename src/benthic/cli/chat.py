@@ -23,7 +23,7 @@ from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 
 _HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout")
-TOUR = Path(__file__).parent.parent / "tour"
+TOUR = Path(__file__).with_name("tour")
 PROMPT = "fix the failing test"
 
 

@@ -13,7 +13,6 @@ from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.settings.trust import Trust
-from benthic.undo.session import Undo
 
 
 def run_threads(args: argparse.Namespace) -> int:
@@ -62,6 +61,8 @@ def _row(match: ThreadMatch) -> tuple[str, ...]:
 
 def run_undo(args: argparse.Namespace) -> int:
     """`dcode undo`: takes back this project's last turn, whichever thread it was in."""
+    from benthic.undo.session import Undo
+
     undo = Undo(load_settings(ProjectContext.from_user_cwd(Path.cwd())))
     plan = undo.plan_redo() if args.command == "redo" else undo.plan_undo()
     say("\n".join(undo.preview(plan)))

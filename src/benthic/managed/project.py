@@ -19,7 +19,8 @@ from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
 from benthic.managed.identity.access import Ingress, build_auth
-from benthic.managed.identity.caller import CONFIG_KEY, Identities, Identity, Resolver, add_runtime_attributes
+from benthic.managed.identity.caller import Identity
+from benthic.managed.identity.runtime import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes

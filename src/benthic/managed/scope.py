@@ -24,7 +24,8 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import packaged_prompt
 from benthic.managed.call import ServedCall, current_call
 from benthic.managed.identity.access import thread_owner
-from benthic.managed.identity.caller import Caller, current_caller, digest
+from benthic.managed.identity.caller import Caller, digest
+from benthic.managed.identity.runtime import current_caller
 from benthic.managed.mounts import HOT, ORG, USER, FilesState, Memory, Mounts, StepWrites, ThreadFiles
 from benthic.managed.sandboxes.pool import SKILLS_COPY, Box
 from benthic.managed.services import ProjectServices

@@ -168,9 +168,10 @@ class ThreadStore:
     def _index(self) -> Iterator[sqlite3.Connection]:
         file = self._paths.make_state() / "threads.db"
         try:
-            with closing(open_sqlite(file)) as index, index:
+            with closing(open_sqlite(file)) as index:
                 set_up(index, file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL")
-                yield index
+                with index:
+                    yield index
         except sqlite3.Error as error:
             raise storage_error(file, error) from error
 
