@@ -43,13 +43,16 @@ def call_line(marker: Span, call: ToolStarted, outcome: Span, width: int) -> Lin
     return clip(start, width - line_width(ending)) + ending
 
 
-def finished_call(call: ToolStarted, end: ToolFinished, width: int) -> list[Line]:
+def finished_call(call: ToolStarted, end: ToolFinished, width: int, refused: str = "refused") -> list[Line]:
     marker = {"ok": ("class:good", "● "), "failed": ("class:bad", "✗ ")}.get(
         end.status, ("class:caution", "○ ")
     )
     if end.status != "ok" and end.display is None:
         reason = wrap([("dim", one_line(end.text, 400))], width - 4)
-        return [call_line(marker, call, ("dim", end.status), width), *indent(reason, _BAR, _BAR)]
+        return [
+            call_line(marker, call, ("dim", refused if end.status == "refused" else end.status), width),
+            *indent(reason, _BAR, _BAR),
+        ]
     outcome = ("dim" if end.status == "ok" else "class:bad", outcome_line(end.display, end.text))
     return [call_line(marker, call, outcome, width)]
 

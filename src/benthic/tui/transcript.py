@@ -143,6 +143,9 @@ class Transcript:
         if end.id in self.rejected:
             self.print(blocks.rejected_call(call, self.rejected.pop(end.id), width))
             return
+        if was_asked and end.status == "refused":  # as when the question was escaped
+            self.print(blocks.finished_call(call, end, width, refused="not run"))
+            return
         if end.parent and not (display and display["kind"] == "diff"):
             if was_asked or end.status == "refused" or call.name == "execute":
                 self.print(blocks.finished_call(call, end, width), gap=not self._after_one_liner)
