@@ -67,7 +67,8 @@ def open_workspace(
     """Open the local or the remote workspace. With no `local_shell`, neither has commands."""
     settings = knowledge.settings
     zones, files = Zones.of(settings, also_config), LocalFiles(settings.project.user_cwd)
-    mask = Masker(settings, settings.project.root)
+    root = settings.project.root  # at home, a search for .env files would enter every other project
+    mask = Masker(settings, None if settings.paths.home.is_relative_to(root) else root)
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
         return Workspace(files, local_shell, facts, zones, settings.launch_env, mask)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -29,6 +30,7 @@ class Masker:
 
     def __init__(self, settings: Configuration, project: Path | None = None) -> None:
         self._settings, self._project = settings, project
+        self._lock = threading.Lock()
         self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
         self._versions: dict[str, tuple[int, int]] = {}
         # Never forgotten: a key that has left .env may still work, and still show in `git diff`.
@@ -37,7 +39,8 @@ class Masker:
 
     def __call__(self, value: T) -> T:
         """Mask text, or all the text in JSON-like data."""
-        self._refresh()
+        with self._lock:
+            self._refresh()
         return cast(T, self._rules.apply(value))
 
     def _refresh(self) -> None:
