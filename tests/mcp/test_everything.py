@@ -48,7 +48,7 @@ def test_every_kind_of_result(home, project, transport):
             assert not mcp.offer.notices
             assert mcp.run("all_echo", message="héllo").text == "Echo: héllo"
             assert "5" in mcp.run("all_get-sum", a=2, b=3).text and mcp.run("all_get-sum", a="x").failed
-            assert mcp.run("all_get-tiny-image").image.media_type == "image/png"
+            assert mcp.run("all_get-tiny-image").images[0].media_type == "image/png"
             assert "temperature" in mcp.json("all_get-structured-content", location="Chicago")
             assert "[Resource demo://" in mcp.run("all_get-resource-reference", resourceType="Blob").text
             assert mcp.run("all_get-resource-links", count=2).text.count("[Link to") == 2

@@ -230,7 +230,7 @@ def test_images_are_checked_and_shrunk_and_none_is_lost(mcp):
     PIL.Image.new("RGB", (3000, 10)).save(buffer := io.BytesIO(), "PNG")
     blobs = [b"<html>", buffer.getvalue(), buffer.getvalue()]
     result = mcp.run("lab_give", result={"content": [image_block(blob) for blob in blobs]})
-    assert PIL.Image.open(io.BytesIO(result.image.data)).width == 2000
+    assert PIL.Image.open(io.BytesIO(result.images[0].data)).width == 2000
     assert "damaged" in result.text and result.text.count("attached") == 1
     assert [file.read_bytes() for file in saved_files(result)] == blobs
 

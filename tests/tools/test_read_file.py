@@ -93,17 +93,17 @@ def opened(image):
 
 def test_an_image_goes_by_its_content_and_only_to_a_model_that_takes_it(project, chat):
     (project / "a.png").write_bytes(picture("JPEG"))
-    image = chat.read("a.png").image
+    image = chat.read("a.png").images[0]
     assert (image.media_type, image.data) == ("image/jpeg", picture("JPEG"))
     result = FileConversation(project).read("a.png")
-    assert result.image is None
+    assert not result.images
     assert "can't view images" in result.text
 
 
 def test_a_web_page_saved_as_png_is_not_sent_as_an_image(project, chat):
     (project / "x.png").write_text("<html>404</html>")
     result = chat.read("x.png")
-    assert result.image is None
+    assert not result.images
     assert result.text == "[x.png holds text, not an image.]\n1|<html>404</html>"
 
 

@@ -140,7 +140,7 @@ def test_large_files_are_exact_and_huge_ones_are_paged(tools, root):
 
 def test_images_can_be_viewed(tools, root):
     Image.new("RGB", (3, 2), "red").save(root / "dot.png")
-    assert Image.open(io.BytesIO(tools.call("read_file", file_path="dot.png").image.data)).size == (3, 2)
+    assert Image.open(io.BytesIO(tools.call("read_file", file_path="dot.png").images[0].data)).size == (3, 2)
 
 
 def test_searches_skip_what_is_ignored_binary_or_secret(tools, root):

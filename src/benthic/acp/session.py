@@ -147,7 +147,7 @@ class EditorSession:
             self._stop_reason = "max_tokens"
         elif ended.error:
             raise BenthicError(ended.error)
-        elif ended.status == "max_turns":
+        elif ended.status in ("max_turns", "max_cost"):
             self._stop_reason = "max_turn_requests"
         return ended
 

@@ -51,6 +51,8 @@ class Workspace:
     zones: Zones
     env: Mapping[str, str] = field(repr=False)
     mask: Masker
+    logs: Path
+    is_repository: bool
     look: Look | None = None
 
     def gate(self, mode: Mode, attended: bool, allow_list: AllowList, **more: Any) -> Gate:
@@ -71,7 +73,8 @@ def open_workspace(
     mask = Masker(settings, None if settings.paths.home.is_relative_to(root) else root)
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
-        return Workspace(files, local_shell, facts, zones, settings.launch_env, mask)
+        is_repository = settings.project.project_root is not None
+        return Workspace(files, local_shell, facts, zones, settings.launch_env, mask, logs, is_repository)
     from benthic.remote.workspace import describe_sandbox
 
     routed, there = (
@@ -81,7 +84,15 @@ def open_workspace(
     zones = zones.in_sandbox(there.git_root or there.cwd, there.home, routed.local_folders)
     shell = sandbox.shell() if local_shell else None
     return Workspace(
-        routed, shell, describe_sandbox(sandbox, knowledge), zones, there.env, mask, sandbox.look
+        routed,
+        shell,
+        describe_sandbox(sandbox, knowledge),
+        zones,
+        there.env,
+        mask,
+        logs,
+        bool(there.git_root),
+        sandbox.look,
     )
 
 
@@ -220,7 +231,12 @@ class CodingAgent:
                 facts["Plan mode"] = prompt.plan_mode()
             return facts | self._knowledge_facts()
 
-        return prompt.StoredPrompt(instructions, read_facts, lambda: prompt.folder_listing(workspace.files))
+        def initial_facts() -> str:
+            files, shell = workspace.files, workspace.shell if workspace.is_repository else None
+            git = workspace.mask(prompt.git_state(shell, files.cwd, workspace.logs)) if shell else ""
+            return f"{git}\n{prompt.folder_listing(files)}".strip()
+
+        return prompt.StoredPrompt(instructions, read_facts, initial_facts)
 
     def _knowledge_facts(self) -> dict[str, str]:
         return self.knowledge.sections() | ({"MCP servers": self.mcp_prompt} if self.mcp_prompt else {})

@@ -118,7 +118,7 @@ class PastTurn:
     text: str
 
 
-Status = Literal["done", "interrupted", "timeout", "max_turns", "error"]
+Status = Literal["done", "interrupted", "timeout", "max_turns", "max_cost", "error"]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMessage
@@ -14,6 +15,8 @@ from benthic.base.errors import BenthicError
 from benthic.models.stops import Ending, ending_of
 
 WARN_AT, STOP_AT = 3, 6
+WARN_REPEATS_AT, STOP_REPEATS_AT = 4, 10
+_MADE_FOR_WAITING = ("read_job", "check_async_task", "list_async_tasks")
 _LOOKED_BACK = 100  # messages
 _PROSE = ("", ".md", ".markdown", ".txt", ".rst", ".adoc", ".csv", ".tsv", ".log")
 _UNCHECKED = (
@@ -59,7 +62,29 @@ def loop_warning(
                 f"That same {name} call has now failed {count} times, and at {STOP_AT} the run is stopped. "
             )
             return [note("loop", text + "Read the error and do something else, or report what blocks you.")]
-    return []
+    return _repetition_warning(messages)
+
+
+def _repetition_warning(messages: Sequence[AnyMessage]) -> list[HumanMessage]:
+    """Count the newest steps that made the same calls and got the same results. Raises at too many."""
+    steps = (
+        [(call["name"], call["args"], result.content) for call, result in pairs]
+        for pairs in _exchanges_newest_first(messages[-_LOOKED_BACK:])
+    )
+    newest = next(steps, [])
+    if not newest or any(name in _MADE_FOR_WAITING for name, _, _ in newest):
+        return []
+    count, name = 1 + sum(1 for _ in takewhile(newest.__eq__, steps)), newest[0][0]
+    if count >= STOP_REPEATS_AT:
+        raise BenthicError(
+            f"Stopped: the model made the same {name} call {count} times, with the same result. "
+            "Tell it what to try."
+        )
+    text = (
+        f"That same {name} call has given the same result {count} times, and at {STOP_REPEATS_AT} the run is "
+        "stopped. Use that result, or do something else. To wait, use one command that loops."
+    )
+    return [note("loop", text)] if count == WARN_REPEATS_AT else []
 
 
 def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:

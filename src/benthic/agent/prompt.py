@@ -9,8 +9,10 @@ import hashlib
 import os
 import platform
 import shutil
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from langchain_core.messages import AnyMessage, HumanMessage
@@ -18,11 +20,12 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from benthic.agent.messages import marks_of, note
 from benthic.agent.spec import PromptText
 from benthic.base.errors import BenthicError
-from benthic.base.text import one_line, packaged_prompt
+from benthic.base.text import one_line, packaged_prompt, visible
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.settings.load import Settings
 from benthic.workspace.files import Files
+from benthic.workspace.shell import Shell
 
 INTERACTIVE = "The user is at the terminal and reads Markdown. Ask only when a wrong guess would be costly."
 HEADLESS = (
@@ -30,8 +33,30 @@ HEADLESS = (
 )
 SUBAGENT = "Another agent gave you this job and will see only your last message. Nobody can answer questions."
 
-_PROGRAMS = ("git", "python", "python3", "uv", "pytest", "node", "npm", "cargo", "go", "java", "make", "gcc")
+_PROGRAMS = (
+    "git",
+    "python",
+    "python3",
+    "uv",
+    "pytest",
+    "node",
+    "npm",
+    "cargo",
+    "go",
+    "java",
+    "make",
+    "gcc",
+    "rg",
+)
 _LISTED_ENTRIES = 30
+_GIT_SECONDS = 1
+# Nobody approved this, so nothing that a repository's own config names may run. Filters can't be off.
+_GIT_STATE = r"""exec 2>/dev/null; export GIT_OPTIONAL_LOCKS=0 GIT_NO_LAZY_FETCH=1
+git config --show-scope --get-regexp '^(filter\.|.*\.promisor|extensions\.partialclone)' \
+  | grep -qE '^(local|worktree)' && exit 1
+state=$(git -c core.fsmonitor= -c color.status=never status --short --branch --ignore-submodules) || exit 1
+echo "$state" | awk 'NR <= 11; END { print (NR > 11 ? "and " NR - 11 " more" : NR == 1 ? "No changes" : "") }'
+git log --no-show-signature --no-color -3 --format='%h %s'; exit 0"""
 
 
 @dataclass(frozen=True)
@@ -114,6 +139,23 @@ def environment(machine: Sequence[str], settings: Settings, gate: Gate, *, has_s
     if has_shell and gate.mode is Mode.HEADLESS and not gate.allow_list.allows_all:
         facts.append(f"Commands that you may run: {gate.allow_list.describe()}")
     return "\n".join(["# Environment", *(f"- {fact}" for fact in facts)])
+
+
+def git_state(shell: Shell, cwd: str, log_dir: Path) -> str:
+    """The branch, what is uncommitted and the last commits. Empty outside a repository, or if git is slow."""
+    try:
+        result = shell.run(
+            _GIT_STATE,
+            cwd=cwd,
+            log_dir=log_dir,
+            timeout=_GIT_SECONDS,
+            cancelled=threading.Event(),
+            on_output=lambda text: None,
+        )
+    except (OSError, BenthicError):
+        return ""
+    lines = [visible(line[:100]) for line in result.output.text.splitlines() if line]
+    return "\n".join(["At the start, git showed:", *lines]) if result.exit_code == 0 else ""
 
 
 def folder_listing(files: Files) -> str:

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -76,6 +76,10 @@ class TurnStopped(BenthicError):
         super().__init__("Interrupted.")
 
 
+class OutOfBudget(BenthicError):
+    pass
+
+
 class OutOfTurns(BenthicError):
     pass
 
@@ -89,6 +93,9 @@ class RunControl:
     responder: Responder | None = None  # with none, a question is a LangGraph interrupt
     # Stores bytes under a name and gives the path, for an agent that can't read this machine's disk.
     keep: Callable[[str, bytes], str] | None = None
+    has_budget: Callable[[], bool] = lambda: True
+    # Given the lead's answer, it may say why the turn can't end yet.
+    objection: Callable[[str, "Step"], Awaitable[str | None]] | None = None
     turns: int = 0
     stopped: threading.Event = field(default_factory=threading.Event)
     steering: deque[HumanMessage] = field(default_factory=deque)
@@ -107,6 +114,8 @@ class RunControl:
             raise TurnStopped
         if self.max_turns is not None and self.turns >= self.max_turns:
             raise OutOfTurns(f"Stopped at the limit of {self.max_turns} model turns (--max-turns).")
+        if not self.has_budget():
+            raise OutOfBudget("Stopped at the limit of cost (--max-cost).")
         self.turns += 1
 
 

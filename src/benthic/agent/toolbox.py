@@ -198,7 +198,9 @@ def to_message(call: ToolCall, result: ToolResult, subject: str = "") -> ToolMes
     stored = {"subject": subject[:_STORED_SUBJECT], "display": result.display, "notes": dict(result.notes)}
     # A file name can hold bytes that are not text, which neither storage nor a provider would take.
     text, artifact = well_formed(result.text), well_formed({**stored, "effects": effects})
-    blocks: list[Any] = [{"type": "text", "text": text}, image_block(result.image)] if result.image else []
+    blocks: list[Any] = (
+        [{"type": "text", "text": text}, *map(image_block, result.images)] if result.images else []
+    )
     message = ToolMessage(
         blocks or text or "(no output)",
         tool_call_id=call["id"],

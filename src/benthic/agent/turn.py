@@ -28,6 +28,7 @@ from benthic.agent.messages import (
     last_exchange,
     mark,
     marks_of,
+    note,
     put_before,
 )
 from benthic.agent.once import at_most_once
@@ -163,9 +164,9 @@ class Agent:
         """Announce a reply that has no calls, and return a note if it can't end the turn."""
         if printed := printed_call(reply.text, list(map(name_of, request.tools))):
             _announce(reply, step, final=False)
-            note = nudges.after_printed_call(before, printed)
+            again = nudges.after_printed_call(before, printed)
             step.notify(f"The model printed a {printed} call as text. Asking it again.")
-            return note
+            return again
         if earlier := nudges.earlier_answer(before, reply.text):
             put_before(reply, earlier)
         _announce(reply, step, final=True, truncated=truncated)
@@ -177,7 +178,15 @@ class Agent:
         if self.spec.remind_to_check and (names := nudges.unchecked_files(before)):
             step.notify(f"Asking the model to check its changes to {', '.join(names)}.")
             return nudges.check_reminder(names)
-        return await hooks.objection_to_stopping(self.spec.hooks, before, reply, step)
+        if objection := await hooks.objection_to_stopping(self.spec.hooks, before, reply, step):
+            return objection
+        check = None if step.parent else step.control.objection
+        unmet = (
+            await check((reply if nudges.awaits_the_rest(before) else as_written(reply)).text, step)
+            if check
+            else None
+        )
+        return note("unfinished", unmet) if unmet else None
 
     # Taking each call
 

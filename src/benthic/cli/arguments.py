@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +135,9 @@ def _add_headless_options(parser: Parser) -> None:
     add("--json", action="store_true", help="print one JSON event a line")
     add("--stdin", action="store_true", help="wait for piped input, however long it takes")
     add("--max-turns", type=positive_integer, metavar="N", help="stop after N model calls")
+    add("--max-cost", type=_dollars, metavar="DOLLARS", help="stop once the run has cost this much")
+    add("--until", metavar="COMMAND", help="send the agent back to work until this command passes")
+    add("--output-schema", type=Path, metavar="FILE", help="print only JSON that fits this JSON Schema")
     add("--timeout", type=_seconds, metavar="SECONDS", help="stop after this long")
 
 
@@ -214,6 +218,13 @@ def _json_object(text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise argparse.ArgumentTypeError(f"""{problem}. Write it like '{{"temperature": 0.2}}'""")
     return value
+
+
+def _dollars(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (amount := float(text.removeprefix("$"))) < math.inf:
+            return amount
+    raise argparse.ArgumentTypeError("give an amount above 0, such as 2.50")
 
 
 def _seconds(text: str) -> float:

@@ -14,15 +14,16 @@ from benthic.base.console import say
 from benthic.base.errors import UsageError
 from benthic.cli.arguments import mcp_options
 from benthic.cli.headless import HeadlessJob, PipedInput, opened_sandbox, run_headless, stdin_is_piped
-from benthic.cli.printers import ProgressPrinter
+from benthic.cli.printers import AnswerPrinter, JsonPrinter, Printer, ProgressPrinter
 from benthic.models.choice import Tuning
 from benthic.policy.modes import Mode
 from benthic.remote.options import SandboxOptions
+from benthic.session.finishing import AnswerSchema
 from benthic.session.launch import LaunchOptions
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 
-_HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout")
+_HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout", "until", "output_schema")
 TOUR = Path(__file__).with_name("tour")
 PROMPT = "fix the failing test"
 
@@ -76,16 +77,16 @@ def _interactive(args: argparse.Namespace) -> int:
 
 
 def _headless(args: argparse.Namespace) -> int:
-    from benthic.cli.headless import HeadlessJob, run_headless
-    from benthic.cli.printers import AnswerPrinter, JsonPrinter, Printer, ProgressPrinter
-
-    printer: Printer = AnswerPrinter() if args.quiet else ProgressPrinter(stream=not args.no_stream)
+    if args.until is not None and not args.until.strip():
+        raise UsageError("--until needs a command, such as --until 'make test'.")
+    schema = AnswerSchema(args.output_schema) if args.output_schema else None
+    printer: Printer = AnswerPrinter() if args.quiet or schema else ProgressPrinter(stream=not args.no_stream)
     if args.json:
         printer = JsonPrinter(stream=not args.no_stream)
     printer.resume_flags = _resume_flags(args)
     prompt = args.prompt or args.message or ""
     piped = PipedInput(patient=args.stdin or not (prompt.strip() or args.skill))
-    job = HeadlessJob(prompt, piped, args.skill, args.timeout, _sandbox(args))
+    job = HeadlessJob(prompt, piped, args.skill, args.timeout, _sandbox(args), args.until, schema)
     return run_headless(_options(args, Mode.HEADLESS), job, printer)
 
 
@@ -94,6 +95,8 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "--effort": args.effort,
         "--model-params": args.model_params and json.dumps(args.model_params),
         "--mode": args.mode,
+        "--until": args.until,
+        "--output-schema": args.output_schema and str(args.output_schema),
         "-S": ",".join(args.shell_allow_list or ()),
         "--sandbox": args.sandbox,
         "--sandbox-id": args.sandbox_id,
@@ -121,6 +124,7 @@ def _options(args: argparse.Namespace, default_mode: Mode) -> LaunchOptions:
         resume=args.resume,
         shell_allow_list=args.shell_allow_list,
         max_turns=args.max_turns,
+        max_cost=args.max_cost,
         trusted_kinds=["hooks"] if args.trust_project_hooks else [],
         mcp=mcp_options(args),
     )

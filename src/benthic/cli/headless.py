@@ -19,6 +19,7 @@ from benthic.knowledge.skills import skill_prompt
 from benthic.remote.options import SandboxOptions
 from benthic.session.command import Prompt
 from benthic.session.engine import loading_engine
+from benthic.session.finishing import AnswerSchema
 from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.settings.load import Settings
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from benthic.remote.connection import Connection
     from benthic.session.session import Session
 
-EXIT_CODES = {"done": 0, "error": 1, "timeout": 124, "max_turns": 124}
+EXIT_CODES = {"done": 0, "error": 1, "timeout": 124, "max_turns": 124, "max_cost": 124}
 MAX_BYTES = 10 * 1024 * 1024
 FIRST_BYTE_SECONDS = 3.0
 PAUSE_SECONDS = 10.0
@@ -81,6 +82,8 @@ class HeadlessJob:
     skill: str | None = None
     timeout: float | None = None
     sandbox: SandboxOptions | None = None
+    until: str | None = None
+    schema: AnswerSchema | None = None
 
 
 def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> int:
@@ -95,7 +98,9 @@ def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> 
                 prompt = _prompt(job, launch.settings, deadline, printer)
                 sandbox = resources.enter_context(opened_sandbox(job.sandbox, launch.settings))
                 session = resources.enter_context(Session(replace(launch, sandbox=sandbox), listener))
-            return asyncio.run(listener.run(session, prompt, deadline))
+            return asyncio.run(
+                listener.run(session, replace(prompt, until=job.until, schema=job.schema), deadline)
+            )
     except UsageError:
         raise
     except KeyboardInterrupt:
@@ -114,6 +119,8 @@ def _prompt(job: HeadlessJob, settings: Settings, deadline: float | None, printe
     if piped and piped.gave_up:
         what = "stdin went quiet, so only what had arrived was used" if text else "Nothing arrived on stdin"
         printer(events.Notice(f"{what}. Pass --stdin to wait for it, or add </dev/null to skip the wait."))
+    if "\ufffd" in text:
+        printer(events.Notice("Some bytes of the piped input are not UTF-8, and reach the model as \ufffd."))
     text = "\n\n".join(part for part in (text, job.text.strip()) if part)
     if job.skill is not None:
         return Prompt(*skill_prompt(settings, job.skill, text))

@@ -17,6 +17,7 @@ JSON_FORMAT_VERSION = 1
 _ENDINGS = {
     "interrupted": "Interrupted.",
     "timeout": "Stopped by --timeout.",
+    "max_cost": "Stopped by --max-cost.",
     "max_turns": "Stopped by --max-turns.",
 }
 _DIFF_LINES = 20

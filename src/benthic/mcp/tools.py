@@ -241,7 +241,7 @@ def to_result(result: dict[str, Any], context: CallContext) -> ToolResult:
     if structured is not None and not _repeats(structured, [b["text"] for b in blocks if "text" in b]):
         parts.append(json.dumps(structured, ensure_ascii=False))
     text = within_limit("\n".join(parts), context)
-    return ToolResult(text, failed=bool(result.get("isError")), image=files.image)
+    return ToolResult(text, failed=bool(result.get("isError")), images=[files.image] if files.image else [])
 
 
 class _Files:

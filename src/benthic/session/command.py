@@ -15,6 +15,7 @@ from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.policy.modes import Mode
+from benthic.session.finishing import AnswerSchema
 from benthic.tools.display import Diff
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Prompt:
     text: str  # as typed; this is what transcripts and searches show
     context: Sequence[str] = ()  # goes before the text: mentioned files, a skill's instructions
     images: Sequence["Image"] = ()
+    until: str | None = None  # a command that must pass before the turn ends
+    schema: AnswerSchema | None = None  # that the answer must fit
 
 
 class Interrupted(Exception):

@@ -40,6 +40,7 @@ class LaunchOptions:
     new_thread_id: str | None = None  # for a front end that has already given the ID out
     tuning: Tuning = field(default_factory=Tuning)
     remembered_model: bool = False  # `model` is that of an earlier session, and wasn't just typed
+    max_cost: float | None = None  # in US dollars
 
     def going_on_with(self, model: ModelChoice) -> "LaunchOptions":
         """The options for a session that takes the place of one with this model."""
@@ -65,6 +66,7 @@ class Launch:
     sandbox: "Connection | None"
     new_thread_id: str | None = None
     web_tools: bool = True  # they use this machine's network, even with a sandbox
+    max_cost: float | None = None
 
     def thread_to_open(self) -> Thread:
         thread = self.thread or Thread.new(self.settings, self.model.spec, self.new_thread_id)
@@ -120,6 +122,7 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
         mcp,
         options.sandbox,
         options.new_thread_id,
+        max_cost=options.max_cost,
     )
 
 

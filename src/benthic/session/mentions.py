@@ -8,7 +8,7 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
 from benthic.session.command import Prompt
-from benthic.tools.base import CallContext, ToolResult
+from benthic.tools.base import CallContext, Image, ToolResult
 from benthic.tools.display import outcome_line, summary
 from benthic.tools.files.read import ReadArguments, ReadFile
 from benthic.workspace.files import Files
@@ -28,7 +28,8 @@ class Attached:
 
 def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
     context: list[str] = []
-    images, notes = [], []
+    images: list[Image] = []
+    notes = []
     room = MAX_CHARS
     for name in dict.fromkeys(_existing_names(text, files)):
         try:
@@ -42,7 +43,7 @@ def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
             continue
         room -= len(result.text)
         context.append(f'<file path="{name}">\n{result.text}\n</file>')
-        images += [result.image] if result.image else []
+        images += result.images
         notes.append(f"{name} · {outcome_line(result.display, result.text)}")
     return Attached(Prompt(text, context, images), notes)
 

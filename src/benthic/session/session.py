@@ -33,11 +33,12 @@ from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
-from benthic.session.cost import Tally
+from benthic.session.cost import Tally, price
+from benthic.session.finishing import Finish
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
 from benthic.session.turn import RunningTurn, SessionHooks, describe
-from benthic.tools.base import CallContext, Tool
+from benthic.tools.base import CallContext, Tool, ToolResult
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
 from benthic.undo.session import SessionUndo
 from benthic.workspace.local_shell import LocalShell
@@ -154,17 +155,18 @@ class Session:
 
     async def run(self, prompt: Prompt) -> events.TurnEnded:
         """Take one turn. However it ends, the last event is the `TurnEnded` that is returned."""
-        limits, save_rules = (
-            RunControl(self._logs, self._launch.max_turns),
-            lambda new: self.change_rules(add=new),
+        finish = Finish(prompt.until, prompt.schema, self._run_check)
+        limits = RunControl(self._logs, self._launch.max_turns, has_budget=self._has_budget)
+        limits.objection = finish.objection
+        turn = self._turn = RunningTurn(
+            self.thread.id, limits, self._observe, self._responder, lambda new: self.change_rules(add=new)
         )
-        turn = self._turn = RunningTurn(self.thread.id, limits, self._observe, self._responder, save_rules)
         control = turn.control
         self._observe(self._turn_started())
         status: events.Status
         error = None
         try:
-            status = await self._take(turn, prompt)
+            status = await self._take(turn, prompt, finish)
         except Exception as failure:  # noqa: BLE001 - the thread outlives any one turn
             status, error = "error", describe(failure, self._saver.file)
         finally:
@@ -178,8 +180,9 @@ class Session:
             *(queued.text for queued in self._admitting),
         ]
         self._admitting.clear()
+        answer = finish.valid_answer if prompt.schema else turn.final_answer
         ended = events.TurnEnded(
-            status, turn.final_answer, turn.usage, control.turns, self.thread.id, error, undelivered
+            status, answer, turn.usage, control.turns, self.thread.id, error, undelivered
         )
         self._emit(ended)
         return ended
@@ -289,7 +292,7 @@ class Session:
         context = self._agent.context
         return context.breakdown(await context.view((await self._conversation()).messages, self._step()))
 
-    async def _take(self, turn: RunningTurn, prompt: Prompt) -> events.Status:
+    async def _take(self, turn: RunningTurn, prompt: Prompt, finish: Finish) -> events.Status:
         if self.mcp.servers and self._mcp_offer is None:
             self._mcp_offer = await asyncio.to_thread(McpOffer, self.mcp, turn.control.stopped)
             for notice in self._mcp_offer.notices:
@@ -299,6 +302,7 @@ class Session:
         if admitted is None:
             return "done"
         unfinished = (await self._conversation()).unfinished_step() if self._listed else []
+        self._notes += finish.notes()
         message = self._send(admitted)
         if not self._launch.sandbox:
             self.undo.begin_turn(message.id or "", prompt.text, self._notify)
@@ -310,6 +314,30 @@ class Session:
         if turn.final_answer:
             self._store.record(self.thread, turn.final_answer)
         return status
+
+    def _run_check(self, command: str, call_id: str, step: Step) -> ToolResult:
+        """Run the user's `--until`, unasked. It runs the model's code, so it is confined if commands are."""
+        tool, args = (
+            Execute(self.shell, self.files.cwd, self.confinement),
+            ExecuteArguments.parse({"command": command, "timeout": MAX_TIMEOUT}),
+        )
+        context = CallContext(
+            self._logs,
+            cancelled=step.control.stopped,
+            report_output=lambda text: step.emit(events.ToolOutput(call_id, text)),
+        )
+        with self.undo.running_hook():
+            result = tool.run(args, context)
+        return replace(result, text=self._coding.workspace.mask(result.text))
+
+    def _has_budget(self) -> bool:
+        if self._launch.max_cost is None:
+            return True
+        if price(events.Usage(input_tokens=1), self.model.spec) is None:
+            raise BenthicError(
+                f"--max-cost can't apply: {self.model.spec} has no known price. Use --max-turns."
+            )
+        return (self.tally.cost or 0) < self._launch.max_cost
 
     def _use(self, choice: ModelChoice) -> None:
         self._chat_model, self._choice = build_model(choice), choice

@@ -15,7 +15,7 @@ from langgraph.errors import GraphRecursionError
 
 from benthic.agent import events
 from benthic.agent.graph import MAX_GRAPH_STEPS, Graph
-from benthic.agent.spec import RUN_KEY, OutOfTurns, RunControl, TurnStopped
+from benthic.agent.spec import RUN_KEY, OutOfBudget, OutOfTurns, RunControl, TurnStopped
 from benthic.base.errors import BenthicError
 from benthic.base.storage import (
     storage_error,
@@ -75,6 +75,8 @@ class RunningTurn:
             return self._stopped_as
         except OutOfTurns:
             return "max_turns"
+        except OutOfBudget:
+            return "max_cost"
         return "done"
 
     def wait_for(self, work: Coroutine[Any, Any, None]) -> None:

@@ -67,7 +67,7 @@ class ToolResult:
     text: str
     display: Display | None = None
     failed: bool = False
-    image: Image | None = None
+    images: Sequence[Image] = ()
     # Stored with the result, so that later calls in this conversation can `recall` them, after a resume too.
     notes: Mapping[str, str] = field(default_factory=dict)
     halt: str | None = None  # why a hook ends the turn here

@@ -22,6 +22,7 @@ _REPLAYED_EVENTS = 80
 _ENDINGS = {
     "interrupted": "Interrupted. Finished work is kept.",
     "timeout": "Stopped at the time limit.",
+    "max_cost": "Stopped at --max-cost. To go on, quit and resume with `dcode -r`.",
     "max_turns": "Stopped at --max-turns. Send a message to go on.",
 }
 

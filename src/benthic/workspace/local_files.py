@@ -1,9 +1,12 @@
 """`Files` on this machine's disks. Where ripgrep is installed, it rules files out of a search."""
 
 import os
+import re
 import shutil
 import subprocess
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -15,6 +18,7 @@ from benthic.workspace.git import project_files
 
 FEWEST_PATHS = 32  # below this, starting a process costs more than it saves
 _ARGUMENT_BYTES = 120_000
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f]")
 
 
 class LocalFiles:
@@ -23,7 +27,8 @@ class LocalFiles:
 
     def resolve(self, path: str) -> str:
         try:
-            return os.path.realpath(os.path.join(self.cwd, os.path.expanduser(path)))
+            resolved = os.path.realpath(os.path.join(self.cwd, os.path.expanduser(path)))
+            return resolved if os.path.lexists(resolved) else os.path.realpath(_as_spelt_on_disk(resolved))
         except ValueError as error:
             raise BenthicError(f"{path!r} is not a valid path: {error}.") from None
 
@@ -65,6 +70,22 @@ class LocalFiles:
             without_needles(paths, wanted.needles, wanted.ignore_case, deadline) if wanted.needles else ()
         )
         return [path for path in paths if path not in ruled_out]
+
+
+def _as_spelt_on_disk(path: str) -> str:
+    """Replace each missing name with one that looks the same, such as a screenshot's on macOS."""
+    found = "/"
+    for name in path.split("/"):
+        if (" " in name or not name.isascii()) and not os.path.lexists(os.path.join(found, name)):
+            with suppress(OSError):
+                twins = [other for other in os.listdir(found) if _looks(other) == _looks(name)]
+                name = min(twins, default=name)
+        found = os.path.join(found, name)
+    return found
+
+
+def _looks(name: str) -> str:
+    return _ODD_SPACE.sub(" ", unicodedata.normalize("NFC", name))
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:

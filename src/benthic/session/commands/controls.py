@@ -10,7 +10,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import duration, one_line
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import MODES, Mode
-from benthic.session.command import Choice, Command, FrontEnd, reopen
+from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
 from benthic.session.cost import price
 from benthic.session.launch import describe_grants, waiting_grants
 from benthic.session.threads import ThreadStore
@@ -196,7 +196,14 @@ def _state(job: Job) -> str:
     return "running" if job.status == "background" else "stopped"
 
 
+async def until(front: FrontEnd, command: str) -> None:
+    if not command.strip():
+        raise BenthicError("Give the command that must pass, as in /until make test.")
+    await front.send(Prompt(f"Keep working until this passes: {command}", until=command))
+
+
 COMMANDS = [
+    Command("until", "Have the agent work until a command passes", until, "COMMAND"),
     Command("model", "Switch the model, keeping the thread", switch_model, usage="[PROVIDER:MODEL]"),
     Command("effort", "Set how hard the model reasons", set_effort, usage="[LEVEL]", complete=efforts),
     Command("mode", "Choose what the agent may do unasked", set_mode, "[NAME]", modes, during_turn=True),

@@ -2,7 +2,7 @@
 
 import hashlib
 import mimetypes
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -12,8 +12,9 @@ from benthic.base.text import counted
 from benthic.policy.actions import Read
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import summary
+from benthic.tools.files import documents
 from benthic.tools.files.text import MAX_OUTPUT_BYTES, encoding_of, short_path, shown, size_text, text_chunks
-from benthic.tools.images import looks_like_image, prepare_image
+from benthic.tools.images import looks_like_image
 from benthic.workspace.files import Deadline, Files, require_file
 
 TOO_LARGE = "too-large"  # equal to the fingerprint of no file that can be overwritten
@@ -125,14 +126,14 @@ def seen_in_part(
 
 class ReadArguments(Arguments):
     file_path: str
-    offset: int = Field(0, ge=0, description="Lines to skip")
+    offset: int = Field(0, ge=0, description="Lines, pages or cells to skip")
     limit: int = Field(1000, ge=1)
 
 
 class ReadFile(Tool[ReadArguments]):
     name = "read_file"
     description = (
-        "Read a text file, up to 50 kB a call, or view an image. Each line comes as NUMBER|text. "
+        "Read a text file as NUMBER|text lines, up to 50 kB a call, or view an image, a PDF or a notebook. "
         "Paths, in all tools, are absolute or relative to the project folder."
     )
     arguments = ReadArguments
@@ -150,17 +151,20 @@ class ReadFile(Tool[ReadArguments]):
         path = self._files.resolve(args.file_path)
         name = short_path(self._files, path)
         size = require_file(path, self._files.stat(path)).size
-        source = _Source(self._files.read(path), size, Deadline(READ_SECONDS, context.cancelled))
+        deadline = Deadline(READ_SECONDS, context.cancelled)
+        source = _Source(self._files.read(path), size, deadline)
         head = next(source, b"")
         encoding = encoding_of(head)
 
-        if looks_like_image(head) and context.accepts_images:
+        if read_document := _reader_of(path, head, context.accepts_images):
             require_small(path, size)
-            image = prepare_image(head + b"".join(source), name)
-            notes = seen(path, source.fingerprint())
-            return ToolResult(
-                f"Image {name} ({size_text(size)}).", summary("image"), image=image, notes=notes
-            )
+            head += b"".join(source)
+            request = documents.Request(name, args.offset, args.limit, context.accepts_images, deadline)
+            if part := read_document(head, request):
+                shown_as = summary("image" if looks_like_image(head) else size_text(size))
+                return ToolResult(
+                    part.text, shown_as, images=part.images, notes=seen(path, source.fingerprint())
+                )
         if looks_like_image(head) or encoding is None:
             kind = mimetypes.guess_type(path)[0] or "unknown type"
             reason = "This model can't view images" if looks_like_image(head) else "It can't be shown as text"
@@ -181,6 +185,16 @@ class ReadFile(Tool[ReadArguments]):
         end = args.offset + len(page.lines)
         notes = seen_in_part(context, path, source.fingerprint(), args.offset, end, page.more)
         return ToolResult(text, summary(counted(len(page.lines), "line")), notes=notes)
+
+
+def _reader_of(
+    path: str, head: bytes, accepts_images: bool
+) -> Callable[[bytes, documents.Request], documents.Part | None] | None:
+    if looks_like_image(head):
+        return documents.read_image if accepts_images else None
+    if head.startswith(b"%PDF-"):
+        return documents.read_pdf
+    return documents.read_notebook if path.lower().endswith(".ipynb") else None
 
 
 class _Source(Iterator[bytes]):
