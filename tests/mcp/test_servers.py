@@ -211,7 +211,7 @@ def test_a_server_that_speaks_only_the_newest_protocol_works(home, project):
 def test_broken_text_or_a_flood_costs_at_most_one_call(home, project):
     configure(home, lab=entry(tools=[tool("half"), tool("flood"), *TOOLS]))
     with opened(project) as mcp:
-        assert mcp.json("lab_count") == 1 and mcp.run("lab_half").text == "cut ?"
+        assert mcp.json("lab_count") == 1 and mcp.run("lab_half").text == "cut \ufffd"
         assert mcp.json("lab_echo", text="\ud83d") == {"echo": {"text": "?"}} and mcp.json("lab_count") == 2
         with pytest.raises(BenthicError, match="over 32 MB"):
             mcp.run("lab_flood")
@@ -230,7 +230,7 @@ def test_images_are_checked_and_shrunk_and_none_is_lost(mcp):
     PIL.Image.new("RGB", (3000, 10)).save(buffer := io.BytesIO(), "PNG")
     blobs = [b"<html>", buffer.getvalue(), buffer.getvalue()]
     result = mcp.run("lab_give", result={"content": [image_block(blob) for blob in blobs]})
-    assert PIL.Image.open(io.BytesIO(result.image.data)).width == 2000
+    assert PIL.Image.open(io.BytesIO(result.images[0].data)).width == 2000
     assert "damaged" in result.text and result.text.count("attached") == 1
     assert [file.read_bytes() for file in saved_files(result)] == blobs
 

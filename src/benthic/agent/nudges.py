@@ -4,6 +4,7 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMessage
@@ -11,8 +12,11 @@ from langchain_core.messages import AnyMessage, HumanMessage, ToolCall, ToolMess
 from benthic.agent.messages import is_from_user, marks_of, note
 from benthic.agent.toolbox import record_of
 from benthic.base.errors import BenthicError
+from benthic.models.stops import Ending, ending_of
 
 WARN_AT, STOP_AT = 3, 6
+WARN_REPEATS_AT, STOP_REPEATS_AT = 4, 10
+_MADE_FOR_WAITING = ("read_job", "check_async_task", "list_async_tasks")
 _LOOKED_BACK = 100  # messages
 _PROSE = ("", ".md", ".markdown", ".txt", ".rst", ".adoc", ".csv", ".tsv", ".log")
 _UNCHECKED = (
@@ -25,6 +29,7 @@ _GO_ON = (
     "If you were writing a call, send a smaller one."
 )
 _MAX_CONTINUATIONS = 3
+_MAX_PAUSES = 20
 _MAX_PRINTED_CALLS = 2
 
 
@@ -57,7 +62,29 @@ def loop_warning(
                 f"That same {name} call has now failed {count} times, and at {STOP_AT} the run is stopped. "
             )
             return [note("loop", text + "Read the error and do something else, or report what blocks you.")]
-    return []
+    return _repetition_warning(messages)
+
+
+def _repetition_warning(messages: Sequence[AnyMessage]) -> list[HumanMessage]:
+    """Count the newest steps that made the same calls and got the same results. Raises at too many."""
+    steps = (
+        [(call["name"], call["args"], result.content) for call, result in pairs]
+        for pairs in _exchanges_newest_first(messages[-_LOOKED_BACK:])
+    )
+    newest = next(steps, [])
+    if not newest or any(name in _MADE_FOR_WAITING for name, _, _ in newest):
+        return []
+    count, name = 1 + sum(1 for _ in takewhile(newest.__eq__, steps)), newest[0][0]
+    if count >= STOP_REPEATS_AT:
+        raise BenthicError(
+            f"Stopped: the model made the same {name} call {count} times, with the same result. "
+            "Tell it what to try."
+        )
+    text = (
+        f"That same {name} call has given the same result {count} times, and at {STOP_REPEATS_AT} the run is "
+        "stopped. Use that result, or do something else. To wait, use one command that loops."
+    )
+    return [note("loop", text)] if count == WARN_REPEATS_AT else []
 
 
 def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:
@@ -79,18 +106,38 @@ def check_reminder(names: Sequence[str]) -> HumanMessage:
     return note("unchecked", _UNCHECKED.format(names=", ".join(names)))
 
 
-def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
-    """For a reply that was cut short. Raises when going on has not helped."""
-    if _notes_since_a_call(before, "output_limit") >= _MAX_CONTINUATIONS:
+def require_progress(before: Sequence[AnyMessage], ending: Ending) -> None:
+    """Raise if too many replies have ended unfinished since the last whole call."""
+    count = 0
+    for reply in (message for message in _this_turn_newest_first(before) if message.type == "ai"):
+        if reply.tool_calls and ending_of(reply) != "output_limit":
+            break
+        count += ending_of(reply) == ending
+    if ending == "paused" and count >= _MAX_PAUSES:
+        raise BenthicError(
+            f"The reply is incomplete: the provider paused it {_MAX_PAUSES + 1} times in a row. Ask for less."
+        )
+    if ending == "output_limit" and count >= _MAX_CONTINUATIONS:
         raise BenthicError(
             f"The reply is incomplete: it hit the output limit {_MAX_CONTINUATIONS + 1} times in a row. "
             "Ask for less, lower the effort, or raise max_tokens in the model's parameters."
         )
+
+
+def after_output_limit(before: Sequence[AnyMessage]) -> HumanMessage:
+    """The note that asks for the rest of a cut reply. Raises when going on has not helped."""
+    require_progress(before, "output_limit")
     return note("output_limit", _GO_ON)
 
 
+def awaits_the_rest(before: Sequence[AnyMessage]) -> bool:
+    """Whether the last thing that we asked for is the rest of a cut reply."""
+    kinds = (marks_of(message).get("note") for message in _this_turn_newest_first(before))
+    return next((kind for kind in kinds if kind not in (None, "empty", "compaction")), None) == "output_limit"
+
+
 def after_printed_call(before: Sequence[AnyMessage], tool: str) -> HumanMessage:
-    """For a call that came as text. It isn't run, since the text may only quote a file or a page."""
+    """The note that asks again for a call that came as text. That isn't run: it may be only a quote."""
     if _notes_since_a_call(before, "printed_call") >= _MAX_PRINTED_CALLS:
         raise BenthicError(
             f"The model keeps printing its {tool} call as text, so nothing ran. Turn on the server's tool "
@@ -117,7 +164,7 @@ def earlier_answer(before: Sequence[AnyMessage], text: str) -> str:
                 break
             if kind == "unchecked" or (kind == "output_limit" and not made_calls):
                 said = str(message.text)
-                if said.strip() in text:
+                if said.strip() in text if kind == "unchecked" else text.lstrip().startswith(said.strip()):
                     break
                 return f"{said.rstrip()}\n\n" if kind == "unchecked" else said
             kind = None
@@ -125,7 +172,7 @@ def earlier_answer(before: Sequence[AnyMessage], text: str) -> str:
 
 
 def after_silence(before: Sequence[AnyMessage]) -> HumanMessage:
-    """For a reply with neither words nor calls. Raises at the second in a row."""
+    """The note that answers a reply with neither words nor calls. Raises at the second in a row."""
     if before and marks_of(before[-1]).get("note") == "empty":
         raise BenthicError("The model sent an empty reply twice. Ask again, or choose another model.")
     return note("empty", "Your reply was empty. Go on with the work, or give your final answer.")

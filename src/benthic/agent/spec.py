@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -51,7 +51,7 @@ class Judge(Protocol):
         """Whether anybody can be asked."""
 
     def judge(self, call: ToolCall, action: Action | None) -> Verdict:
-        """`action` is None for a tool that the program's author passed in."""
+        """Judge one call. `action` is None for a tool that the program's author passed in."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class SystemPrompt(Protocol):
     """Gives the system prompt. Its methods may block."""
 
     def for_request(self, messages: Sequence[AnyMessage], given: str) -> PromptText:
-        """`messages` are those since the last compaction, and `given` is what outer middleware set."""
+        """Give the prompt for the messages since the last compaction. Outer middleware set `given`."""
 
     def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
         """A note on what has changed since the model was last told."""
@@ -74,6 +74,10 @@ class SystemPrompt(Protocol):
 class TurnStopped(BenthicError):
     def __init__(self) -> None:
         super().__init__("Interrupted.")
+
+
+class OutOfBudget(BenthicError):
+    pass
 
 
 class OutOfTurns(BenthicError):
@@ -89,6 +93,9 @@ class RunControl:
     responder: Responder | None = None  # with none, a question is a LangGraph interrupt
     # Stores bytes under a name and gives the path, for an agent that can't read this machine's disk.
     keep: Callable[[str, bytes], str] | None = None
+    has_budget: Callable[[], bool] = lambda: True
+    # Given the lead's answer, it may say why the turn can't end yet.
+    objection: Callable[[str, "Step"], Awaitable[str | None]] | None = None
     turns: int = 0
     stopped: threading.Event = field(default_factory=threading.Event)
     steering: deque[HumanMessage] = field(default_factory=deque)
@@ -107,6 +114,8 @@ class RunControl:
             raise TurnStopped
         if self.max_turns is not None and self.turns >= self.max_turns:
             raise OutOfTurns(f"Stopped at the limit of {self.max_turns} model turns (--max-turns).")
+        if not self.has_budget():
+            raise OutOfBudget("Stopped at the limit of cost (--max-cost).")
         self.turns += 1
 
 
@@ -118,6 +127,7 @@ class AgentSpec:
     prompt: SystemPrompt
     emitter: Emitter
     interrupts: bool = False  # approvals pause the graph, since no front end is in this process
+    resumable: bool = False  # its driver may run a step again after a crash
     hooks: Hooks | None = None
     max_retries: int = DEFAULT_RETRIES
     remind_to_check: bool = False

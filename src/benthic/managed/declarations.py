@@ -7,10 +7,10 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from benthic.base.errors import BenthicError
-from benthic.managed.identity.caller import SCHEDULER
+from benthic.managed.identity.caller import SCHEDULER, Identity
 from managed_deepagents import DeepAgentDefinition, SandboxDefinition
 from managed_deepagents.connectors.langsmith import LangSmithConnector, validate_langsmith_connector
 from managed_deepagents.identity import IdentityDefinition
@@ -22,7 +22,7 @@ _MAKERS = {"agent": "define_deep_agent", "identity": "define_identity", "sandbox
 @dataclass(frozen=True)
 class Declarations:
     agent: DeepAgentDefinition
-    identity: dict[str, Any] | None
+    identity: Identity | None
     sandbox: SandboxDefinition | None
     connectors: dict[str, Any]  # by file
     reword: Callable[[str], str] = str  # puts an error in the terms of the project's language
@@ -37,7 +37,7 @@ def load_declarations(root: Path) -> Declarations:
     if agent is None:
         raise BenthicError(f"no agent entry file found in {root}. Add agent.py.")
     identity = _exported(root, "identity.py", "identity", IdentityDefinition)
-    config = identity.config if identity else None
+    config = cast(Identity, identity.config) if identity else None
     sandbox = _exported(root, "sandbox/__init__.py", "sandbox", SandboxDefinition)
     files = (f"connectors/{file.name}" for file in sorted(root.glob("connectors/*.py")))
     connectors = {
@@ -57,7 +57,7 @@ def _exported(root: Path, file: str, name: str, kind: type[T]) -> T | None:
     return value
 
 
-def _connector(root: Path, file: str, identity: dict[str, Any] | None) -> Any:
+def _connector(root: Path, file: str, identity: Identity | None) -> Any:
     module = _import(root, file)
     exports = (getattr(module, name, None) for name in ("connector", "mcp", "langsmith"))
     found = next((each for each in exports if getattr(each, "__mda_connector__", False)), None)

@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import langsmith
 from langgraph_sdk import Auth
@@ -20,7 +19,8 @@ from benthic.managed.declarations import Declarations, load_declarations
 from benthic.managed.environment import Environment, source_folder
 from benthic.managed.graph import project_graph
 from benthic.managed.identity.access import Ingress, build_auth
-from benthic.managed.identity.caller import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
+from benthic.managed.identity.caller import Identity
+from benthic.managed.identity.runtime import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
 from benthic.managed.node.modules import is_typescript
 from benthic.managed.routes import build_app
 from benthic.managed.sandboxes.pool import Sandboxes
@@ -33,7 +33,7 @@ from benthic.settings.variables import read_env_file
 @dataclass(frozen=True)
 class Project:
     name: str
-    identity: dict[str, Any] | None
+    identity: Identity | None
     graph: Graph
     auth: Auth | None
     app: Starlette
@@ -41,7 +41,7 @@ class Project:
 
 
 def open_project(root: Path) -> Project:
-    """Raises `BenthicError` for a mistake in the project. Opening a folder again gives the same object."""
+    """Open a project, or give the one already open. A mistake in it raises `BenthicError`."""
     return _open(root.resolve())
 
 

@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from benthic.managed.identity.access import Ingress
-from benthic.managed.identity.caller import Caller, frozen
+from benthic.managed.identity.caller import Caller, Identity, frozen
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.langsmith import Capabilities
 from benthic.managed.services import ProjectServices
@@ -132,5 +132,5 @@ class _Router:
 @dataclass(frozen=True)
 class _HttpContext:
     router: _Router
-    identity: dict[str, Any] | None
+    identity: Identity | None
     require_identity: Callable[[Request], Any]

@@ -15,6 +15,7 @@ from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.policy.modes import Mode
+from benthic.session.finishing import AnswerSchema
 from benthic.tools.display import Diff
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Prompt:
     text: str  # as typed; this is what transcripts and searches show
     context: Sequence[str] = ()  # goes before the text: mentioned files, a skill's instructions
     images: Sequence["Image"] = ()
+    until: str | None = None  # a command that must pass before the turn ends
+    schema: AnswerSchema | None = None  # that the answer must fit
 
 
 class Interrupted(Exception):
@@ -48,7 +51,7 @@ class Choice:
 
 
 class FrontEnd(Protocol):
-    """All text is plain. A question that the user dismisses gives None or False."""
+    """What a slash command may ask for. All text is plain; a dismissed question gives None or False."""
 
     @property
     def session(self) -> "Session": ...
@@ -79,7 +82,7 @@ class FrontEnd(Protocol):
     async def send(self, prompt: Prompt) -> TurnEnded: ...
 
     async def working(self, label: str, work: Awaitable[T]) -> T:
-        """Raises `Interrupted` if the user stops it."""
+        """Show a label while work runs. Raises `Interrupted` if the user stops it."""
 
     async def reopen(self) -> None:
         """Read the settings afresh, and go on with the same thread."""
@@ -110,7 +113,7 @@ class Catalog:
         return {command.name: command for command in sorted(found, key=lambda command: command.name)}
 
     def all(self, front: FrontEnd) -> dict[str, Command[Any]]:
-        """Also those whose names depend on the session, such as skills."""
+        """List every command, also those whose names depend on the session, such as skills."""
         sources = [entry for entry in self._entries if not isinstance(entry, Command)]
         return self.fixed() | {command.name: command for source in sources for command in source(front)}
 

@@ -129,7 +129,7 @@ class ThreadStore:
         ]
 
     def recall(self, current: Thread, query: str) -> list[str]:
-        """For the agent: the passages of its other threads in this project that best fit any of the words."""
+        """Find the passages of the agent's other threads in this project that best fit any of the words."""
         terms = ranking.terms_of(query)
         indexed = " OR ".join(f'"{term}"' for term in terms if len(term) >= 3)
         # With only words too short for the index, the newest messages are searched.
@@ -168,9 +168,10 @@ class ThreadStore:
     def _index(self) -> Iterator[sqlite3.Connection]:
         file = self._paths.make_state() / "threads.db"
         try:
-            with closing(open_sqlite(file)) as index, index:
+            with closing(open_sqlite(file)) as index:
                 set_up(index, file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL")
-                yield index
+                with index:
+                    yield index
         except sqlite3.Error as error:
             raise storage_error(file, error) from error
 

@@ -15,7 +15,7 @@ from langgraph.errors import GraphRecursionError
 
 from benthic.agent import events
 from benthic.agent.graph import MAX_GRAPH_STEPS, Graph
-from benthic.agent.spec import RUN_KEY, OutOfTurns, RunControl, TurnStopped
+from benthic.agent.spec import RUN_KEY, OutOfBudget, OutOfTurns, RunControl, TurnStopped
 from benthic.base.errors import BenthicError
 from benthic.base.storage import (
     storage_error,
@@ -34,7 +34,7 @@ _END_SECONDS = 5  # quitting must not wait for a slow hook
 
 
 class RunningTurn:
-    """It is the graph's `Responder`, in front of the real one."""
+    """One turn in progress. It is the graph's `Responder`, and passes questions to the real one."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class RunningTurn:
         return "".join(self._streamed)
 
     async def run(self, graph: Graph, messages: Sequence[AnyMessage]) -> events.Status:
-        """Raises whatever the model or the storage raised."""
+        """Run the graph. Raises whatever the model or the storage raised."""
         self._task = asyncio.create_task(self._converse(graph, messages))
         try:
             await asyncio.wait([self._task])
@@ -75,6 +75,8 @@ class RunningTurn:
             return self._stopped_as
         except OutOfTurns:
             return "max_turns"
+        except OutOfBudget:
+            return "max_cost"
         return "done"
 
     def wait_for(self, work: Coroutine[Any, Any, None]) -> None:

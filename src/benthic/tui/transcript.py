@@ -22,6 +22,7 @@ _REPLAYED_EVENTS = 80
 _ENDINGS = {
     "interrupted": "Interrupted. Finished work is kept.",
     "timeout": "Stopped at the time limit.",
+    "max_cost": "Stopped at --max-cost. To go on, quit and resume with `dcode -r`.",
     "max_turns": "Stopped at --max-turns. Send a message to go on.",
 }
 
@@ -48,7 +49,7 @@ class Transcript:
         self._after_one_liner = False
 
     def asked_about(self, request: events.ApprovalRequest) -> str:
-        """Its outcome will be shown, whoever made the call. Returns the task of the subagent that did."""
+        """Have a call's outcome shown, whoever made it. Returns the task of the subagent that did."""
         self._asked[request.id] = request
         task = self._activity.calls.get(request.parent or "")
         return task.call.subject if task else ""
@@ -142,6 +143,9 @@ class Transcript:
         display, width, was_asked = end.display, self._screen.width, self._asked.pop(end.id, None)
         if end.id in self.rejected:
             self.print(blocks.rejected_call(call, self.rejected.pop(end.id), width))
+            return
+        if was_asked and end.status == "refused":  # as when the question was escaped
+            self.print(blocks.finished_call(call, end, width, refused="not run"))
             return
         if end.parent and not (display and display["kind"] == "diff"):
             if was_asked or end.status == "refused" or call.name == "execute":
