@@ -29,6 +29,12 @@ DRAIN_SECONDS = 3600
 _HEADERS_SECONDS = 300
 _MAX_PAUSE_SECONDS = 30
 _CHECK_SECONDS, _SILENT_CHECKS = 10, 30
+# A server puts its app's folder first on the path, unless it is there already. That is the working folder,
+# where a saved file named like a module would then break every revision.
+_RUN_CHILD = """import runpy, sys
+sys.path += [sys.argv[1], f"{sys.argv[1]}/src"]
+runpy.run_module("benthic.host.running.child", run_name="__main__", alter_sys=True)
+"""
 
 
 class Instance:
@@ -67,7 +73,7 @@ class Instance:
     async def start(self, quarters: Quarters, variables: Mapping[str, str]) -> None:
         """As a standby: it answers requests, but takes no runs and changes no schedule."""
         self._remove_sockets()
-        arguments: list[str | Path] = ["-P", "-m", "benthic.host.running.child", quarters.files]
+        arguments: list[str | Path] = ["-P", "-c", _RUN_CHILD, quarters.files]
         arguments += ["--socket", self._own_sockets / "s", "--data", quarters.data]
         arguments += ["--standby", "--grace", str(DRAIN_SECONDS)]
         arguments += ["--allow-host", "*"]  # the host has checked that
