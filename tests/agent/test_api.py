@@ -212,7 +212,7 @@ def test_the_error_of_a_callers_tool_carries_no_secret(make_agent, server, monke
     server.script(Call("bill"), "Done.")
     make_agent(tools=[bill]).say("go")
     assert server.requests[-1].results == [
-        "RuntimeError: 401 for https://billing.example/?token=[BILLING_TOKEN]"
+        "RuntimeError: 401 for https://billing.example/?token=[masked secret BILLING_TOKEN]"
     ]
 
 
