@@ -1,5 +1,13 @@
 """Benthic: a coding agent for the terminal and for Python programs."""
 
+import sys
+
+# The processes that `mda` starts with `python -m` inherit PYTHONPATH, and pass through no entry point.
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)].startswith("benthic."):
+    from benthic_start import search_pythonpath_last
+
+    search_pythonpath_last()
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -92,7 +92,7 @@ def test_writes_are_judged_by_the_sandboxs_zones(judge, machine, project):
 
     (machine.cwd / "innocent").symlink_to(".git/config")
     assert outcome("a.py") == outcome("~/.deepagents/agent/memories/a.md") == "allow"
-    assert outcome("~/.deepagents/agent/AGENTS.md") == "allow"
+    assert outcome("~/.deepagents/agent/AGENTS.md") == "refuse"
     for path in ("innocent", ".env", "~/.bashrc", "../a", project / "a.py", project / ".deepagents/skills/x"):
         assert outcome(path) == "refuse", path
 

@@ -24,6 +24,7 @@ def make_gate(project, mode):
         (Read, "{project}/.env", "ask refuse ask ask allow"),
         (Read, "{home}/.ssh/id_ed25519", "ask refuse ask ask allow"),
         (Write, "{home}/.deepagents/agent/memories/api.md", "allow allow refuse allow allow"),
+        (Write, "{home}/.deepagents/agent/AGENTS.md", "allow refuse refuse allow allow"),
         (Write, "{home}/.deepagents/other/memories/api.md", "ask refuse refuse ask allow"),
         (Write, "{project}/src/a.py", "ask allow refuse allow allow"),
         (Write, "{project}-sibling/a.py", "ask refuse refuse ask allow"),

@@ -146,6 +146,9 @@ class Gate:
             return Verdict("ask", f"{path} is among the programs that run outside the sandbox.")
         if zone is Zone.PROJECT and self.mode is Mode.ASK:
             return self._ask_unless(EDIT_PROJECT, "It changes a file in the project.")
+        if zone is Zone.INSTRUCTIONS:  # a person who is there sees the diff, and can restore the file
+            reason = f"{path} is {zone.value}; files in {self.zones.memories} can be saved freely."
+            return ALLOW if self.attended else Verdict("ask", reason)
         return ALLOW if zone in (Zone.PROJECT, Zone.MEMORY) else Verdict("ask", f"{path} is {zone.value}.")
 
     def _judge_command(self, action: RunCommand) -> Verdict:

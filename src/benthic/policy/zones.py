@@ -31,6 +31,7 @@ class Zone(Enum):
     """Each value finishes the sentence "The file is ..."."""
 
     MEMORY = "in the agent's memory"
+    INSTRUCTIONS = "the user's instructions for every project"
     PROJECT = "in the project"
     SECRET = "one that holds secrets"
     GIT = "inside .git"
@@ -44,7 +45,8 @@ class Zones:
     """Every path here, and every path asked about, is absolute with links resolved."""
 
     project: str
-    memories: tuple[str, ...]
+    memories: str
+    instructions: str  # the global AGENTS.md
     config: tuple[str, ...]
     host: tuple[str, ...] = ()
 
@@ -57,8 +59,10 @@ class Zones:
         if root in (home, *home.parents):
             config += [home / ".config", home / ".local", home / "Library"]
         config += hook_scripts(list(settings.hooks), root)
-        memories = tuple(os.path.realpath(settings.agent_dir / name) for name in ("memories", "AGENTS.md"))
-        return cls(str(root), memories, tuple(map(os.path.realpath, config)))
+        memories, instructions = (
+            os.path.realpath(settings.agent_dir / name) for name in ("memories", "AGENTS.md")
+        )
+        return cls(str(root), memories, instructions, tuple(map(os.path.realpath, config)))
 
     def in_sandbox(self, project: str, home: str, local_folders: tuple[str, ...]) -> "Zones":
         """For a project in a remote sandbox, where paths in `local_folders` still mean this machine."""
@@ -72,7 +76,9 @@ class Zones:
             return Zone.SECRET
         if ".git" in path.lower().split("/"):
             return Zone.GIT
-        if any(is_inside(path, memory) for memory in self.memories):
+        if path.lower() == self.instructions.lower():
+            return Zone.INSTRUCTIONS
+        if is_inside(path, self.memories):
             return Zone.MEMORY
         if _RUNS_CODE.search(path) or any(is_inside(path.lower(), folder.lower()) for folder in self.config):
             return Zone.CONFIG
@@ -88,4 +94,4 @@ class Zones:
         return not self.host or self.on_host(path)
 
     def is_prose(self, path: str) -> bool:
-        return path.lower().endswith(".md") or self.classify(path) is Zone.MEMORY
+        return path.lower().endswith(".md") or self.classify(path) in (Zone.MEMORY, Zone.INSTRUCTIONS)

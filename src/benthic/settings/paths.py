@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,11 @@ class ProjectContext:
     @classmethod
     def from_user_cwd(cls, user_cwd: str | Path) -> "ProjectContext":
         cwd = Path(user_cwd).expanduser().resolve()
+        # A repository of dotfiles must not make all of home the project of a folder inside it.
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        folders = (cwd, *takewhile(lambda folder: folder != home, () if cwd == home else cwd.parents))
         # In a worktree or a submodule, .git is a file.
-        root = next((folder for folder in (cwd, *cwd.parents) if os.path.exists(folder / ".git")), None)
+        root = next((folder for folder in folders if os.path.exists(folder / ".git")), None)
         return cls(cwd, root)
 
     @property

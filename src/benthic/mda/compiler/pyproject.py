@@ -25,7 +25,7 @@ from benthic.managed.node.modules import read_json
 from benthic.settings.config import Table, read_toml
 
 NAME = "benthic"
-_PACKAGES = ("benthic", "managed_deepagents")
+_PACKAGES = ("benthic", "benthic_start", "managed_deepagents")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: mda\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 _FIELD = "langgraph.json: http.cors"
 

@@ -1,0 +1,61 @@
+"""The commands' entry points, which keep PYTHONPATH from putting a project's files in place of our modules.
+
+This is outside `benthic` so that it runs before that name is looked up. It imports only what Python has
+loaded by then, and leaves the variable itself for the project's commands.
+"""
+
+import os
+import sys
+
+
+def dcode() -> int:
+    """A project's code isn't trusted, so not even an optional import may find it."""
+    if taken := _take_pythonpath():
+        from benthic.settings.paths import ProjectContext
+
+        try:
+            project = os.path.join(ProjectContext.from_user_cwd(".").root, "")
+        except OSError:  # the working folder is gone, which `main` reports
+            project = os.sep
+        # The user's own folders stay, since a provider's `class_path` may need them.
+        sys.path += [entry for entry in taken if not os.path.join(entry, "").startswith(project)]
+    from benthic.cli.main import main
+
+    return main()
+
+
+def mda() -> int:
+    search_pythonpath_last()
+    from benthic.mda.main import main
+
+    return main()
+
+
+def search_pythonpath_last() -> None:
+    """Lets a served agent import from PYTHONPATH whatever is not installed."""
+    sys.path += _take_pythonpath()
+
+
+def _take_pythonpath() -> list[str]:
+    """Removes the variable's folders from the import path, and returns them."""
+    if not (given := os.environ.get("PYTHONPATH")):
+        return []
+    import site
+
+    # Python lists a folder once, so one of its own that the variable repeats has no other entry.
+    library = os.path.dirname(os.__file__)
+    own = {library, f"{library}/lib-dynload", *site.getsitepackages(), site.getusersitepackages()}
+    named = set(map(_absolute, given.split(os.pathsep))) - own
+    taken = [entry for entry in sys.path if entry in named]
+    sys.path[:] = [entry for entry in sys.path if entry not in named]
+    if os.path.dirname(os.path.dirname(__file__)) in named:  # we are installed there, as by `pip --target`
+        sys.path += taken
+        return []
+    return taken
+
+
+def _absolute(path: str) -> str:
+    try:
+        return os.path.abspath(path)
+    except OSError:
+        return path
