@@ -35,6 +35,7 @@ def test_each_event_gets_its_json_once(open_session, server, home, project):
     seen = [json.loads(line) for line in (project / "log").read_text().splitlines()]
     assert [payload["hook_event_name"] for payload in seen] == names
     assert {payload["session_id"] for payload in seen} == {live.session.thread.id}
+    assert {payload["permission_mode"] for payload in seen} == {"default"}
     assert seen[1]["prompt"] == "hello" and seen[4]["last_assistant_message"] == "Done."
     assert (seen[2]["tool_name"], seen[2]["tool_input"]["file_path"]) == ("Write", str(project / "a.md"))
 
@@ -205,3 +206,111 @@ def test_trust_lapses_when_a_script_changes_during_the_session(dcode, server, pr
     )
     assert "no longer those that you trusted" in dcode("-n", "go", "-S", "cp").stderr
     assert (project / "ran").read_text() == "trusted\n"
+
+
+def test_a_guard_with_args_runs_without_a_shell_and_its_script_is_covered_by_trust(dcode, server, project):
+    guard = write(project / "my guard.py", "import sys; print(sys.argv[1], file=sys.stderr); sys.exit(2)")
+    arguments = ["${CLAUDE_PROJECT_DIR}/my guard.py", "$HOME; no"]
+    hooks_file(project, PreToolUse={"command": "python3", "args": arguments})
+    assert str(guard) in dcode("trust", "--yes").stdout
+    server.script(Call("execute", command="touch ran"), "Done.")
+    dcode("-y", "-n", "go")
+    assert "$HOME; no" in server.requests[-1].results[0] and not (project / "ran").exists()
+
+
+def test_a_condition_picks_the_calls_that_a_guard_sees(dcode, server, home, project):
+    hooks_file(home, PreToolUse={"command": "exit 2", "if": "Bash(rm *)"})
+    commands = ["touch kept", "echo bye && rm kept", "sh -c 'rm kept'"]
+    server.script([Call("execute", command=command) for command in commands], "Done.")
+    dcode("-y", "-n", "go")
+    assert [text.startswith("Refused") for text in server.requests[-1].results] == [False, True, True]
+    assert (project / "kept").exists()
+
+
+def test_a_hook_allows_only_what_its_condition_covers_whole(open_session, server, home, project):
+    hooks_file(home, PreToolUse={"command": answering(permissionDecision="allow"), "if": "Bash(touch *)"})
+    server.script([Call("execute", command=command) for command in ("touch a", "touch b; rm a")], "Done.")
+    open_session(mode=Mode.HEADLESS).say("go")
+    assert (project / "a").exists() and not (project / "b").exists()
+
+
+def test_trust_lapses_when_a_condition_changes(dcode, project):
+    hooks_file(project, PreToolUse={"command": "true", "if": "Bash(ls *)"})
+    assert "if Bash(ls *)" in dcode("trust", "--yes").stdout
+    hooks_file(project, PreToolUse={"command": "true", "if": "Bash(*)"})
+    assert "if Bash(*)" in dcode("trust", "--yes").stdout
+
+
+@pytest.mark.parametrize("whose", ["home", "project"])
+def test_only_the_entries_that_cannot_run_are_skipped_and_each_is_named(dcode, server, home, project, whose):
+    stray = "touch stray"
+    odd = [
+        {"type": "prompt", "prompt": "Is it done?"},
+        {"command": stray, "async": True},
+        {"command": stray, "shell": "powershell"},
+        {"command": stray, "if": "Bash(ls)"},
+    ]
+    guards = [{"command": "exit 2", "statusMessage": "Checking", "if": "Bash(ls"}]
+    events = {"Stop": odd, "PreToolUse": guards, "Notification": [{"command": stray}]}
+    content = {"version": 1, "hooks": {event: [{"hooks": hooks}] for event, hooks in events.items()}}
+    write({"home": home, "project": project}[whose] / ".deepagents/hooks.json", json.dumps(content))
+    server.script(Call("execute", command="touch ran"), "Done.")
+    stderr = dcode("-y", "-n", "go", "--trust-project-hooks").stderr
+    for told in (*(f"Stop[0].hooks[{n}]" for n in range(4)), "Notification", "statusMessage, version", ".if"):
+        assert told in stderr
+    assert not (project / "ran").exists() and not (project / "stray").exists()
+
+
+def test_a_mistake_in_a_projects_entry_leaves_its_other_guards(dcode, server, project):
+    groups = [{"matcher": "(", "hooks": []}, {"hooks": [{"timeout": 5}, {"command": "exit 2"}]}]
+    write(project / ".deepagents/hooks.json", json.dumps({"hooks": {"PreToolUse": groups}}))
+    dcode("trust", "--yes")
+    server.script(Call("execute", command="touch ran"), "Done.")
+    assert dcode("-y", "-n", "go").stderr.count("Skipped") == 2 and not (project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("matcher", "guard", "runs"),
+    [
+        ("Write, Bash", {"command": "exit 2"}, False),
+        ("^Ba", {"command": "exit 2"}, False),
+        ("Ba", {"command": "exit 2"}, True),
+        ("", {"command": "python3 -c 'import missing'"}, False),
+        ("", {"command": "kill -9 $$"}, False),
+        ("", {"command": "no-such-guard", "args": []}, False),
+        ("", {"command": "echo Checking; " + answering(permissionDecision="deny")}, False),
+        ("", {"command": answering(permissionDecision="Deny")}, False),
+        ("", {"command": """echo '{"permissionDecision": "deny"}'"""}, False),
+        ("", {"command": "grep -q danger && exit 2"}, True),
+        ("", {"command": "python3 -c 'import missing'", "onFailure": "continue"}, True),
+    ],
+)
+def test_a_guard_lets_a_call_through_only_on_purpose(
+    open_session, server, home, project, matcher, guard, runs
+):
+    hooks_file(home, PreToolUse=(matcher, guard))
+    server.script(Call("execute", command="touch ran"), "Done.")
+    open_session().say("go")
+    assert (project / "ran").exists() == runs
+
+
+def test_a_message_is_not_sent_when_its_guard_fails(open_session, server, home):
+    hooks_file(home, UserPromptSubmit="./missing-guard.sh")
+    live = open_session()
+    live.say("my password is hunter2")
+    assert not server.requests and "onFailure" in live.notices
+
+
+@pytest.mark.parametrize("whose", ["home", "project"])
+def test_hooks_still_run_after_the_project_is_deleted(dcode, server, home, project, whose):
+    folder = {"home": home, "project": project}[whose]
+    write(project / "start.sh", "true")
+    guard = "if grep -q forbidden; then exit 2; fi"
+    hooks_file(folder, SessionStart="sh start.sh", PreToolUse=guard, Stop="ls -A > ~/stopped")
+    dcode("trust", "--yes")
+    commands = [f"cd /; rm -r {project}", "echo alive", "echo forbidden"]
+    server.script(*(Call("execute", command=command) for command in commands), "Done.")
+    dcode("-y", "-n", "go")
+    _, alive, forbidden = server.requests[-1].results
+    assert alive.startswith("alive") and forbidden.startswith("Refused")
+    assert (home / "stopped").read_text() == "" and not project.exists()

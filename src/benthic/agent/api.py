@@ -88,11 +88,12 @@ def create_cli_agent(
         )
         workspace = replace(workspace, facts=[elsewhere, *workspace.facts])
     mode, allow_list = _mode(settings, auto_approve, interrupt_shell_only, shell_allow_list)
+    gate = workspace.gate(mode, mode is Mode.ASK, allow_list)
     coding = CodingAgent(
         workspace,
         knowledge,
-        workspace.gate(mode, mode is Mode.ASK, allow_list),
-        Hooks(settings),
+        gate,
+        Hooks(settings, gate),
         _emit_json,
         interrupts=mode is Mode.ASK,
         authored_tools=tools or (),

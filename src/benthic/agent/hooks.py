@@ -108,14 +108,17 @@ def _fire_for_call(
 ) -> HookOutcome:
     names, external = _names(call, prepared), _external(prepared)
     given = dict(external.arguments if external else call["args"])
+    spelling = ""
     if prepared and "file_path" in given and isinstance(prepared.action, Read | Write):
-        given["file_path"] = prepared.action.path
+        spelling, given["file_path"] = str(given["file_path"]), prepared.action.path
     payload = {"tool_name": names[0], "tool_input": given, "tool_use_id": call["id"], **fields}
-    return _fire(hooks, event, payload, names, step)
+    return _fire(hooks, event, payload, names, step, spelling)
 
 
-def _fire(hooks: Hooks, event: str, payload: dict[str, Any], names: Sequence[str], step: Step) -> HookOutcome:
-    said = hooks.fire(event, step.thread_id, payload, step.control.stopped, names)
+def _fire(
+    hooks: Hooks, event: str, payload: dict[str, Any], names: Sequence[str], step: Step, spelling: str = ""
+) -> HookOutcome:
+    said = hooks.fire(event, step.thread_id, payload, step.control.stopped, names, spelling)
     for text in said.notices:
         step.notify(text)
     return said
@@ -129,4 +132,5 @@ def _external(prepared: PreparedCall | None) -> CallExternal | None:
 def _names(call: ToolCall, prepared: PreparedCall | None) -> list[str]:
     if external := _external(prepared):
         return [external.hook_name, external.tool, call["name"]]
-    return [_HOOK_NAMES.get(call["name"], call["name"]), call["name"]]
+    names = [_HOOK_NAMES.get(call["name"], call["name"]), call["name"]]
+    return [*names, "Agent"] if call["name"] == "task" else names  # its newer name there

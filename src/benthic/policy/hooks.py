@@ -1,26 +1,43 @@
 """Runs the user's hooks and gathers what they decide."""
 
 import json
+import re
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.processes import end_sessions
 from benthic.base.text import one_line
+from benthic.policy.gate import Gate
+from benthic.policy.hook_conditions import Fit, HookedCall
+from benthic.policy.modes import Mode
 from benthic.settings.hooks import Hook, hooks_grant, read_hooks
 from benthic.settings.load import Settings
 from benthic.settings.trust import Trust
 
 MAX_OUTPUT_BYTES = 100_000
 _BLOCK = 2  # the exit code that vetoes
-_NOT_STARTED = (126, 127)  # from bash: not executable, not found
 _STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+_PLACEHOLDER = re.compile(r"\$\{((?:CLAUDE|DEEPAGENTS)_(?:PROJECT_DIR|PLUGIN_ROOT|PLUGIN_DATA))\}")
+_DECISION = re.compile(r'"(?:permissionDecision|decision)"\s*:')
+# The nearest of Claude Code's modes.
+_PERMISSION_MODES = {
+    Mode.ASK: "default",
+    Mode.HEADLESS: "dontAsk",
+    Mode.PLAN: "plan",
+    Mode.CONFINED: "acceptEdits",
+    Mode.AUTO: "bypassPermissions",
+}
+
+
+class _NoAnswer(Exception):
+    """The hook ran, but didn't say what should happen."""
 
 
 @dataclass
@@ -44,12 +61,13 @@ class _ProjectTrust:
         self._trust = Trust(settings.paths, self._root)
         self._hooks: list[Hook] = []
         with suppress(BenthicError, OSError):
-            self._hooks = read_hooks(self._file) if settings.hooks else []
+            self._hooks = read_hooks(self._file, [], lenient=True) if settings.hooks else []
         if self._hooks and not self._holds():  # they are off, or allowed for this run whatever they hold
             self._hooks = []
 
     def require(self, hook: Hook) -> None:
-        if hook in self._hooks and not self._holds():
+        # A project that was deleted has no script left to distrust.
+        if hook in self._hooks and self._root.exists() and not self._holds():
             raise PermissionError(
                 "the project's hook scripts are no longer those that you trusted. "
                 "`dcode trust` or /trust reviews and allows them"
@@ -64,8 +82,13 @@ class _ProjectTrust:
 
 class Hooks:
     def __init__(
-        self, settings: Settings, around: Callable[[], AbstractContextManager[object]] = nullcontext
+        self,
+        settings: Settings,
+        gate: Gate,
+        around: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
+        self._gate = gate
+        self._home = settings.paths.home
         self._around = around
         self._hooks = settings.hooks
         self._trust = _ProjectTrust(settings)
@@ -75,7 +98,7 @@ class Hooks:
 
     def matching(self, event: str, names: Sequence[str] = ()) -> list[Hook]:
         hooks = (hook for hook in self._hooks if hook.event == event)
-        return [hook for hook in hooks if not names or any(map(hook.matcher.fullmatch, names))]
+        return [hook for hook in hooks if not names or any(map(hook.is_for, names))]
 
     def fire(
         self,
@@ -84,32 +107,45 @@ class Hooks:
         fields: Mapping[str, Any],
         cancelled: threading.Event,
         names: Sequence[str] = (),
+        spelling: str = "",
     ) -> HookOutcome:
-        """Run every matching hook, one after another, so that a formatter can go before a linter."""
+        """Run every matching hook, one after another, so that a formatter can go before a linter.
+
+        `spelling` is a call's file as the model named it, before links were resolved.
+        """
         outcome = HookOutcome()
         payload = {
             "hook_event_name": event,
             "session_id": session_id,
             "cwd": str(self._project.user_cwd),
+            "permission_mode": _PERMISSION_MODES[self._gate.mode],
             **fields,
         }
         for hook in self.matching(event, names):
             if outcome.updated_input is not None:
                 payload["tool_input"] = outcome.updated_input
+            call = HookedCall(names, payload.get("tool_input", {}), spelling, self._project, self._home)
+            if (fit := call.fit(hook.condition)) is Fit.NONE:
+                continue
+            before = outcome.permission
             try:
                 self._trust.require(hook)
                 with self._around():
                     _interpret(hook, *self._run(hook, payload, cancelled), outcome)
-            except (OSError, TimeoutError) as error:
-                problem = f"The {event} hook `{one_line(hook.command, 80)}` failed: {error}."
-                outcome.notices.append(problem)
-                if event == "PreToolUse":  # a guard that could not answer has not said yes
+            except (OSError, _NoAnswer) as error:
+                problem = f"The {event} hook `{one_line(hook.command, 80)}` failed: {str(error).rstrip('.')}."
+                if hook.blocks_on_failure:  # a guard that could not answer has not said yes
                     outcome.blocks.append(problem)
+                    problem += ' If it guards nothing, give it "onFailure": "continue".'
+                outcome.notices.append(problem)
+            if fit is Fit.PART and outcome.permission == "allow":
+                outcome.permission = before  # allowing `git status` must not allow what follows its &&
         return outcome
 
     def _run(self, hook: Hook, payload: dict[str, Any], cancelled: threading.Event) -> tuple[int, str, str]:
         # Files, not pipes: a hook may ignore its input, or leave a child that holds its output open.
         with (
+            self._working_folder() as folder,
             tempfile.TemporaryFile() as given,
             tempfile.TemporaryFile() as out,
             tempfile.TemporaryFile() as err,
@@ -117,8 +153,8 @@ class Hooks:
             given.write(json.dumps(payload, default=str).encode())
             given.seek(0)
             process = subprocess.Popen(
-                hook.argv,
-                cwd=self._project.root,
+                hook.argv if hook.in_shell else list(map(self._filled_in, hook.argv)),
+                cwd=folder,
                 env=self._env,
                 stdin=given,
                 stdout=out,
@@ -140,6 +176,18 @@ class Hooks:
                     process.wait()
             return process.returncode, _text(out), _text(err)
 
+    def _filled_in(self, word: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: self._env.get(match[1], match[0]), word)
+
+    @contextmanager
+    def _working_folder(self) -> Iterator[str]:
+        """The project's root, or once that is gone an empty folder: `ruff format .` must not run at home."""
+        if self._project.root.is_dir():
+            yield str(self._project.root)
+            return
+        with tempfile.TemporaryDirectory(prefix="benthic-hook-", ignore_cleanup_errors=True) as empty:
+            yield empty
+
 
 def _text(output: IO[bytes]) -> str:
     output.seek(0)
@@ -151,20 +199,20 @@ def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: HookOut
     if code == _BLOCK:
         outcome.blocks.append(stderr or stdout or unexplained)
         return
-    said = one_line(stderr or stdout)
-    if code in _NOT_STARTED:
-        raise OSError(said or "it could not be started")
-    if code != 0:
-        outcome.notices.append(
-            f"The {hook.event} hook `{one_line(hook.command, 80)}` exited with {code}. {said}"
-        )
+    if code == 1 and not (stdout or stderr):  # how `grep -q rm && exit 2` ends when it finds nothing
+        outcome.notices.append(f"The {hook.event} hook `{one_line(hook.command, 80)}` exited with 1.")
         return
+    if code != 0:
+        ending = f"it exited with {code}" if code > 0 else f"signal {-code} ended it"
+        raise _NoAnswer(f"{ending}. {one_line((stderr or stdout)[-200:])}".strip())
     try:
         answer = json.loads(stdout)
     except (ValueError, RecursionError):
         answer = None
     if isinstance(answer, dict):
         _apply(answer, unexplained, outcome)
+    elif _DECISION.search(stdout):
+        raise _NoAnswer("it printed a decision, but its output is not one JSON object")
     elif stdout and hook.event in _STDOUT_IS_CONTEXT:
         outcome.context.append(stdout)
 
@@ -172,11 +220,16 @@ def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: HookOut
 def _apply(answer: dict[str, Any], unexplained: str, outcome: HookOutcome) -> None:
     specific = answer.get("hookSpecificOutput")
     specific = specific if isinstance(specific, dict) else {}
-    permission = specific.get("permissionDecision")
-    if permission == "deny" or answer.get("decision") == "block":
+    permission, decision = specific.get("permissionDecision"), answer.get("decision")
+    stray = answer.get("permissionDecision")  # outside hookSpecificOutput
+    if permission == "deny" or decision == "block":
         outcome.blocks.append(
             str(specific.get("permissionDecisionReason") or answer.get("reason") or unexplained)
         )
+    elif permission not in (None, "allow", "ask") or any(
+        said not in (None, "allow", "approve") for said in (decision, stray)
+    ):
+        raise _NoAnswer(f"its decision is not one that we know: {one_line(json.dumps(answer))}")
     elif permission in ("allow", "ask") and outcome.permission != "ask":
         outcome.permission = permission
     if answer.get("continue") is False:

@@ -82,7 +82,7 @@ class Session:
             self._saver = ThreadSaver(self._folder / "steps.db")
             resources.callback(self._saver.conn.close)
             self._equip(resources)
-            self._hooks = SessionHooks(settings, self.thread.id, emit, resumed=self._listed)
+            self._hooks = SessionHooks(Hooks(settings, self.gate), self.thread.id, emit, resumed=self._listed)
             resources.callback(self._hooks.ended)
             self._build()
             self._resources = resources.pop_all()
@@ -120,7 +120,7 @@ class Session:
         if attended and not launch.sandbox:
             self.undo.warm()
         self.mcp = resources.enter_context(closing(McpPool(launch.mcp, settings.paths)))
-        hooks = Hooks(settings, self.undo.running_hook)
+        hooks = Hooks(settings, self.gate, self.undo.running_hook)
         self._coding = CodingAgent(
             workspace, self.knowledge, self.gate, hooks, lambda write, event: write(event)
         )

@@ -24,8 +24,6 @@ from benthic.base.text import one_line
 from benthic.models.faults import explanation_of
 from benthic.policy.hooks import HookOutcome, Hooks
 from benthic.session.command import Prompt
-from benthic.settings.hooks import EVENTS
-from benthic.settings.load import Settings
 
 T = TypeVar("T")
 # Long enough for a stopped command to hand back its output.
@@ -200,20 +198,14 @@ def describe(error: BaseException, database: Path) -> str:
 
 class SessionHooks:
     def __init__(
-        self, settings: Settings, thread_id: str, emit: Callable[[events.Event], None], *, resumed: bool
+        self, hooks: Hooks, thread_id: str, emit: Callable[[events.Event], None], *, resumed: bool
     ) -> None:
-        self._hooks = Hooks(settings)
+        self._hooks = hooks
         self._thread_id = thread_id
         self._emit = emit
         self._source = "resume" if resumed else "startup"
         self._started = False
         self._start_context: list[str] = []
-        if unknown := sorted({hook.event for hook in settings.hooks} - set(EVENTS)):
-            emit(
-                events.Notice(
-                    f"Hooks for {', '.join(unknown)} never run. The events are: {', '.join(EVENTS)}."
-                )
-            )
 
     async def admit(self, prompt: Prompt, stopped: threading.Event) -> Prompt | None:
         """The prompt with what hooks add to it, or None if one blocks it."""

@@ -5,18 +5,25 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.settings.config import Table, read_small_text
 from benthic.settings.trust import Grant
 
-EVENTS = (
-    *("SessionStart", "SessionEnd", "UserPromptSubmit"),
-    *("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop", "SubagentStop"),
-)
+_TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+EVENTS = ("SessionStart", "SessionEnd", "UserPromptSubmit", *_TOOL_EVENTS, "Stop", "SubagentStop")
 DEFAULT_TIMEOUT = 600
+_GUARDS = ("UserPromptSubmit", "PreToolUse")
+_WITHOUT_MATCHER = ("SessionEnd", "UserPromptSubmit", "Stop", "SubagentStop")
+_SPELLINGS = {event.lower(): event for event in EVENTS}
+_COMMENTS = {"description", "$schema"}
+_NAME_LIST = re.compile(r"[\w ,|-]+")
+_CONDITION = re.compile(r"([\w*-]+)(?:\((.*)\))?", re.DOTALL)
+_JOINED_RULES = re.compile(r"\)\s*[,|&]*\s*[A-Z]\w*\(")
 _PROJECT_VARIABLE = re.compile(r"^\$\{?(CLAUDE|DEEPAGENTS)_PROJECT_DIR\}?/")
 
 
@@ -27,9 +34,28 @@ class Hook:
     argv: tuple[str, ...]
     command: str  # for display
     timeout: float
+    condition: str = ""  # its `if`
+    in_shell: bool = True
+    blocks_on_failure: bool = False
+
+    def is_for(self, name: str) -> bool:
+        """Whether the matcher lists this name, or is a regular expression that is found in it."""
+        if _NAME_LIST.fullmatch(self.matcher.pattern):
+            return name in map(str.strip, re.split("[,|]", self.matcher.pattern))
+        return bool(self.matcher.search(name))
 
 
-def read_hooks(file: Path) -> list[Hook]:
+def split_condition(condition: str) -> tuple[str, str] | None:
+    """The tool and the pattern of an `if` such as `Bash(git *)`. None unless it is one such rule."""
+    match = _CONDITION.fullmatch(condition)
+    return (match[1], match[2] or "*") if match and not _JOINED_RULES.search(condition) else None
+
+
+def read_hooks(file: Path, notices: list[str], *, lenient: bool = False) -> list[Hook]:
+    """The file's hooks. Whatever is passed over is told in `notices`.
+
+    A mistake in an entry raises, since it may be in a guard. With `lenient`, it costs only that entry.
+    """
     text = read_small_text(file)
     if not text.strip():
         return []
@@ -37,20 +63,17 @@ def read_hooks(file: Path) -> list[Hook]:
         parsed = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BenthicError(f"{file} is not valid JSON: {error}.") from error
-    spellings = {event.lower(): event for event in EVENTS}
     if (
         not isinstance(parsed, dict)
         or not isinstance(parsed.get("hooks", {}), dict)
-        or any(key.lower() in spellings for key in parsed)
+        or any(key.lower() in _SPELLINGS for key in parsed)
     ):
         shape = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "..."}]}]}}'
         raise BenthicError(f"{file} must map events to hooks, like {shape}")
-    events = Table(file, parsed).table("hooks")
-    return [
-        hook
-        for name in events.values
-        for hook in _event_hooks(events, name, spellings.get(name.lower(), name))
-    ]
+    reader = _Reader(file, lenient)
+    hooks = list(reader.hooks(Table(file, parsed)))
+    notices += reader.notices()
+    return hooks
 
 
 def hooks_grant(file: Path, hooks: list[Hook], project: Path) -> Grant:
@@ -60,11 +83,15 @@ def hooks_grant(file: Path, hooks: list[Hook], project: Path) -> Grant:
         hashlib.sha256(read_small_text(script, errors="backslashreplace").encode()).hexdigest()
         for script in scripts
     ]
-    content = json.dumps([[(hook.event, hook.matcher.pattern, hook.argv) for hook in hooks], digests])
-    details = [f"{hook.event} runs: {hook.command}" for hook in hooks] + [
-        f"(read {script} too)" for script in scripts
+    # Stored trust is a hash of this, so a hook without `if` must keep these three fields.
+    entries = [
+        [hook.event, hook.matcher.pattern, hook.argv, *filter(None, [hook.condition])] for hook in hooks
     ]
-    return Grant("hooks", file, content, tuple(details))
+    details = [
+        f"{hook.event}{hook.condition and f' if {hook.condition}'} runs: {hook.command}" for hook in hooks
+    ]
+    details += [f"(read {script} too)" for script in scripts]
+    return Grant("hooks", file, json.dumps([entries, digests]), tuple(details))
 
 
 def hook_scripts(hooks: list[Hook], project: Path) -> list[Path]:
@@ -84,8 +111,39 @@ def _is_script(path: Path) -> bool:
     return path.is_file() and path.stat().st_size < 1_000_000
 
 
-def _event_hooks(events: Table, key: str, event: str) -> Iterator[Hook]:
-    for group in events.table_list(key):
+class _Reader:
+    """Turns a file's entries into hooks, and gathers what it has to pass over."""
+
+    def __init__(self, file: Path, lenient: bool) -> None:
+        self._file = file
+        self._lenient = lenient
+        self._problems: list[str] = []
+        self._skipped: dict[str, list[str]] = {}  # places, by reason
+        self._idle_keys: set[str] = set()
+
+    def hooks(self, top: Table) -> Iterator[Hook]:
+        self._note_keys(top, {"hooks"})
+        events = top.table("hooks")
+        for name in events.values:
+            event = _SPELLINGS.get(name.lower(), name)
+            if event not in EVENTS:  # they stay in the list, because trust that was given covers them
+                self._skip(name, f"the events are {', '.join(EVENTS)}")
+            with self._entry():
+                for group in events.table_list(name):
+                    with self._entry():
+                        yield from self._group(event, group)
+
+    def notices(self) -> list[str]:
+        notices = self._problems + [
+            f"Skipped the hooks at {one_line(', '.join(places), 600)} in {self._file}, because {reason}."
+            for reason, places in self._skipped.items()
+        ]
+        if self._idle_keys:
+            keys = one_line(", ".join(sorted(self._idle_keys)), 600)
+            notices.append(f"These keys in {self._file} have no effect: {keys}.")
+        return notices
+
+    def _group(self, event: str, group: Table) -> Iterator[Hook]:
         pattern = group.get("matcher", str) or "*"
         try:
             matcher = re.compile(".*" if pattern == "*" else pattern)
@@ -93,17 +151,74 @@ def _event_hooks(events: Table, key: str, event: str) -> Iterator[Hook]:
             raise group.error("matcher", f"is not a regular expression ({error})") from error
         if "hooks" not in group.values:
             raise group.error("hooks", "is missing. It lists the commands to run")
+        self._note_keys(group, {"hooks", "matcher"})
+        if event in _WITHOUT_MATCHER and matcher.pattern != ".*":
+            self._idle_keys.add(f"matcher (for {event})")
         for handler in group.table_list("hooks"):
-            if (handler.get("type", str) or "command") != "command" or handler.get("async", bool):
-                raise handler.error("type", 'must be "command", without "async"')
-            argv, command = handler.strings("argv"), handler.get("command", str)
-            if not (argv or command) or "\0" in "".join([*argv, command or ""]):
-                raise handler.error("command", "must be a command to run")
-            timeout = handler.seconds("timeout") or DEFAULT_TIMEOUT
-            yield Hook(
-                event,
-                matcher,
-                argv or ("bash", "-c", command or ""),
-                shlex.join(argv) or command or "",
-                timeout,
+            with self._entry():
+                if not (reason := _unsupported(event, handler)):
+                    yield self._hook(event, matcher, handler)
+                elif event in EVENTS:
+                    self._skip(handler.prefix.removeprefix("hooks.").rstrip("."), reason)
+
+    def _hook(self, event: str, matcher: re.Pattern[str], handler: Table) -> Hook:
+        argv, command = handler.strings("argv"), handler.get("command", str) or ""
+        used = {"type", "timeout", "if", "onFailure", "async", "asyncRewake"}
+        if argv:
+            used |= {"argv"}
+        elif command and handler.values.get("args") is not None:
+            argv = (command, *handler.strings("args"))
+            used |= {"command", "args"}
+        else:
+            used |= {"command", "shell"}
+        if not (argv or command) or "\0" in "".join([*argv, command]):
+            raise handler.error("command", "must be a command to run")
+        on_failure = handler.get("onFailure", str)
+        if on_failure not in (None, "block", "continue"):
+            raise handler.error("onFailure", 'must be "block" or "continue"')
+        if on_failure == "block" and event not in _GUARDS:
+            self._idle_keys.add(f"onFailure (for {event})")
+        condition = (handler.get("if", str) or "").strip()
+        if condition and not split_condition(condition):
+            self._problems.append(
+                str(handler.error("if", "is not one rule such as Bash(git *), so the hook ignores it"))
             )
+        self._note_keys(handler, used)
+        return Hook(
+            event,
+            matcher,
+            argv or ("bash", "-c", command),
+            shlex.join(argv) or command,
+            handler.seconds("timeout") or DEFAULT_TIMEOUT,
+            condition,
+            in_shell=not argv,
+            blocks_on_failure=event in _GUARDS and on_failure != "continue",
+        )
+
+    def _skip(self, place: str, reason: str) -> None:
+        self._skipped.setdefault(reason, []).append(place)
+
+    def _note_keys(self, table: Table, used: set[str]) -> None:
+        self._idle_keys |= table.values.keys() - used - _COMMENTS
+
+    @contextmanager
+    def _entry(self) -> Iterator[None]:
+        try:
+            yield
+        except BenthicError as error:
+            if not self._lenient:
+                raise
+            self._problems.append(f"Skipped: {error}")
+
+
+def _unsupported(event: str, handler: Table) -> str | None:
+    """Why we can't run an entry that Claude Code would accept."""
+    if (handler.get("type", str) or "command") != "command":
+        return 'only the type "command" is supported'
+    if handler.get("async", bool) or handler.get("asyncRewake", bool):
+        return "none can run in the background"
+    if handler.get("shell", str) not in (None, "bash") and not handler.values.keys() & {"args", "argv"}:
+        return "the only shell is bash"
+    if handler.get("if", str) and event in EVENTS and event not in _TOOL_EVENTS:
+        return '"if" applies only to tool calls'
+    return None

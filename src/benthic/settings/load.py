@@ -82,7 +82,7 @@ def load_settings(
     allow_list = (
         (from_env,) if from_env else config.table("shell").strings("allow_list")
     ) + offers.shell_rules()
-    hooks = (*read_hooks(paths.root / "hooks.json"), *offers.hooks())
+    hooks = (*read_hooks(paths.root / "hooks.json", offers.problems), *offers.hooks())
     notices = (*offers.problems, *(grant.notice for grant in offers.untrusted))
     return Settings(
         folder=project.user_cwd,
@@ -133,7 +133,7 @@ class _ProjectOffers:
 
     def hooks(self) -> list[Hook]:
         with self._skipping():
-            if (file := self._own("hooks.json")) and (hooks := read_hooks(file)):
+            if (file := self._own("hooks.json")) and (hooks := read_hooks(file, self.problems, lenient=True)):
                 return hooks if self.allows(hooks_grant(file, hooks, self._project.root)) else []
         return []
 
