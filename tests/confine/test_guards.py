@@ -80,12 +80,52 @@ def test_secrets_are_hidden_and_their_lookalikes_are_not(box, project, home):
     assert (project / ".env").read_text() == "hunter2\n"
 
 
+@pytest.mark.parametrize(
+    "command", ["cat .env", "cp .env copy", "tar cf /tmp/a .env", ". ./.env", "ls .aws", "cp -r .aws /tmp"]
+)
+def test_what_is_hidden_is_an_error_and_never_empty(box, project, command):
+    for name in (".env", ".aws/credentials"):
+        write(project / name, "hunter2")
+    assert "unreadable (.aws, .env)" in box.confinement.take_note()
+    assert "Permission denied" in box.fails(f"chmod 755 .env .aws 2>/dev/null; {command}")
+
+
+def test_a_committed_file_is_readable_unless_it_holds_a_secret_or_has_changed(box, project):
+    plain = {
+        ".npmrc": "save-exact=true\r\nalways-auth=true\r\n//example.com/:_authToken=${NPM_TOKEN}\r\n",
+        "a [b]/.env.test": '# Tests\nexport PORT=80\nSECRET_KEY="test"\nAPI_KEY=\nDB=pg://me:postgres@db/a\n',
+        ".envrc": "use flake\ndotenv\n",
+        "ca.pem": "-----BEGIN CERTIFICATE-----\nTUlJQg+/==\n-----END CERTIFICATE-----\n",
+    }
+    secret = {
+        "token/.npmrc": "//example.com/:_authToken=hunter2\n",
+        ".env.db": "DB=pg://me:hunter2@db/a\n",
+        ".env.shaped": f"# hunter2\nNAME=ghp_{'a1' * 18}\n",
+        ".netrc": "machine example.com login me password hunter2\n",
+        "master.key": "hunter2AbC=\n",
+        "tls.pem": "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----\n",
+    }
+    for name, text in (plain | secret).items():
+        write(project / name, text)
+    commit_all(project)
+    for name, text in plain.items():
+        assert int(box.ok(f"wc -c < '{name}'")) == len(text)
+    box.fails("echo >> .npmrc")
+    write(project / ".npmrc", "note=hunter2\n")
+    write(project / ".env.staged", "NOTE=hunter2\n")
+    git(project, "add", ".env.staged")
+    text = box.fails(f"cat .npmrc .env.staged {' '.join(secret)}")
+    assert "hunter2" not in text and text.count("Permission denied") == len(secret) + 2
+    git(project, "commit", "-qm", "Add a note")
+    assert box.ok("cat .env.staged") == "NOTE=hunter2"
+
+
 def test_a_secret_made_later_is_hidden_too(box, project, monkeypatch):
     monkeypatch.setattr(planner, "_SETTLED_NS", -(10**12))  # so that every listing is kept
     write(project / "deep/er/readme", "")
     box.ok("true")
     write(project / "deep/er/.env", "hunter2")
-    assert box.ok("cat deep/er/.env") == ""
+    assert "Permission denied" in box.fails("cat deep/er/.env")
 
 
 def test_moving_things_does_not_uncover_a_secret(box, project):
@@ -95,7 +135,7 @@ def test_moving_things_does_not_uncover_a_secret(box, project):
     box.fails("mkdir node_modules; mv app node_modules/")
     box.fails("ln app/.env copy")
     box.ok("mv .env renamed")
-    assert box.ok("cat renamed values.txt app/.env") == ""
+    assert box.fails("cat renamed values.txt app/.env").count("Permission denied") == 3
 
 
 def test_too_many_secrets_stop_the_command_and_name_the_limit(box, project, monkeypatch):
@@ -142,7 +182,7 @@ def test_settings_open_more_paths_and_the_network(start, home):
     write(home / ".deepagents/config.toml", '[confinement]\nnetwork = true\nwritable = ["~/.cargo", "~/no"]')
     write(home / ".cargo/credentials.toml", "hunter2")
     box = start()
-    assert box.ok("touch ~/.cargo/new; cat ~/.cargo/credentials.toml") == ""
+    assert "Permission denied" in box.fails("touch ~/.cargo/new; cat ~/.cargo/credentials.toml")
     assert (home / ".cargo/new").exists() and not (home / "no").exists()
     with socket.create_server(("127.0.0.1", 0)) as server:
         box.ok(f"exec 3<>/dev/tcp/127.0.0.1/{server.getsockname()[1]}")

@@ -40,6 +40,39 @@ def test_npm_test_passes_beside_a_hidden_npmrc(box, project):
     assert box.ok("npm test").endswith("42")
 
 
+@pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
+def test_npm_obeys_a_committed_npmrc(box, project, home):
+    write(home / ".npmrc", "_authToken=hunter2\n")
+    write(project / ".npmrc", "save-exact=true\n")
+    write(project / "package.json", "{}")
+    commit_all(project)
+    assert box.ok("npm config get save-exact") == "true"
+
+
+@pytest.mark.skipif(not shutil.which("rg"), reason="ripgrep is not installed")
+def test_ripgrep_passes_over_hidden_files_and_keeps_the_users_options(start, project, home):
+    for name in (".env", "app/keys/[a] b.pem", "app/.aws/credentials", "app/a.txt"):
+        write(project / name, "hunter2\n")
+    box = start(RIPGREP_CONFIG_PATH=str(write(home / "options", "--ignore-case\n")))
+    assert box.ok("rg -l HUNTER; (cd app; rg -l --hidden HUNTER)") == "app/a.txt\na.txt"
+    assert "Permission denied" in box.fails("rg hunter .env")
+
+
+def test_a_first_commit_leaves_out_the_hidden_files(start, tmp_path):
+    bare = tmp_path.resolve() / "bare"
+    for name in (".env", "keys/a *.pem", ".aws/credentials", "a.txt"):
+        write(bare / name, "hunter2\n")
+    commit = "git -c user.name=Test -c user.email=test@example.com commit -qm Start"
+    assert start(bare).ok(f"git init -q -b main && git add -A && {commit} && git ls-files") == "a.txt"
+    assert git(bare, "status", "--short") == ""
+
+
+def test_git_still_shows_a_secret_that_nothing_ignores(box, project):
+    commit_all(project)
+    write(project / ".env", "hunter2\n")
+    assert box.ok("git status --short") == "?? .env"
+
+
 @pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
 def test_make_builds_into_the_project(box, project):
     write(project / "Makefile", "out:\n\techo built > $$TMPDIR/out && mv $$TMPDIR/out out\n")
@@ -51,16 +84,16 @@ def test_git_shows_real_changes_and_not_hidden_tracked_files(box, project):
     for name in (".env", "keys/a *.pem", ".aws/credentials", "a.txt"):
         write(project / name, "hunter2\n" * (name != "a.txt"))
     commit_all(project)
-    assert box.ok("git status --short; git diff; cat .env keys/*") == ""
+    assert box.ok("git status --short 2>/dev/null; git diff") == ""
     write(project / "a.txt", "changed\n")
     write(project / ".env", "hunter3\n")
     index = (project / ".git/index").read_bytes()
-    assert box.ok("git status --short") == " M a.txt"
+    assert box.ok("git status --short 2>/dev/null") == " M a.txt"
     diff = box.ok("git diff HEAD")
     assert "+changed" in diff and "hunter" not in diff
     assert (project / ".git/index").read_bytes() == index
     git(project, "add", "a.txt")
-    assert box.ok("git status --short") == "M  a.txt"
+    assert box.ok("git status --short 2>/dev/null") == "M  a.txt"
 
 
 def test_git_works_in_a_linked_worktree_and_cannot_write_to_it(start, project, tmp_path):

@@ -52,6 +52,26 @@ def test_seatbelt_denies_by_default_and_puts_each_exception_after_its_rule():
 def test_seatbelt_reaches_past_loopback_only_with_the_setting():
     assert "*:*" not in str(rules(POLICY)) and "localhost:*" in str(rules(POLICY))
     assert "*:*" in str(rules(replace(POLICY, network=True)))
+    assert "SecurityServer" not in str(rules(POLICY))
+    assert "SecurityServer" in str(rules(replace(POLICY, network=True)))
+
+
+def test_seatbelt_lets_mktemp_write_and_nothing_else_beside_it():
+    (pattern,) = [
+        rule[2][1][2:-1]
+        for rule in rules(POLICY)
+        if rule[:2] == ["allow", "file-write*"] and rule[2][0] == "regex"
+    ]
+
+    def writable(name):
+        return bool(re.search(pattern, f"/private/var/folders/ab/cd_ef0000gn/{name}"))
+
+    assert all(
+        map(writable, ["T/tmp.3weETi2UK3", "T/tmp.3weETi2U/a/b", "T/a-XXXXXX.p9ZBhkfRTz", "T/a.XXX.p9ZBhkfR"])
+    )
+    assert not any(
+        map(writable, ["T", "T/xcrun_db", "T/com.apple.mediaremot", "C/tmp.3weETi2UK3", "C/clang"])
+    )
 
 
 def test_seatbelt_leaves_out_a_rule_that_has_no_paths():

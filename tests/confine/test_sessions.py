@@ -17,7 +17,7 @@ def test_headless_commands_run_unasked_and_cannot_leave(dcode, server, project, 
     write(project / ".env", "TOKEN=hunter2\n")
     server.script(
         [
-            Call("execute", command="cat .env; echo key=$OPENAI_API_KEY.; touch made"),
+            Call("execute", command="echo key=$OPENAI_API_KEY.; cat .env; touch made"),
             Call("execute", command="touch ~/stray"),
             Call("execute", command="touch ~/stray", outside_sandbox="it belongs at home"),
         ],
@@ -26,7 +26,7 @@ def test_headless_commands_run_unasked_and_cannot_leave(dcode, server, project, 
     done = dcode("-n", "go", "--mode", "confined", "-S", "all")
     inside, blocked, refused = server.requests[-1].results
     assert inside.startswith("key=.") and "outside_sandbox" in blocked and refused.startswith("Refused.")
-    assert "it belongs at home" in done.stdout + done.stderr
+    assert ".env: Permission denied" in inside and "it belongs at home" in done.stdout + done.stderr
     assert "unasked in a sandbox" in server.requests[0].text
     assert sorted(os.listdir(project)) == [".env", ".git", "made"] and not (home / "stray").exists()
 

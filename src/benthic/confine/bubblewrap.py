@@ -38,7 +38,10 @@ def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
     for path, stand_in in policy.hidden_files.items():
         argv += ["--ro-bind", stand_in, path]
     for path in policy.hidden_folders:
-        argv += ["--tmpfs", path, "--remount-ro", path]
+        if policy.folder_stand_in:
+            argv += ["--ro-bind", policy.folder_stand_in, path]
+        else:
+            argv += ["--tmpfs", path, "--remount-ro", path]
     return [*argv, "--chdir", policy.cwd, "--"]
 
 

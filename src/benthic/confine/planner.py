@@ -121,11 +121,14 @@ class PolicyPlanner:
         self.temp, self.cache, self.stand_ins = (
             f"{scratch}/{name}" for name in ("tmp", "cache", "stand-ins")
         )
-        for folder in (self.temp, self.cache, self.stand_ins):
+        self.skip_lists = f"{self.stand_ins}/skip-lists"
+        for folder in (self.temp, self.cache, self.stand_ins, self.skip_lists):
             os.mkdir(folder)
-        self._empty = f"{self.stand_ins}/empty"
-        Path(self._empty).touch(0o444)
-        self.base = self._lasting_policy(options)
+        # Commands have no capabilities, so these modes stop root too.
+        self._unreadable, unlistable = f"{self.stand_ins}/file", f"{self.stand_ins}/folder"
+        Path(self._unreadable).touch(0)
+        os.mkdir(unlistable, 0o100)  # it can be entered, so that a tool which looks for its settings goes on
+        self.base = replace(self._lasting_policy(options), folder_stand_in=unlistable)
 
     def plan(self, cwd: str, found: ScanResult) -> Policy:
         policy = replace(self.base, cwd=cwd, writable=tuple(filter(os.path.exists, self.base.writable)))
@@ -139,7 +142,7 @@ class PolicyPlanner:
         controls = _existing(self._controls(found))
         policy = replace(
             policy,
-            hidden_files=dict.fromkeys(filter(policy.shows, files), self._empty),
+            hidden_files=dict.fromkeys(filter(policy.shows, files), self._unreadable),
             read_only=_outermost(
                 path for path in controls if enclosing(path, policy.writable) and path != policy.project
             ),
@@ -157,7 +160,7 @@ class PolicyPlanner:
         project, home = str(self._settings.project.root), self._settings.paths.home
         replaced: dict[str, str | None] = {"/run": None, "/var/run": None}
         replaced |= {"/tmp": self.temp, "/var/tmp": self.temp}
-        readable = [str(home), "/run/current-system", *search_path(self._settings)]
+        readable = [str(home), "/run/current-system", self.skip_lists, *search_path(self._settings)]
         # A virtualenv's programs need the packages beside them.
         readable += [str(Path(path).parent) for path in readable if os.path.isfile(f"{path}/../pyvenv.cfg")]
         if options.network:

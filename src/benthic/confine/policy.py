@@ -27,6 +27,7 @@ class Policy:
     read_only: tuple[str, ...] = ()  # although inside a writable folder
     hidden_folders: tuple[str, ...] = ()
     hidden_files: Mapping[str, str] = field(default_factory=dict)  # each with the file to show in its place
+    folder_stand_in: str | None = None  # to show in place of each hidden folder, rather than an empty one
 
     def shows(self, path: str) -> bool:
         """Whether the command finds the host's own `path` there."""

@@ -61,6 +61,16 @@ def could_run_code(dot_git: str, trusted: Iterable[str]) -> bool:
     )
 
 
+def by_work_tree(paths: Iterable[str], repositories: Sequence[str]) -> dict[str, list[str]]:
+    """For each `.git`, the paths in its work tree, relative to that."""
+    trees = {os.path.dirname(dot_git): dot_git for dot_git in repositories}
+    grouped: dict[str, list[str]] = {}
+    for path in sorted(paths):
+        if tree := enclosing(path, trees):
+            grouped.setdefault(trees[tree], []).append(os.path.relpath(path, tree))
+    return grouped
+
+
 class IndexCopies:
     """Copies of git's index that mark hidden files as unchanged, so that `git status` passes them over."""
 
@@ -72,14 +82,9 @@ class IndexCopies:
         self, repositories: Sequence[str], hidden: Iterable[str], run: Callable[[list[str], str, str], bool]
     ) -> dict[str, str]:
         """`run(argv, cwd, writable)` must confine what it runs."""
-        trees = {os.path.dirname(dot_git): dot_git for dot_git in repositories}
-        hidden_in: dict[str, list[str]] = {}
-        for path in sorted(hidden):
-            if tree := enclosing(path, trees):
-                hidden_in.setdefault(tree, []).append(os.path.relpath(path, tree))
         stand_ins = {}
-        for tree, paths in hidden_in.items():
-            index = f"{git_folders(trees[tree])[0]}/index"
+        for dot_git, paths in by_work_tree(hidden, repositories).items():
+            index = f"{git_folders(dot_git)[0]}/index"
             if os.path.islink(index) or not os.path.isfile(index):
                 continue
             status = os.stat(index)
@@ -88,7 +93,7 @@ class IndexCopies:
             if key != last_key:
                 if copy:
                     shutil.rmtree(os.path.dirname(copy), ignore_errors=True)
-                copy = self._copy(index, tree, paths, run)
+                copy = self._copy(index, os.path.dirname(dot_git), paths, run)
                 self._made[index] = key, copy
             if copy:
                 stand_ins[index] = copy

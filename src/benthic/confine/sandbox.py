@@ -16,7 +16,8 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.confine.bubblewrap import Bubblewrap
-from benthic.confine.planner import PolicyPlanner, SecretScan, search_path
+from benthic.confine.hiding import PlainFiles, SkipLists
+from benthic.confine.planner import PolicyPlanner, ScanResult, SecretScan, search_path
 from benthic.confine.policy import ConfinementSettings, Policy, enclosing
 from benthic.confine.repositories import IndexCopies, PostCommandCheck
 from benthic.confine.seatbelt import Seatbelt
@@ -41,6 +42,8 @@ class OsSandbox:
             self._env = confined_environment(settings, self._planner)
             self._scan = SecretScan(self.base.project)
             self._indexes = IndexCopies(self._planner.stand_ins)
+            self._plain_files = PlainFiles(settings)
+            self._skip_lists = SkipLists(self._planner.skip_lists, settings)
             self._lock = threading.Lock()
             self._backend = _backend(settings, self.base)
             resources.callback(self._backend.close)
@@ -53,11 +56,12 @@ class OsSandbox:
     def prepare(self, cwd: str) -> tuple[Wrapper, PostCommandCheck]:
         with self._lock:
             found = self._scan.take()
-            policy = self._planner.plan(os.path.realpath(cwd), found)
+            policy, plain = self._plan(os.path.realpath(cwd), found)
+            env = self._env | self._skip_lists.variables(_hidden_in_project(policy), plain)
             if isinstance(self._backend, Bubblewrap):
                 policy = self._with_index_copies(policy, found.repositories)
         check = PostCommandCheck(policy, found.repositories, self._planner.config_paths())
-        return Wrapper(self._backend.argv(policy), self._env), check
+        return Wrapper(self._backend.argv(policy), env), check
 
     def settle(self, check: PostCommandCheck) -> list[str]:
         with self._lock:
@@ -67,8 +71,23 @@ class OsSandbox:
         with self._lock:
             return self._planner.is_program(path, self._scan.take())
 
+    def hidden_in_project(self) -> list[str]:
+        with self._lock:
+            return _hidden_in_project(self._plan(self.base.cwd, self._scan.take())[0])
+
     def close(self) -> None:
         self._resources.close()
+
+    def _plan(self, cwd: str, found: ScanResult) -> tuple[Policy, set[str]]:
+        """The policy, and the files that it shows although they have a secret's name."""
+        policy = self._planner.plan(cwd, found)
+        plain = self._plain_files.among(
+            policy.hidden_files,
+            found.repositories,
+            lambda argv, tree: self._run(argv, replace(policy, cwd=tree)).stdout,
+        )
+        hidden = {path: stand_in for path, stand_in in policy.hidden_files.items() if path not in plain}
+        return replace(policy, hidden_files=hidden, read_only=(*policy.read_only, *sorted(plain))), plain
 
     def _with_index_copies(self, policy: Policy, repositories: list[str]) -> Policy:
         def run(argv: list[str], cwd: str, folder: str) -> bool:
@@ -95,6 +114,13 @@ class OsSandbox:
             )
         except subprocess.TimeoutExpired:
             raise BenthicError(f"The sandbox was not ready in {_HELPER_SECONDS} s. Try again.") from None
+
+
+def _hidden_in_project(policy: Policy) -> list[str]:
+    hidden = (*policy.hidden_files, *policy.hidden_folders)
+    return sorted(
+        os.path.relpath(path, policy.project) for path in hidden if enclosing(path, [policy.project])
+    )
 
 
 def _backend(settings: Settings, policy: Policy) -> Bubblewrap | Seatbelt:
@@ -124,4 +150,6 @@ def confined_environment(settings: Settings, planner: PolicyPlanner) -> dict[str
     env |= dict.fromkeys(["TMPDIR", "TMP", "TEMP"], planner.temp)
     if "XDG_CACHE_HOME" in env or planner.cache not in planner.base.replaced.values():
         env["XDG_CACHE_HOME"] = planner.cache
+    if sys.platform == "darwin":  # the host's tools run what these caches name, so commands get their own
+        env |= {"xcrun_db": f"{planner.cache}/xcrun_db", "CLANG_MODULE_CACHE_PATH": f"{planner.cache}/clang"}
     return env | {"npm_config_cache": f"{planner.cache}/npm", "npm_config_update_notifier": "false"}

@@ -8,11 +8,13 @@ from benthic.confine.policy import Policy
 PROGRAM = "/usr/bin/sandbox-exec"
 
 # No service that starts programs, holds passwords or reaches the network for its caller is listed.
+# Java's query about the processor counts as a write of kern.grade_cputype.
 _BASE = """\
 (version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm user-preference-read)
 (allow signal process-info* (target same-sandbox))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow mach-lookup
   (global-name "com.apple.system.opendirectoryd.libinfo")
@@ -20,6 +22,9 @@ _BASE = """\
   (global-name "com.apple.system.notification_center")
   (global-name "com.apple.system.logger")
   (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.cfprefsd.daemon")
+  (global-name "com.apple.cfprefsd.agent")
+  (local-name "com.apple.cfprefsd.agent")
   (global-name "com.apple.PowerManagement.control"))
 (allow file-read*)
 (deny file-read-data (regex #"^/dev/ttys"))
@@ -31,15 +36,22 @@ _BASE = """\
 _LOOPBACK = """\
 (allow network-bind network-inbound (local ip "localhost:*"))
 (allow network-outbound (remote ip "localhost:*"))"""
+# TLS needs SecurityServer, which also serves keychains, so it comes only with the network.
 _NETWORK = """\
 (allow network-bind network-inbound (local ip "*:*"))
 (allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
 (allow system-socket (socket-domain AF_SYSTEM))
 (allow mach-lookup
   (global-name "com.apple.trustd.agent")
+  (global-name "com.apple.ocspd")
+  (global-name "com.apple.SecurityServer")
   (global-name "com.apple.networkd")
   (global-name "com.apple.SystemConfiguration.configd")
   (global-name "com.apple.SystemConfiguration.DNSConfiguration"))"""
+# mktemp ignores $TMPDIR for the user's own temporary folder, and a script that misses its failure goes on to
+# `rm -rf "$empty"/*`. Only names like mktemp's are open, since that folder also holds caches that are obeyed.
+_RANDOM = "[A-Za-z0-9]"
+_MKTEMP = rf"^/private/var/folders/[^/]+/[^/]+/T/[^/.]+(\.X+)?\.{8 * _RANDOM}({2 * _RANDOM})?(/.*)?$"
 
 
 def seatbelt_argv(policy: Policy) -> list[str]:
@@ -49,6 +61,7 @@ def seatbelt_argv(policy: Policy) -> list[str]:
     rules = [
         _BASE,
         _NETWORK if policy.network else _LOOPBACK,
+        f'(allow file-write* (regex #"{_MKTEMP}"))',
         _rule("allow network-bind network-inbound network-outbound", "subpath", private),
         _rule("deny file-read-data", "subpath", policy.replaced),
         _rule("allow file-read-data", "subpath", [*policy.readable, *policy.writable]),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.confine.policy import confinement_settings
 from benthic.confine.sandbox import OsSandbox
 from benthic.policy.gate import Gate
@@ -96,6 +97,13 @@ class ConfinedShell:
         """Whether this is a program that commands may not change, since it runs outside the sandbox."""
         return self._sandbox is not None and self._sandbox.protects(path)
 
+    def hidden_in_project(self) -> list[str]:
+        """The files that commands can't read. If listing them fails, the next command says why."""
+        try:
+            return self._started().hidden_in_project()
+        except (BenthicError, OSError):
+            return []
+
     def jobs(self) -> list[Job]:
         return self._plain.jobs()
 
@@ -156,12 +164,16 @@ class Confinement:
         believed, self._model_believes_on = self._model_believes_on, self.is_on
         if not self.is_on:
             return "Commands no longer run in a sandbox." if believed else None
+        if believed:
+            return None
+        # Named, because programs such as npm go on in silence without a file that they can't read.
+        hidden = one_line(", ".join(self.shell.hidden_in_project()), 200)
         network = "" if self.shell.has_network else "no network but their own loopback, "
-        note = (
+        return (
             f"Commands run unasked in a sandbox: {network}writes only in the project and $TMPDIR, .git "
-            "read-only, secret files hidden. For one that needs more, set outside_sandbox."
+            f"read-only, secret files unreadable{hidden and f' ({hidden})'}. "
+            "For one that needs more, set outside_sandbox."
         )
-        return None if believed else note
 
     def forget_note(self) -> None:
         """The model may have lost sight of it."""

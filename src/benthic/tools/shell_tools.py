@@ -17,8 +17,8 @@ MAX_TIMEOUT = 3600
 # Long enough for a mistyped background command to fail in its own result.
 _BACKGROUND_START_SECONDS = 0.25
 _HOW_TO_LEAVE = (
-    "This ran in the sandbox: no network, .git read-only, secrets hidden, writes only in the project and "
-    "$TMPDIR. If that is why it failed, send it again with outside_sandbox."
+    "This ran in the sandbox: no network, .git read-only, secret files unreadable, writes only in the "
+    "project and $TMPDIR. If that is why it failed, send it again with outside_sandbox."
 )
 
 
