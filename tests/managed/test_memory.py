@@ -132,8 +132,8 @@ def test_runs_that_edit_one_memory_at_once_lose_nothing(serve, server):
 def test_processes_that_write_one_file_at_once_lose_nothing(url):
     program = """
 import sys
-from benthic.managed.database import open_database
-from benthic.managed.hub import DatabaseHub, revise
+from benthic.hub.store import open_database
+from benthic.hub.store import DatabaseHub, revise
 hub = DatabaseHub(open_database(sys.argv[1]))
 for _ in range(60):
     revise(hub, "repo", lambda files: {"log": files.get("log", "") + sys.argv[2]})
@@ -160,7 +160,7 @@ def test_a_newer_format_is_refused(url, tmp_path):
     open_database(url).dispose()
     with sqlite3.connect(tmp_path / "hub.db") as database:
         database.execute("UPDATE managed_format SET version_num = '2'")
-    with pytest.raises(BenthicError, match="has format 2"):
+    with pytest.raises(BenthicError, match="in format 2"):
         open_database(url)
 
 
