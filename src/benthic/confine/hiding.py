@@ -14,8 +14,8 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret, is_secret_variable
 from benthic.base.storage import write_private
 from benthic.confine.repositories import by_work_tree
-from benthic.knowledge.memories import key_in
 from benthic.settings.config import read_small_text
+from benthic.settings.keys import key_in
 from benthic.settings.load import Settings
 from benthic.workspace.git import MAX_GIT_FILE_BYTES, git_file, git_folders
 
