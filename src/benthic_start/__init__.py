@@ -44,13 +44,14 @@ def _take_pythonpath() -> list[str]:
 
     # Python lists a folder once, so one of its own that the variable repeats has no other entry.
     library = os.path.dirname(os.__file__)
-    own = {library, f"{library}/lib-dynload", *site.getsitepackages(), site.getusersitepackages()}
-    named = set(map(_absolute, given.split(os.pathsep))) - own
+    packages = {*site.getsitepackages(), site.getusersitepackages()}
+    named = set(map(_absolute, given.split(os.pathsep))) - {library, f"{library}/lib-dynload", *packages}
     taken = [entry for entry in sys.path if entry in named]
     sys.path[:] = [entry for entry in sys.path if entry not in named]
-    if os.path.dirname(os.path.dirname(__file__)) in named:  # we are installed there, as by `pip --target`
-        sys.path += taken
-        return []
+    if (ours := os.path.dirname(os.path.dirname(__file__))) in taken:  # as after `pip install --target`
+        taken.remove(ours)
+        first = next((index for index, entry in enumerate(sys.path) if entry in packages), len(sys.path))
+        sys.path.insert(first, ours)
     return taken
 
 
