@@ -212,7 +212,9 @@ def test_broken_text_or_a_flood_costs_at_most_one_call(home, project):
     configure(home, lab=entry(tools=[tool("half"), tool("flood"), *TOOLS]))
     with opened(project) as mcp:
         assert mcp.json("lab_count") == 1 and mcp.run("lab_half").text == "cut \ufffd"
-        assert mcp.json("lab_echo", text="\ud83d") == {"echo": {"text": "\ufffd"}} and mcp.json("lab_count") == 2
+        assert (
+            mcp.json("lab_echo", text="\ud83d") == {"echo": {"text": "\ufffd"}} and mcp.json("lab_count") == 2
+        )
         with pytest.raises(BenthicError, match="over 32 MB"):
             mcp.run("lab_flood")
         assert mcp.run("lab_count").text.endswith("1")

@@ -68,10 +68,12 @@ def with_earlier_secrets(hidden: dict[str, str], env: dict[str, str]) -> dict[st
 
 
 def facts(cwd: str, env: dict[str, str]) -> dict[str, Any]:
-    folders = [Path(cwd), *Path(cwd).parents]
+    home = os.path.realpath(env.get("HOME", "/"))
+    # A repository of dotfiles at home is not the project of a folder inside it.
+    folders = [Path(cwd), *(folder for folder in Path(cwd).parents if str(folder) != home)]
     return {
         "cwd": cwd,
-        "home": os.path.realpath(env.get("HOME", "/")),
+        "home": home,
         "git_root": next((str(folder) for folder in folders if os.path.exists(folder / ".git")), None),
         "system": f"{platform.system()} {platform.machine()}",
         "programs": [name for name in _PROGRAMS if shutil.which(name, path=env.get("PATH"))],
