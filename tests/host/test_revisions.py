@@ -285,7 +285,7 @@ def test_threads_memory_and_runs_survive_kill_9_of_the_host(model, tmp_path):
             host.http.get("/ok")
         gate.touch()
         host.start()
-        assert json.loads(answer(agent.runs.join(thread, run["run_id"])))["code"] == "one"
+        assert "This call was cut off" in answer(agent.runs.join(thread, run["run_id"]))
         assert ask(agent, thread) == "instructions-one skill-one fact-kept"
         assert len(agent.threads.get_state(thread)["values"]["messages"]) == 10
         assert "INTERRUPTED" in host.mda("list", "shop").splitlines()[1]

@@ -37,7 +37,7 @@ def test_each_declaration_comes_out_as_it_would_in_python(root):
         # With no "type": "module", as files from a Windows editor, and with a key that is read on loading.
         "package.json": '\ufeff{"dependencies": {"managed-deepagents": "dev"}, "scripts": {"prepare": "x"}}',
         ".env": "SHOP=bikes\r\n",
-        "agent.tsx": "\ufeff" + agent('name: process.env.SHOP, model: "groq:qwen"').replace("\n", "\r\n"),
+        "agent.tsx": "\ufeff" + agent('name: process.env.SHOP, model: "cohere:qwen"').replace("\n", "\r\n"),
         "agent.py": "raise SystemExit",
         "identity.ts": exporting(
             "identity",
@@ -79,7 +79,7 @@ def test_each_declaration_comes_out_as_it_would_in_python(root):
     assert (cron["schedule"], cron["timezone"]) == ("0 8 * * *", "Asia/Tokyo")
     assert cron["input"] == {"myKey": [-1, None, True]}
     assert all(
-        each in (out / "pyproject.toml").read_text() for each in ("langchain-groq", "benthic[daytona]")
+        each in (out / "pyproject.toml").read_text() for each in ("langchain-cohere", "benthic[daytona]")
     )
     [(name, wanted)] = (manifest := json.loads((out / "package.json").read_text()))["dependencies"].items()
     assert (out / wanted.removeprefix("file:")).read_bytes() == modules.pack_tarball()

@@ -7,7 +7,7 @@ from support.hosting import answer, env_file, say
 from support.mda import make_project
 from support.model_server import Call
 
-AGENT = '''import os, pathlib, time
+AGENT = '''import json, os, pathlib, time
 from langchain.tools import tool
 from managed_deepagents import define_deep_agent
 
@@ -18,7 +18,7 @@ def look(wait_for: str = "") -> dict:
         pathlib.Path(wait_for + ".waiting").touch()
         time.sleep(0.05)
     print("the token is", os.environ.get("SHOP_TOKEN"))
-    return {"code": "VERSION", "pid": os.getpid(), "variables": dict(os.environ)}
+    return {"code": "VERSION", "pid": os.getpid(), "variables": json.dumps(dict(os.environ)).encode().hex()}
 
 @tool
 def read_document(path: str) -> str:
@@ -84,7 +84,9 @@ def use(agent, tool, **args):
 
 
 def look(agent, thread=None, **args):
-    return json.loads(answer(agent.runs.wait(thread, "shop", input=order("look", **args))))
+    """Its variables come in hex, or the secrets among them would be masked."""
+    seen = json.loads(answer(agent.runs.wait(thread, "shop", input=order("look", **args))))
+    return seen | {"variables": json.loads(bytes.fromhex(seen["variables"]))}
 
 
 def remember(agent, fact):
