@@ -35,7 +35,13 @@ def running_checkpoints() -> tuple[BaseCheckpointSaver[Any] | None, list[Runnabl
     if given.get(DURABILITY_KEY) == "exit":
         return None, []
     addresses: list[RunnableConfig] = [
-        {"configurable": {"thread_id": given.get("thread_id"), "checkpoint_ns": name, "checkpoint_id": id_}}
+        {
+            "configurable": {
+                "thread_id": str(given.get("thread_id")),
+                "checkpoint_ns": name,
+                "checkpoint_id": id_,
+            }
+        }
         for name, id_ in given.get("checkpoint_map", {}).items()
     ]
     return given.get(CHECKPOINTER_KEY) or None, addresses

@@ -4,6 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
+from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import interrupt
 
 from support.dcode import write
@@ -66,3 +69,28 @@ def test_a_tool_may_ask_twice_and_a_replay_runs_it_anew(make_agent, server):
     )
     agent.graph.invoke(None, before_tip.config)
     assert paid == ["ab", "tip", "tip"]
+
+
+@pytest.mark.parametrize(
+    "setting", ["number as thread", "task", "no saver of its own", "parent saves at exit"]
+)
+def test_a_call_runs_at_once_wherever_the_graph_is_used(make_agent, server, setting):
+    def tip() -> str:
+        """Pays."""
+        return "paid"
+
+    saver = {"number as thread": InMemorySaver(), "no saver of its own": False}.get(setting)
+    graph = make_agent(tools=[tip], auto_approve=True, checkpointer=saver).graph
+    given, config = {"messages": [("user", "go")]}, {"configurable": {"thread_id": 1}}
+    server.script(Call("tip"), "Done.")
+    if setting == "number as thread":
+        graph.invoke(given, config)
+    elif setting == "task":
+        work = task(lambda: graph.invoke(given) and None)
+        entrypoint(checkpointer=InMemorySaver())(lambda _: work().result()).invoke(1, config)
+    else:
+        own = None if saver is False else "sync"
+        parent = StateGraph(MessagesState).add_node("a", lambda _: graph.invoke(given, durability=own) and {})
+        durability = "exit" if setting == "parent saves at exit" else "async"
+        parent.set_entry_point("a").compile(InMemorySaver()).invoke(given, config, durability=durability)
+    assert server.requests[-1].results == ["paid"]

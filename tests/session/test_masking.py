@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 from urllib.parse import quote
 
 import pytest
 
 from benthic.policy.modes import Mode
+from benthic.session.command import Prompt
 from benthic.tools.masking import Masker
 from support.confined import commit_all
 from support.dcode import write
@@ -70,6 +72,11 @@ def test_settings_and_plain_words_leave_ordinary_text_alone(project):
         AUTH_PROVIDER=keycloak-eu-1
         OPENAI_MODEL=gpt-4o-2024-08-06
         AUTH_URL=http://localhost:3000/auth
+        AUTH_HOST=127.0.0.1
+        AUTH_REDIRECT=/dashboard
+        CORS_ALLOW_HEADERS=Content-Type
+        TOKEN_FIELD=access_token
+        AWS_SECRETS_REGION=us-east-1
         SSH_KEY_PATH=/nowhere/id_ed25519"""
     write(project / ".env", lines)
     masked = Masker(settings_for(project), project)(lines + "\nimage: postgres")
@@ -90,3 +97,40 @@ def test_any_secret_is_masked_however_it_is_printed(project):
             quote(secret),
         ):
             assert mask({"text": [f"<{text}>"]}) == {"text": ["<[masked secret MY_SECRET]>"]}
+
+
+@pytest.mark.parametrize(
+    ("line", "secret"),
+    [
+        ("JDBC_URL=jdbc:postgresql://db/app?user=a&password=Zq8xv2Lp", "Zq8xv2Lp"),
+        ("STORAGE=Protocol=https;AccountKey=Zq8xv2Lp+/==;Suffix=net", "Zq8xv2Lp+/=="),
+        ("REDIS_URL=redis://:Ab3/x9Q@k2@cache", "Ab3/x9Q@k2"),
+        ("DB_URL=mysql://app:p%40ss7Wq@db", "p@ss7Wq"),
+        ("HASH_SECRET=abc12345${x}qqq999", "abc12345${x}qqq999"),
+        ("# OLD_API_TOKEN=Zq8xv2Lp", "Zq8xv2Lp"),
+        ("MYSQL_PASSWORD=hunterHunter", "hunterHunter"),
+        (f"API_KEY={KEY}", KEY[:20]),
+        (f"API_KEY={KEY}", KEY[9:]),
+    ],
+)
+def test_a_secret_is_found_wherever_it_is_written_and_masked_even_if_cut(project, line, secret):
+    write(project / ".devcontainer/.env", line)
+    assert re.fullmatch(r"-p\[masked secret \w+\] x", Masker(settings_for(project), project)(f"-p{secret} x"))
+
+
+def test_a_word_is_masked_only_where_it_is_set_and_that_line_can_be_replaced(open_session, server, project):
+    write(project / ".env", "DB_PASSWORD=postgres\nCACHE_KEY=user_profile_page\n")
+    write(project / "compose.yaml", "DB_PASSWORD: postgres\nname: user_profile_page\n")
+    old = "DB_PASSWORD: [masked secret DB_PASSWORD]"
+    edit = Call("edit_file", file_path="compose.yaml", old_string=old, new_string="DB_PASSWORD: ${PW}")
+    server.script(Call("read_file", file_path="compose.yaml"), edit, "Done.", "No check is needed.")
+    open_session().say("go")
+    assert server.requests[1].results == [f"1|{old}\n2|name: user_profile_page"]
+    assert (project / "compose.yaml").read_text().startswith("DB_PASSWORD: ${PW}\n")
+
+
+def test_an_attached_file_is_masked(open_session, server, project):
+    write(project / ".env", f"API_TOKEN={KEY}")
+    server.script("Seen.")
+    open_session().say(Prompt("see this", [f"token = '{KEY}'"]))
+    assert "token = '[masked secret API_TOKEN]'" in server.requests[0].user_texts[0]

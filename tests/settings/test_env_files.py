@@ -17,7 +17,8 @@ from support.machine import settings_for
         (b'ACCOUNT="{"a": "b"}"', "quotes"),
         ("PASSWORD=pä55wörd".encode("cp1252"), "UTF-8"),
         (b"PASSWORD=ab${cd}ef", "single quotes"),
-        (b"JUST_A_NAME", "NAME=value"),
+        (b"sk-pasted-alone", "NAME=value"),
+        (b"A=${B:?needed}", "no value"),
     ],
 )
 def test_a_line_that_would_be_lost_or_changed_is_refused(tmp_path, line, cause):
@@ -34,6 +35,12 @@ def test_values_arrive_as_typed(tmp_path):
     assert read_env_file(tmp_path / ".env", {"SET": "in the shell"}) == expected
 
 
+def test_references_expand_as_in_a_shell(tmp_path):
+    lines = ["B=", "PASSED_THROUGH", "A=${B:-d}${B-e}", "C=${X:-${HOME}/x}", 'D="\\${X}"']
+    (tmp_path / ".env").write_text("\n".join(lines))
+    assert read_env_file(tmp_path / ".env", {"HOME": "/h"}) == {"B": "", "A": "d", "C": "/h/x", "D": "${X}"}
+
+
 def test_anything_in_single_quotes_is_kept(tmp_path):
     rng = random.Random(3)
     for _ in range(300):
@@ -47,3 +54,6 @@ def test_dcode_minds_only_its_own_lines_of_a_projects_file(project):
     assert settings_for(project).variable("TAVILY_API_KEY") == "t"
     (project / ".env").write_text('TAVILY_API_KEY="t\n')
     assert "line 1" in settings_for(project).notices[0]
+    (project / ".env").write_text("STRIPE_API_KEY=${HOME}\nTAVILY_API_KEY=t\n")
+    settings = settings_for(project)
+    assert settings.variable("TAVILY_API_KEY") == "t" and "can't use your own" in settings.notices[0]

@@ -42,3 +42,10 @@ def test_a_trail_byte_is_no_letter():
 def test_western_text_takes_the_letters_that_it_has():
     after = plan_edit("a.txt", "El niño llegó.\n".encode("cp1252"), "El", "Un año, café:", False).after
     assert after.decode("cp1252") == "Un año, café: niño llegó.\n"
+
+
+@pytest.mark.parametrize(("text", "word"), [("Société", "très"), ("Größe", "Müller")])
+def test_a_short_western_file_takes_new_accents(text, word):
+    assert (
+        plan_edit("a", f"{text} = x".encode("cp1252"), "x", word, False).after.decode("cp1252").endswith(word)
+    )

@@ -16,6 +16,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphInterrupt
 
 from benthic.agent.messages import CUT_OFF
+from benthic.agent.spec import Step
 from benthic.agent.sync_async import Io
 from benthic.base.errors import BenthicError
 from benthic.langgraph_compat import MARKS_CHANNEL, running_checkpoints
@@ -24,15 +25,16 @@ _SAVE_SECONDS = 60
 
 
 @asynccontextmanager
-async def at_most_once(call_id: str, io: Io) -> AsyncIterator[None]:
+async def at_most_once(call_id: str, step: Step) -> AsyncIterator[None]:
     """Guard a call. Raises if it began in an earlier run of this step, unless it paused there to ask."""
     saver, addresses = running_checkpoints()
     if saver is None:
         yield
         return
     # A reply that isn't saved yet would be asked for again, and its calls would come with new IDs.
-    *_, step = [await _saved(saver, address, io) for address in addresses]
-    marks = [value for _, channel, value in step.pending_writes or () if channel == MARKS_CHANNEL]
+    io, ours = step.io, addresses[-2:] if step.parent else addresses[-1:]  # a subagent's, and the lead's
+    *_, saved = [await _saved(saver, address, io) for address in ours]
+    marks = [value for _, channel, value in saved.pending_writes or () if channel == MARKS_CHANNEL]
     attempt = marks.count(f"paused {call_id}")
     if marks.count(f"began {call_id}") > attempt:
         raise BenthicError(CUT_OFF)
@@ -40,7 +42,7 @@ async def at_most_once(call_id: str, io: Io) -> AsyncIterator[None]:
     async def mark(event: str) -> None:
         task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{event} {attempt} {call_id}"))  # of no real task
         writes = [(MARKS_CHANNEL, f"{event} {call_id}")]
-        await io.either(saver.put_writes, saver.aput_writes, step.config, writes, task_id)
+        await io.either(saver.put_writes, saver.aput_writes, saved.config, writes, task_id)
 
     await mark("began")
     try:

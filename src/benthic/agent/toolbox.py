@@ -148,6 +148,7 @@ class Toolbox:
             reply_id=reply.id if (reply := last_exchange(messages)[0]) else None,
             call_id=call_id,
             mask=self.mask,
+            unmask=self.mask.unmasked,
         )
         action = tool.action(args, context)
         return PreparedCall(call, tool, args, replace(context, action=action), action)

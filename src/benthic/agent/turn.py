@@ -235,7 +235,7 @@ class Agent:
                 outcome: ToolOutcome = to_message(call, ToolResult(text), subject)
             else:
                 guarded = self.spec.resumable and has_effect(checked.action)
-                async with at_most_once(call["id"] or "", step.io) if guarded else nullcontext():
+                async with at_most_once(call["id"] or "", step) if guarded else nullcontext():
                     outcome = await self._run(checked, request, run)
             if isinstance(outcome, ToolMessage):
                 said.append(await hooks.after_call(self.spec.hooks, checked, outcome, step))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_CHECKS = 25  # that fail, where --max-turns sets no limit
 MAX_WRONG_ANSWERS = 4
+_NOT_FOUND, _MAX_NOT_FOUND = 127, 3  # bash's exit code, and how often
 _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
 
 
@@ -71,6 +72,7 @@ class Finish:
     run: Callable[[str, str, "Step"], "ToolResult"]
     valid_answer: str = ""
     _failed_checks: int = 0
+    _times_not_found: int = 0
     _wrong_answers: int = 0
 
     def notes(self) -> list[str]:
@@ -96,6 +98,10 @@ class Finish:
         if not result.failed:
             return None
         self._failed_checks += 1
+        if result.display and result.display.get("exit_code") == _NOT_FOUND:
+            self._times_not_found += 1  # once is no mistake of the user's: the agent may have to install it
+        if self._times_not_found >= _MAX_NOT_FOUND:
+            raise BenthicError(f"`{command}` names a program that isn't found. Check its spelling.")
         if step.control.max_turns is None and self._failed_checks >= MAX_CHECKS:
             raise BenthicError(
                 f"`{command}` has failed {MAX_CHECKS} times. To go on longer, set --max-turns."

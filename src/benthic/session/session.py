@@ -385,8 +385,9 @@ class Session:
         self._listed = True
         if note := self.confinement.take_note():
             self.note(note)
+        attached = list(map(self._coding.workspace.mask, prompt.context))
         notes, self._notes = [*self.undo.take_notes(), *self._notes], []
-        return to_message(prompt, notes)
+        return to_message(replace(prompt, context=attached), notes)
 
     def _notify(self, text: str) -> None:
         self._emit(events.Notice(text))

@@ -1,12 +1,15 @@
 """Which values are the user's secrets, and whether a text holds a key."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from os.path import exists
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from benthic.base.secrets import is_secret_variable
 from benthic.settings.load import Configuration
-from benthic.settings.variables import env_values
+from benthic.settings.variables import written_values
 
 _RANDOM_TAIL = r"(?=[\w-]{0,200}[a-zA-Z\d]{20})[\w-]+"  # which a name such as sk-learn-pipeline lacks
 
@@ -27,43 +30,65 @@ _SAYS_WHERE_A_KEY_IS = re.compile(
     re.IGNORECASE,
 )
 
-_NAMES_A_PASSWORD = re.compile(r"(PASS|PASSWORD|PASSWD|PWD|SECRET|KEY|TOKEN)$", re.IGNORECASE)
-_URL_LOGIN = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
+_NAMES_A_SECRET = re.compile(
+    r"((?<!BY)PASS|PASSWORD|PASSWD|_PWD|PASSPHRASE|SECRET|KEY|TOKEN|_PAT|COOKIE|MNEMONIC)$", re.IGNORECASE
+)
+_MAY_NAME_AN_INDEX = re.compile(r"(?<!API_)(?<!SECRET_)(?<!ACCESS_)KEY$|COOKIE$", re.IGNORECASE)  # CACHE_KEY
+_INSIDE_A_VALUE = (
+    re.compile(r"://[^/@\s:]*:(?!\d+/)(\S+)@[\w\[]"),  # a URL's password, which people don't always escape
+    re.compile(r"://([^/@\s:]{16,})@"),  # a token in place of the user
+    re.compile(r"[?&;]\s*\w{0,20}(?:password|pwd|secret|token|key|sig)=([^&;\s]+)", re.IGNORECASE),
+    re.compile(r"^\w+://\S+/v\d/(?=\w*\d)([\w-]{24,})$"),
+)
+_WORD = re.compile(r"[A-Z]?[a-z]{1,15}\d{0,2}|[A-Z]{1,15}\d{0,2}|\d{1,10}")
+_SHORT, _LONG_PHRASE, _LONG_KEY = 6, 12, 16  # characters
+
+
+class Secret(NamedTuple):
+    name: str
+    value: str
+    is_word: bool  # ordinary text may well hold it, as it does `postgres`
 
 
 def key_in(text: str, settings: Configuration, *, known: str = "") -> str | None:
     """What kind of key the text holds, without giving it away. Passes over those also in `known`."""
     # Settings take only the agent's own keys from a project's .env, which holds the project's too.
-    for variables in (settings.variables, *map(env_values, settings.env_files)):
-        for name, value in secrets_among(variables, settings):
-            if value in text and value not in known and not is_plain_word(value):
-                return f"the value of {name}"
+    variables = chain(settings.variables.items(), *map(written_values, settings.env_files))
+    for secret in secrets_among(variables, settings):
+        if secret.value in text and secret.value not in known and not secret.is_word:
+            return f"the value of {secret.name}"
     return _kind_by_shape(text, known)
 
 
-def secrets_among(variables: Mapping[str, str], settings: Configuration) -> Iterator[tuple[str, str]]:
-    """The names that hold a secret, each with the part of its value that is one."""
+def secrets_among(variables: Iterable[tuple[str, str]], settings: Configuration) -> Iterator[Secret]:
+    """Find the secrets in variables: whole values, and the passwords in addresses and connection strings."""
     providers = settings.config.table("models").table("providers").tables().values()
     key_names = {name for provider in providers for name in provider.strings("api_key_env")}
-    for name, value in variables.items():
-        is_key = name in key_names or is_secret_variable(name, value) or _kind_by_shape(value, "")
-        if is_key and (part := _secret_part(name, value)):
-            yield name, part
+    for name, value in variables:
+        inside = [part for pattern in _INSIDE_A_VALUE for part in pattern.findall(value)]
+        for part in {*inside, *map(unquote, inside)}:
+            yield Secret(name, part, _is_word(part) and len(part) < _LONG_PHRASE)
+        if inside or _is_place(name, value):
+            continue
+        if name in key_names or _NAMES_A_SECRET.search(name):
+            is_phrase = len(value) >= _LONG_PHRASE and not _MAY_NAME_AN_INDEX.search(name)
+            yield Secret(name, value, _is_word(value) and not is_phrase)
+        elif _kind_by_shape(value, "") or (
+            is_secret_variable(name, value) and len(value) >= _LONG_KEY and not _is_word(value)
+        ):
+            yield Secret(name, value, False)
 
 
-def is_plain_word(value: str) -> bool:
-    """Whether ordinary text may well hold it, as it does `postgres`."""
-    return len(value) < 8 or (len(value) < 16 and value.isalpha())
+def _is_word(value: str) -> bool:
+    """Whether it is short, or made of words and numbers, as `us-east-1` is."""
+    return len(value) < _SHORT or all(map(_WORD.fullmatch, re.findall(r"[^\W_]+", value)))
 
 
-def _secret_part(name: str, value: str) -> str | None:
-    """None for a path, an address, or a setting such as MAX_TOKENS=4000 or AUTH=true."""
-    if login := _URL_LOGIN.search(value):
-        return login[1]
+def _is_place(name: str, value: str) -> bool:
+    """Whether it is empty, or only says where a secret is."""
     is_address = "://" in value and not re.search("WEBHOOK|SECRET", name, re.IGNORECASE)
-    is_place = _SAYS_WHERE_A_KEY_IS.search(name) or value.startswith(("~/", "./")) or exists(value)
-    is_setting = (is_plain_word(value) or value.isdigit()) and not _NAMES_A_PASSWORD.search(name)
-    return None if is_address or is_place or is_setting else value
+    is_path = value.startswith(("~/", "./", "${")) or exists(value)
+    return not value or is_address or is_path or bool(_SAYS_WHERE_A_KEY_IS.search(name))
 
 
 def _kind_by_shape(text: str, known: str) -> str | None:

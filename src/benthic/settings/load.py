@@ -117,7 +117,7 @@ class _ProjectOffers:
         for folder in dict.fromkeys([self._project.root, self._project.user_cwd]):
             with self._skipping():
                 if folder != self._paths.root:
-                    keys, held, grant = split_project_env(folder / ".env", launch_env, config)
+                    keys, held, grant = split_project_env(folder / ".env", launch_env, config, self.problems)
                     variables |= keys | (held if grant and self.allows(grant) else {})
         return variables
 

@@ -4,11 +4,11 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
-from dotenv.variables import Variable, parse_variables
 
 from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_small_text
@@ -20,6 +20,9 @@ _TRACING_PREFIXES = ("LANGSMITH_", "LANGCHAIN_", "DEEPAGENTS_LANGSMITH_")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _SWALLOWED_LINE = re.compile(r"\n\s*(export )?[A-Z][A-Z\d_]*=([^=\s]|\Z)")
 _SINGLE_QUOTED = re.compile(r"[^=]*=[ \t]*'((?:\\'|[^'])*)'")
+_NAME = re.compile(r"[A-Z][A-Z\d_]*")
+_ANY_SETTING = re.compile(r"^[ \t#]*(?:export )?(\w+)[ \t]*=[ \t]*(\S+)", re.MULTILINE)
+_EXPANSION = re.compile(r"\\\$\{|\$\{(\w+)(?:(:?[-?])((?:[^{}]|\{[^{}]*\})*))?\}")
 _REFERENCE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w{0,200})(?::-([^{}]*))?\}")
 
 
@@ -29,32 +32,36 @@ def stored_variables(paths: UserPaths) -> JsonStore:
 
 
 def read_env_file(
-    file: Path, around: Mapping[str, str] = os.environ, only: Collection[str] | None = None
+    file: Path, around: Mapping[str, str] = os.environ, on_fault: Callable[[str, str], None] | None = None
 ) -> dict[str, str]:
-    """Read a .env file exactly, or raise with the line's number.
+    """Read a .env file exactly. A faulty line raises, or goes to `on_fault` with a message that numbers it.
 
     `${NAME}` comes from the lines above it, or else from `around`. A blank value counts only where `around`
-    has none. Given `only`, a faulty line is passed over unless it mentions one of those names.
+    has none.
     """
     content = read_small_text(file, errors="surrogateescape")  # an accent in a comment does no harm
     if "\0" in content:
         raise BenthicError(f"{file} is not UTF-8. Save it as UTF-8.")
     values: dict[str, str] = {}
+    known = ChainMap(values, dict(around))
     for line in parse_stream(io.StringIO(content)):
         text = line.original.string
         try:
-            if (value := _value_of(line, {**around, **values})) is not None and line.key:
+            if (value := _value_of(line, known)) is not None and line.key:
                 values[line.key] = value
         except ValueError as problem:
-            if only is None or any(name in text for name in only):
-                number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            if on_fault is None:
                 raise BenthicError(f"{file}, line {number}: {problem}") from None
+            on_fault(text, f"{file}, line {number}: {problem}")
     return {name: value for name, value in values.items() if value or name not in around}
 
 
-def env_values(file: Path) -> dict[str, str]:
-    """What can be read of a .env file that belongs to the project's own programs."""
-    return read_env_file(file, only=())
+def written_values(file: Path) -> list[tuple[str, str]]:
+    """Every value that a .env file shows, also in a comment or a faulty line. For finding its secrets."""
+    read = read_env_file(file, on_fault=lambda line, message: None)
+    lines = _ANY_SETTING.findall(read_small_text(file, errors="replace"))
+    return [*read.items(), *((name, value.strip("\"'")) for name, value in lines)]
 
 
 def filled(variables: Mapping[str, str]) -> dict[str, str]:
@@ -63,7 +70,8 @@ def filled(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _value_of(line: Binding, known: Mapping[str, str]) -> str | None:
-    if line.error or (line.key and line.value is None):
+    # A name alone passes the variable through, as in Docker Compose.
+    if line.error or (line.key and line.value is None and not _NAME.fullmatch(line.key)):
         raise ValueError(
             'it is not NAME=value. Check its quotes; a value that holds " goes in single quotes.'
         )
@@ -72,18 +80,30 @@ def _value_of(line: Binding, known: Mapping[str, str]) -> str | None:
     if _STRAY_BYTE.search(f"{line.key}{line.value}"):
         raise ValueError("it is not UTF-8. Save the file as UTF-8.")
     if _SWALLOWED_LINE.search(line.value) and line.original.string.strip().count("\n"):
-        raise ValueError("its quote is not closed, and takes in the lines after it.")
+        raise ValueError(
+            "its quote is not closed, and takes in the next lines. If it should, join them with \\n."
+        )
     if quoted := _SINGLE_QUOTED.match(line.original.string):
         return quoted[1].replace("\\'", "'")
-    parts = list(parse_variables(line.value))
-    for part in parts:
-        if isinstance(part, Variable) and part.default is None and part.name not in known:
-            raise ValueError(f"${{{part.name}}} is not set. To keep it as text, use single quotes.")
-    return "".join(part.resolve(known) for part in parts)
+    return _expanded(line.value, known)
+
+
+def _expanded(text: str, known: Mapping[str, str]) -> str:
+    def value(match: re.Match[str]) -> str:
+        name, operator, default = match.groups("")
+        if not name:
+            return "${"
+        if known.get(name) or (name in known and not operator.startswith(":")):
+            return known[name]
+        if operator.endswith("-"):
+            return _expanded(default, known)
+        raise ValueError(f"${{{name}}} has no value there. To keep it as text, use single quotes.")
+
+    return _EXPANSION.sub(value, text)
 
 
 def split_project_env(
-    file: Path, launch_env: Mapping[str, str], config: Table
+    file: Path, launch_env: Mapping[str, str], config: Table, notices: list[str]
 ) -> tuple[dict[str, str], dict[str, str], Grant | None]:
     """Return the keys that apply at once, the values that need trust, and the grant for those.
 
@@ -96,9 +116,19 @@ def split_project_env(
         keys_by_endpoint[provider.get("base_url_env", str) or ""] = provider.strings("api_key_env")
     key_names = {name for names in keys_by_endpoint.values() for name in names}
 
+    def on_fault(line: str, message: str) -> None:
+        names = [name for name in _NAME.findall(line.partition("=")[0]) if not launch_env.get(name)]
+        advice = " A project's file can't use your own variables." if "${" in line else ""
+        if any(name in keys_by_endpoint for name in names):  # without it, its key would go astray
+            raise BenthicError(message + advice)
+        if any(
+            name in key_names or name.endswith("_API_KEY") or name.startswith(_TRACING_PREFIXES)
+            for name in names
+        ):
+            notices.append(f"Skipped {message}{advice}")
+
     # A checkout must not choose which of the user's variables is sent as a key.
-    ours = {"_API_KEY", *key_names, *keys_by_endpoint, *_TRACING_PREFIXES} - {""}
-    read = filled(read_env_file(file, {}, ours))
+    read = filled(read_env_file(file, {}, on_fault))
     values = {name: value for name, value in read.items() if not launch_env.get(name)}
     redirects = [name for name in values if name in keys_by_endpoint or name.startswith(_TRACING_PREFIXES)]
     # A key meant for the project's own endpoint must not go to the default one instead.

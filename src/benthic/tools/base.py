@@ -91,6 +91,7 @@ class CallContext:
     action: Action | None = None  # in `preview` and `run`, what the gate judged
     call_id: str = ""
     mask: Callable[[str], str] = lambda text: text  # for text that is saved, which a result is anyway
+    unmask: Callable[[str, str], str] = lambda quote, original: quote
 
     def save(self, name: str, data: bytes) -> str:
         """Put what is too large to show where the agent can read it, and return the path."""

@@ -12,17 +12,22 @@ from typing import Any, TypeVar, cast
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor, any_of, is_secret
-from benthic.settings.keys import is_plain_word, secrets_among
+from benthic.settings.keys import Secret, secrets_among
 from benthic.settings.load import Configuration
-from benthic.settings.variables import env_values
+from benthic.settings.variables import written_values
 
 T = TypeVar("T")
 
 MAX_FOLDERS = 500  # that are searched for .env files, nearest the top first
 _MASK = "[masked secret {}]"
-_ANY_MASK = re.compile(r"\[masked secret [\w.]+\]")
+_ANY_MASK = re.compile(r"\[masked secret (?!NAME\])([\w.]+)\]")
 _ENV_FILE = re.compile(r"\.env(\..+|rc)?|.+\.env", re.IGNORECASE)
-_NOT_SEARCHED = re.compile(r"\..*|node_modules|site-packages|__pycache__|venv|vendor|target|dist|build")
+_NOT_SEARCHED = re.compile(
+    r"\.(git|venv|tox|nox|next|nuxt|gradle|terraform|.*cache)|node_modules|site-packages|__pycache__|venv"
+    r"|vendor|target|dist|build"
+)
+_KEY = re.compile(r"(?=.*\d)[\w+/=.-]+")
+_FRAGMENT = 14  # characters; fewer may be only the prefix that all of a provider's keys share
 
 
 class Masker:
@@ -34,7 +39,7 @@ class Masker:
         self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
         self._versions: dict[str, tuple[int, int]] = {}
         # Never forgotten: a key that has left .env may still work, and still show in `git diff`.
-        self._known = frozenset(secrets_among(settings.variables, settings))
+        self._known = frozenset(secrets_among(settings.variables.items(), settings))
         self._rules = _Rules(self._known)
 
     def __call__(self, value: T) -> T:
@@ -43,12 +48,21 @@ class Masker:
             self._refresh()
         return cast(T, self._rules.apply(value))
 
+    def unmasked(self, quote: str, original: str) -> str:
+        """Put back, in a quote of masked text, the values that the `original` holds."""
+
+        def value(match: re.Match[str]) -> str:
+            held = (each.value for each in self._known if each.name == match[1] and each.value in original)
+            return max(held, key=len, default=match[0])
+
+        return _ANY_MASK.sub(value, quote)
+
     def _refresh(self) -> None:
         for path in (*map(str, self._settings.env_files), *self._project_env_files()):
             with suppress(OSError, BenthicError):
                 status = os.stat(path)
                 if self._versions.get(path) != (version := (status.st_ctime_ns, status.st_size)):
-                    self._known |= set(secrets_among(env_values(Path(path)), self._settings))
+                    self._known |= set(secrets_among(written_values(Path(path)), self._settings))
                     self._rules, self._versions[path] = _Rules(self._known), version
 
     def _project_env_files(self) -> Iterator[str]:
@@ -76,16 +90,28 @@ class Masker:
 class _Rules:
     """A password such as `postgres` is a word of the project too, so it is masked only where it is set."""
 
-    def __init__(self, secrets: frozenset[tuple[str, str]]) -> None:
-        self._words = sorted((name, value) for name, value in secrets if is_plain_word(value))
-        self._anywhere = Redactor(sorted(secrets - set(self._words)), _MASK, shortest=8)
+    def __init__(self, secrets: frozenset[Secret]) -> None:
+        self._words = sorted((each.name, each.value) for each in secrets if each.is_word)
+        others = sorted((each.name, each.value) for each in secrets if not each.is_word)
+        self._anywhere = Redactor(others, _MASK, shortest=6)
+        self._keys = [(name, key) for name, key in others if len(key) > _FRAGMENT and _KEY.fullmatch(key)]
 
     def apply(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: self.apply(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.apply(item) for item in value]
-        return self._mask_words(self._anywhere(value)) if isinstance(value, str) else value
+        return (
+            self._mask_words(self._mask_cut_keys(self._anywhere(value))) if isinstance(value, str) else value
+        )
+
+    def _mask_cut_keys(self, text: str) -> str:
+        """Long lines and long output are cut, and a cut may leave either end of a key."""
+        for name, key in self._keys:
+            if key[:_FRAGMENT] in text or key[-_FRAGMENT:] in text:
+                ends = (end for size in range(_FRAGMENT, len(key)) for end in (key[:size], key[-size:]))
+                text = re.sub(any_of(end for end in ends if end in text), _MASK.format(name), text)
+        return text
 
     def _mask_words(self, text: str) -> str:
         for name, word in self._words:
@@ -98,7 +124,8 @@ class _Rules:
 
 def refuse_masks(arguments: Mapping[str, Any]) -> None:
     """Refuse a call that would put a mask where the secret belongs."""
-    if found := _ANY_MASK.search(json.dumps(arguments, default=str)):
+    written = {name: value for name, value in arguments.items() if name != "old_string"}
+    if found := _ANY_MASK.search(json.dumps(written, default=str)):
         raise BenthicError(
             f"Not run: {found[0]} is not real text. It stands for a secret that you were not shown. "
             "Edit only the text around it, or refer to the variable by its name."

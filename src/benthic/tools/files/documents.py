@@ -24,6 +24,7 @@ _SCAN_PIXELS = 1600  # along the longer side of a page
 _NOTEBOOK_HINT = (
     "[The file is JSON, with each source line as a string. To edit it, quote one line as JSON has it.]"
 )
+_NOT_TEXT = dict.fromkeys(map(ord, "\r\x02\ufffe"))  # the last two mark a hyphen at the end of a line
 _pdfium = threading.Lock()  # it is not safe between threads
 
 
@@ -62,7 +63,7 @@ def read_pdf(data: bytes, request: Request) -> Part:
     def page_at(index: int) -> Part:
         heading = f"--- Page {index + 1} of {len(document)} ---"
         with closing(document[index]) as page:
-            if text := page.get_textpage().get_text_bounded().replace("\r\n", "\n").strip():
+            if text := page.get_textpage().get_text_bounded().translate(_NOT_TEXT).strip():
                 return Part(f"{heading}\n{text}")
             if not request.accepts_images:
                 return Part(f"{heading}\n[It has no text, and this model can't view images.]")

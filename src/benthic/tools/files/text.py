@@ -76,12 +76,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _WORD = re.compile(r"[A-Za-z\x80-\U0010ffff]+")
 _NOT_ASCII_RUN = re.compile(r"[^\x00-\x7f]{3,}")
 _MULTIBYTE = ("cp932", "gb18030", "cp950", "cp949", "euc_jp")
-_SAME_IN_LATIN_PAGES = {
-    letter
-    for letter in _LEGACY_BYTE
-    if len({letter.encode(page, "ignore") for page in ("cp1250", "cp1252", "cp1254")}) == 1
-    and letter.isprintable()
-}
+_WESTERN_WORD = re.compile("[A-Za-zÀ-ÿ][a-zß-ÿ]*")
 
 
 class Document:
@@ -157,17 +152,21 @@ class Document:
         return [codec for codec in _MULTIBYTE if data and _is_valid(data, codec)]
 
     @cached_property
-    def _safe_letters(self) -> set[str]:
-        """Those that are right whichever code page the file is in. Only Latin script has any."""
-        if self._multibyte_codecs or any(len(set(run)) > 2 for run in _NOT_ASCII_RUN.findall(self.text)):
-            return set()
-        return _SAME_IN_LATIN_PAGES | set(self.text)
+    def _is_western(self) -> bool:
+        """Whether the file reads as Windows-1252 text does: accents are scattered among plain letters."""
+        words = [word for word in self._words if not word.isascii()]
+        if self._multibyte_codecs:
+            return all(
+                _WESTERN_WORD.fullmatch(word) and 2 * len(_NOT_ASCII.findall(word)) < len(word)
+                for word in words
+            )
+        return not any(len(set(run)) > 2 for word in words for run in _NOT_ASCII_RUN.findall(word))
 
     def _spell(self, line: str, known_words: set[str]) -> str:
         if self._encoding != LEGACY:
             return line
         for word in set(_WORD.findall(line)) - known_words:
-            if unsafe := set(_NOT_ASCII.findall(word)) - self._safe_letters:
+            if unsafe := set(_NOT_ASCII.findall(word)) - (_LEGACY_BYTE.keys() if self._is_western else set()):
                 raise BenthicError(
                     f"The file is in a legacy encoding, which may not hold {min(unsafe)!r}. Nothing was "
                     "changed. Write that character as an escape, or convert the file to UTF-8 first."
@@ -177,7 +176,9 @@ class Document:
     def _joined(self, pieces: list[str]) -> bytes:
         """Encode the new text, unless that splits a character of an encoding that the file may be in."""
         parts = [piece.encode(self._encoding.codec, self._errors) for piece in pieces]
-        checked = parts if self._encoding == LEGACY else parts[::2]  # the even ones are unchanged
+        checked = (
+            parts if self._encoding == LEGACY and not self._is_western else parts[::2]
+        )  # the even ones are unchanged
         for codec in self._multibyte_codecs:
             if not all(_is_valid(part, codec) for part in checked):
                 raise BenthicError(

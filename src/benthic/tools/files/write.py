@@ -186,7 +186,8 @@ class EditFile(_ChangeFile[EditArguments]):
 
     def _plan(self, args: EditArguments, context: CallContext, path: str, before: bytes | None) -> Revision:
         try:
-            return plan_edit(path, before, args.old_string, args.new_string, args.replace_all)
+            old = context.unmask(args.old_string, (before or b"").decode(errors="replace"))
+            return plan_edit(path, before, old, args.new_string, args.replace_all)
         except BenthicError:
             if before is None or not (is_secret(path) or is_secret(args.file_path)):
                 raise
