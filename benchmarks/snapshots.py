@@ -1,4 +1,4 @@
-"""What undo costs in a large project: python benchmarks/snapshots.py [FILES ...]"""
+"""What undo costs in a large project: python benchmarks/snapshots.py [FILES[+IGNORED_FILES] ...]"""
 
 import os
 import random
@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from benthic.undo.store import SETTLED_NS
 FILES_PER_FOLDER = 10
 TURNS = 5
 STEPS = 50
+IGNORED_BYTES = 5 * 10**9
+Times = tuple[float, float]  # seconds on the clock, and of CPU
 
 
 def make_project(root: Path, count: int) -> list[Path]:
@@ -35,18 +37,37 @@ def make_project(root: Path, count: int) -> list[Path]:
             folder.mkdir(parents=True)
         files.append(folder / f"file{number}.py")
         files[-1].write_text("".join(rng.choices(lines, k=45)))
-    (root / ".gitignore").write_text("*.pyc\n*.log\nbuild/\ndist/\n.env\n")
+    (root / ".gitignore").write_text("*.pyc\n*.log\nbuild/\ndist/\ndata/\n.env\n")
     return files
 
 
-def timed(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def add_ignored_data(root: Path, count: int) -> None:
+    """Sparse files of 5 GB in all, a hundred to a folder."""
+    for number in range(count):
+        file = root / f"data/part{number // 100}/file{number}.bin"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("wb") as stream:
+            stream.truncate(IGNORED_BYTES // count)
+
+
+def timed(work: Callable[[], object]) -> Times:
+    start, cpu = time.perf_counter(), time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - cpu
 
 
-def measure(scratch: Path, count: int) -> dict[str, str]:
+def median(samples: Iterable[Times]) -> Times:
+    wall, cpu = map(statistics.median, zip(*samples, strict=True))
+    return wall, cpu
+
+
+def shown(times: Times) -> str:
+    return f"{times[0] * 1000:,.1f} ms, CPU {times[1] * 1000:,.1f} ms"
+
+
+def measure(scratch: Path, count: int, ignored: int) -> dict[str, str]:
     files = make_project(scratch / "project", count)
+    add_ignored_data(scratch / "project", ignored)
     os.sync()
     time.sleep(SETTLED_NS / 1e9)  # newer files are read again each time
     project = ProjectContext(scratch / "project")
@@ -67,27 +88,28 @@ def measure(scratch: Path, count: int) -> dict[str, str]:
         with closing(Recorder(undo_settings, "thread", frozenset)) as recorder:
             begin = timed(lambda: recorder.begin_turn("turn", "turn", sys.exit))
             snapshot = timed(command)
-            step = statistics.median(timed(command) for _ in range(STEPS))
+            step = median(timed(command) for _ in range(STEPS))
             turns.append((begin, snapshot, step, timed(end)))
-    begin, snapshot, step, ending = map(statistics.median, zip(*turns[1:], strict=True))
+    begin, snapshot, step, ending = map(median, zip(*turns[1:], strict=True))
     return {
-        "first snapshot": f"{turns[0][1]:.2f} s",
-        "later snapshot": f"{snapshot:.3f} s",
-        "wait before the first request": f"{begin * 1000:.2f} ms",
-        "each later command": f"{step * 1000:.2f} ms",
-        "end of turn": f"{ending:.3f} s",
-        f"undo of {STEPS + 1} files": f"{timed(lambda: undo.apply(undo.plan_undo())):.3f} s",
+        "first snapshot": shown(turns[0][1]),
+        "later snapshot": shown(snapshot),
+        "wait before the first request": shown(begin),
+        "each later command": shown(step),
+        "end of turn": shown(ending),
+        f"undo of {STEPS + 1} files": shown(timed(lambda: undo.apply(undo.plan_undo()))),
         "store": f"{disk_use(undo_settings.folder) / 1e6:.0f} MB",
     }
 
 
 def main() -> None:
-    for count in map(int, sys.argv[1:] or [20_000, 200_000]):
+    for case in sys.argv[1:] or ["20000", "20000+50", "20000+5000", "200000"]:
+        count, ignored, *_ = map(int, f"{case}+0".split("+"))
         with tempfile.TemporaryDirectory() as scratch:
-            figures = measure(Path(scratch).resolve(), count)
-        print(f"{count:,} files")
+            figures = measure(Path(scratch).resolve(), count, ignored)
+        print(f"{count:,} files" + (f", and 5 GB in {ignored:,} ignored files" if ignored else ""))
         for name, figure in figures.items():
-            print(f"  {name:32}{figure:>10}", flush=True)
+            print(f"  {name:32}{figure}", flush=True)
 
 
 if __name__ == "__main__":

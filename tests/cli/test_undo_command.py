@@ -1,8 +1,10 @@
 import json
+import os
 
+from benthic.undo.store import store_folder
 from support.dcode import wait_until, write
 from support.model_server import Call
-from support.turns import tree
+from support.turns import shell, tree
 
 
 def test_a_headless_run_is_undone_and_redone_and_the_model_is_told(dcode, server, project, home):
@@ -66,3 +68,81 @@ def test_what_a_subagent_changes_is_undone_too(dcode, server, project):
     assert (project / "new").exists() and (project / "keep.txt").read_text() == "gone\n"
     dcode("undo", "--yes")
     assert not (project / "new").exists() and (project / "keep.txt").read_text() == "precious\n"
+
+
+def test_ignored_data_and_large_files_come_back(dcode, server, project):
+    shell(project, "git init -q; printf 'data/\\n*.sqlite3\\n.env\\n' > .gitignore; echo A=1 > .env")
+    write(project / "data/labels.csv", "cat,dog\n")
+    (project / "db.sqlite3").write_bytes(bytes(2_000_000))
+    (project / "big.csv").write_bytes(b"1,2\n" * 3_000_000)
+    (project / "model.bin").write_bytes(bytes(12_000_000))
+    before = tree(project)
+    commands = ["gzip big.csv", "git clean -fdx -e big.csv.gz"]
+    server.script(*(Call("execute", command=command) for command in commands), "Done.")
+    dcode("-n", "go", "-S", "all")
+    assert sorted(path.name for path in project.iterdir()) == [".git", "big.csv.gz"]
+    dcode("undo", "--yes")
+    assert tree(project) == before
+
+
+def test_a_script_that_refuses_a_linked_file_works_when_run_again(dcode, server, project):
+    write(project / "pack.sh", "gzip big.csv")
+    (project / "big.csv").write_bytes(bytes(12_000_000))
+    before = tree(project)
+    server.script(Call("execute", command="sh pack.sh"), Call("execute", command="sh pack.sh"), "Done.")
+    dcode("-n", "go", "-S", "all")
+    assert "other link" not in server.requests[1].text or "Run that again" in server.requests[1].text
+    assert not (project / "big.csv").exists()
+    dcode("undo", "--yes")
+    assert tree(project) == before
+
+
+def test_the_user_and_the_model_hear_of_a_loss_when_the_command_ends(dcode, server, project):
+    shell(project, "git init -q inner")
+    server.script(Call("execute", command="tar cf inner.tar inner; rm -rf inner"), "Done.")
+    told = "Undo can't bring back what was just removed or overwritten: inner/.git."
+    assert told in dcode("-n", "go", "-S", "all").stderr
+    assert told in server.requests[1].text
+    assert "inner.tar: it may hold the only copy" in dcode("undo", "--yes").stdout
+    assert (project / "inner.tar").exists()
+
+
+def test_a_large_file_comes_back_after_a_crash(dcode, server, project):
+    (project / "big").write_bytes(bytes(12_000_000))
+    before = tree(project)
+    server.script(Call("execute", command="rm big; touch started; sleep 60"))
+    process = dcode.start("-y", "-n", "go")
+    wait_until((project / "started").exists)
+    process.kill()
+    process.wait()
+    dcode("undo", "--yes")
+    assert tree(project) == before and (project / "big").stat().st_nlink == 1
+
+
+def test_what_is_saved_during_a_read_only_command_stays(dcode, server, project, tmp_path):
+    write(project / "edited", "old")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    commands = ["touch made", f"cat {pipe}"]
+    server.script(*(Call("execute", command=command) for command in commands), "Done.")
+    process = dcode.start("-y", "-n", "go")
+    with pipe.open("w"):  # returns once `cat` runs
+        write(project / "edited", "mine")
+        write(project / "new", "mine")
+    process.wait()
+    dcode("undo", "--yes")
+    assert sorted(os.listdir(project)) == [".git", "edited", "new"]
+    assert (project / "edited").read_text() == "mine"
+
+
+def test_with_no_snapshot_a_changing_command_needs_approval(dcode, server, project, home):
+    write(project / "precious", "data")
+    write(store_folder(home / ".deepagents/.benthic/snapshots", str(project)) / "store.db", "damaged" * 100)
+    server.script(Call("execute", command="rm precious"), Call("execute", command="cat precious"), "Done.")
+    refused = dcode("-n", "go", "-S", "all")
+    assert "There is no snapshot" in server.requests[1].text and "--auto-approve" in refused.stderr
+    assert "Refused" not in server.requests[2].text.rpartition("nobody can be asked")[2]
+    assert (project / "precious").exists()
+
+    server.script(Call("execute", command="rm precious"), "Done.")
+    assert "Undo may not cover" in dcode("-y", "-n", "go").stderr
+    assert not (project / "precious").exists()

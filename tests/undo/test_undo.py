@@ -4,45 +4,25 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.undo import planning, recorder, scan, store, tracker
+from benthic.undo import recorder, restoring, scan, tracker
 from support.dcode import write
-from support.turns import Turns, shell, tree
+from support.turns import shell, tree
 
 LINES = "".join(f"{n}\n" for n in range(1, 10))
 GIT = "git -c user.name=A -c user.email=a@example.com"
 
 
 @pytest.fixture
-def start():
-    started = []
-
-    def start(cwd, thread="one"):
-        started.append(Turns(cwd, thread))
-        return started[-1]
-
-    yield start
-    for turns in started:
-        turns.recorder.close()
-
-
-@pytest.fixture
 def turns(start, project):
     write(project / "f", LINES)
     return start(project)
-
-
-@pytest.fixture
-def slow_scans(monkeypatch):
-    """As in a project too large to scan around every command."""
-    monkeypatch.setattr(recorder, "FREE_SCAN_SECONDS", -1)
-    monkeypatch.setattr(recorder, "_SETTLE_DELAY_SECONDS", 60)
-    monkeypatch.setattr(tracker, "FREE_SCAN_SECONDS", -1)
-    monkeypatch.setattr(tracker, "_IDLE_PER_SCAN", 10**9)
 
 
 def edit(file, old, new):
@@ -129,13 +109,13 @@ def test_git_is_never_touched_and_a_commit_is_mentioned(turns, project):
     assert (project / ".git/info/note").exists()
 
 
-def test_small_ignored_files_come_back_and_ignored_folders_are_named(turns, project):
+def test_ignored_files_come_back_and_dependencies_are_named(turns, project):
     shell(project, "printf '.env\\nbuild/\\n' > .gitignore; echo KEY=1 > .env; mkdir build; touch build/o")
     turns.play("rm -r .env build; mkdir -p node_modules/x __pycache__")
     said = turns.undo()
     assert (project / ".env").read_text() == "KEY=1\n"
-    assert "build: deleted, but it is ignored" in said
-    assert "node_modules: created, but it is ignored" in said
+    assert (project / "build/o").exists()
+    assert "node_modules: created, but dependencies are not covered" in said
     assert "__pycache__" not in said
 
 
@@ -162,17 +142,6 @@ def test_what_the_turn_began_to_ignore_still_comes_back(turns, project):
     turns.play("echo src > .gitignore; echo new > src/deep/a; echo new > src/b")
     turns.undo()
     assert tree(project) == before
-
-
-def test_a_large_file_is_never_deleted_and_its_loss_is_named(turns, project):
-    for name in ("shrunk", "gone", "moved"):
-        (project / name).write_bytes(bytes(scan.FILE_BYTES + 1))
-    turns.play("echo small > shrunk; rm gone; mv moved renamed; cat renamed >> f")
-    said = turns.undo()
-    assert (project / "shrunk").exists()
-    assert (project / "renamed").exists()
-    assert (project / "f").read_text() == LINES
-    assert "gone: deleted, but it is too large to copy" in said
 
 
 def test_a_file_that_was_moved_in_is_kept_but_an_unpacked_one_is_not(turns, project, tmp_path):
@@ -235,7 +204,7 @@ def test_a_project_that_was_deleted_whole_comes_back(start, tmp_path):
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(turns, project, monkeypatch):
-    monkeypatch.setattr(store, "stamp", lambda status: [status.st_size])  # a clock that hasn't ticked
+    monkeypatch.setattr(scan, "stamp", lambda status: [status.st_size])  # a clock that hasn't ticked
     turns.play("echo aaa > f")
     turns.play("touch -r f ../time; echo bbb > f; touch -r ../time f")
     turns.undo()
@@ -294,14 +263,72 @@ def test_two_sessions_each_undo_their_own(turns, start, project):
     assert (project / "f").read_text() == LINES
 
 
-def test_turns_that_change_nothing_are_passed_over(turns, project):
-    turns.play("rm f")
-    turns.play("ls; touch temporary; rm temporary")
-    with turns.turn():
+def test_a_turn_is_passed_over_only_if_it_ran_no_command(turns, project):
+    turns.play("touch feature")
+    turns.play("touch ../outside")
+    with turns.turn(), turns.command(""):  # a hook
         pass
+    said = turns.undo()
+    assert said.startswith('Undo "turn 2"') and "changed nothing that undo can see" in said
+    assert turns.history.diffs(whole_session=False) == ["feature: created"]
     assert turns.undo().startswith('Undo "turn 1"')
     with pytest.raises(BenthicError, match="nothing to undo"):
         turns.undo()
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("first_to_end", [0, 1])
+def test_what_changed_while_two_sessions_ran_commands_is_neithers(
+    turns, start, project, request, first_to_end, batched
+):
+    if batched:
+        request.getfixturevalue("slow_scans")
+    write(project / "old", "old")
+    sessions, stacks = [turns, start(project, "two")], [ExitStack(), ExitStack()]
+    for session, stack in zip(sessions, stacks, strict=True):
+        stack.enter_context(session.turn())
+        stack.enter_context(session.command("make"))
+    shell(project, "echo theirs > f; echo theirs > new; rm old")
+    stacks.pop(first_to_end).close()
+    time.sleep(0.05)
+    shell(project, "echo mine >> f; touch mine")
+    stacks.pop().close()
+
+    said = sessions[1 - first_to_end].undo()
+    assert "new: another session's command was running too" in said
+    sessions[first_to_end].undo()
+    assert (sorted(os.listdir(project)), (project / "f").read_text()) == ([".git", "f", "new"], "theirs\n")
+
+
+def test_a_deletion_goes_to_the_only_session_whose_command_deletes(turns, start, project):
+    other = start(project, "two")
+    with turns.turn(), turns.command("rm f"), other.turn(), other.command("pytest"):
+        shell(project, "rm f")
+    other.undo()
+    assert not (project / "f").exists()
+    turns.undo()
+    assert (project / "f").read_text() == LINES
+
+
+def test_another_sessions_command_between_two_of_ours_is_not_ours(turns, start, project, slow_scans):
+    other = start(project, "two")
+    with turns.turn():
+        turns.run("touch a")
+        other.play("rm f; touch theirs")
+        turns.run("touch b")
+    turns.undo()
+    assert sorted(os.listdir(project)) == [".git", "theirs"]
+
+
+def test_a_command_does_not_run_on_a_failure_that_the_gate_has_not_heard_of(turns, project):
+    write(turns.settings.folder / "store.db", "not a database" * 100)
+    running = partial(turns.recorder.running, "rm f", threading.Event(), lambda: None, needs_snapshot=True)
+    with turns.turn():
+        with pytest.raises(BenthicError, match=r"Not run\. There is no snapshot"), running():
+            pytest.fail("the call ran")
+        assert "no snapshot" in turns.recorder.why_no_snapshot()
+        with running():
+            pass
 
 
 def test_undo_takes_back_a_redo_even_after_a_newer_turn(turns, project):
@@ -445,7 +472,7 @@ def test_a_path_that_fails_is_reported_and_can_be_tried_again(turns, project, mo
 
     turns.play("echo new > f; touch made")
     with monkeypatch.context() as patch:
-        patch.setattr(planning.os, "fsync", full_disk)
+        patch.setattr(restoring.os, "fsync", full_disk)
         assert "f: No space left on device\nFix that and undo again" in turns.undo()
     assert tree(project)["f"][1] == b"new\n"
     turns.undo()

@@ -1,38 +1,58 @@
 import os
 import random
 import shlex
-from contextlib import closing
+import subprocess
+from contextlib import suppress
 
 import pytest
 
-from benthic.undo import recorder, store, tracker
+from benthic.undo import recorder, scan, store, tracker
+from benthic.undo.history import NothingToDo
 from benthic.undo.planning import merge
-from support.turns import Turns, shell, tree
+from support.turns import shell, tree
 
 NAMES = ["a", "b.txt", "c.log", "sp ace", "-rf", "né\u0301", "new\nline", "*", "'q\"", "\\", ".env", "日本"]
 CONTENTS = [b"", b"one\r\ntwo\r\n", b"\xef\xbb\xbfbom\n", b"\0\xff\xfe", b"no newline", b"line\n" * 50]
 
 
+IGNORED = ["*.log", ".env", "b.*", "src/", "data/"]
+GIT = "git -c user.name=A -c user.email=a@example.com"
+SEEDS = int(os.environ.get("UNDO_SEEDS", "16"))
+LARGE = 300  # bytes, in these tests
+
+
+def files(root):
+    """The tree, without git's own files and the other session's."""
+    return {name: entry for name, entry in tree(root).items() if name.split("/")[0] not in (".git", "theirs")}
+
+
+def branch(root):
+    return subprocess.run(["git", "symbolic-ref", "HEAD"], cwd=root, capture_output=True).stdout
+
+
 def paths(root, wanted):
-    found = [name for name, (mode, _) in sorted(tree(root).items()) if mode[0] in wanted]
+    found = [name for name, (mode, _) in sorted(files(root).items()) if mode[0] in wanted]
     return [str(root / name) for name in found if ".git" not in name.split("/")]
 
 
-def random_command(rng, root):
+def random_command(rng, root, in_place=False):
     def one(wanted):
         return shlex.quote(rng.choice(paths(root, wanted) or [str(root / "none")]))
 
     new = shlex.quote(os.path.join(rng.choice([str(root), *paths(root, "d")]), rng.choice(NAMES)))
     spot = shlex.quote(rng.choice([p for p in paths(root, "-ld") if "nested" not in p[-6:]] or ["none"]))
-    file, data = one("-"), f"printf '{rng.random()}\\r\\n\\377'"
+    data = f"printf '{rng.random()}\\r\\n\\377%{rng.choice([1, 1, LARGE])}s'"
+    file = one("-")
+    # A write in place destroys a held file, which the second test is about.
+    own = f"cp -p {file} ../own && rm {file} && mv ../own {file}; " if not in_place else ""
     return "set +e; exec 2>/dev/null; " + rng.choice(
         [
             f"rm -f {new}; {data} > {new}",
-            f"{data} >> {file}",
-            f": > {file}",
+            f"{own}{data} >> {file}",
+            f"{own}: > {file}",
             f"rm -rf {spot}",
             f"mv {spot} {new}",
-            f"cp -RPp {spot} {new}",
+            f"test -e {new} || cp -RPp {spot} {new}",
             f"chmod {rng.choice(['755', '600', '444', '640'])} {file}",
             f"chmod {rng.choice(['755', '700', '1777'])} {one('d')}",
             f"mkdir -p {new}/empty",
@@ -42,14 +62,21 @@ def random_command(rng, root):
             f"rm -rf {spot}; {data} > {spot}",
             f"rm -rf {spot}; mkdir {spot}; {data} > {spot}/inner",
             f"rm -rf {spot}; ln -s {root.name}-absent {spot}",
-            f"rm -f .gitignore; printf '%s\\n' {rng.choice(['*.log', '.env', 'b.*'])!r} '!*/' > .gitignore",
+            f"rm -f .gitignore; printf '%s\\n' {rng.choice(IGNORED)!r} > .gitignore",
+            f"gzip {file} && touch {file}.gz",
+            "test -d .git && git clean -qfdx -e theirs -e nested",
+            f"test -d .git && git add -- {file} && {GIT} commit -qm more",
+            f"test -d .git && git checkout -q -b branch{rng.randrange(1000)}",
+            "test -d .git && git checkout -q main",
         ]
     )
 
 
-def play_random_turn(rng, turns, root):
+def play_random_turn(rng, turns, other, root):
     with turns.turn():
         for _ in range(rng.randint(1, 6)):
+            if rng.random() < 0.2:
+                other.play(f"echo {rng.random()} > theirs/{other.count}")
             if rng.random() < 0.7:
                 turns.run(random_command(rng, root) + "; true")
             else:
@@ -59,36 +86,75 @@ def play_random_turn(rng, turns, root):
                 turns.write(target, rng.choice(CONTENTS))
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_undo_and_redo_give_back_each_tree_exactly(seed, tmp_path, monkeypatch):
+@pytest.fixture
+def root(seed, tmp_path, monkeypatch):
     rng, root = random.Random(seed), tmp_path.resolve() / "project"
+    monkeypatch.setattr(scan, "FILE_BYTES", LARGE)
     if seed % 2:  # as in a large project, where commands are compared in batches
         monkeypatch.setattr(recorder, "FREE_SCAN_SECONDS", -1)
         monkeypatch.setattr(tracker, "FREE_SCAN_SECONDS", -1)
     if seed % 3 == 0:  # as with files that are old enough for the stat cache
         monkeypatch.setattr(store, "SETTLED_NS", 20_000_000)
+        monkeypatch.setattr(scan, "SETTLED_NS", 20_000_000)
+    if seed % 5 < 2:  # as with much ignored data
+        monkeypatch.setattr(scan, "IGNORED_BYTES", 0)
     root.mkdir()
-    shell(root, "mkdir -p src/lib nested/.git nested/in; echo x > nested/.git/HEAD; echo n > nested/in/n")
-    shell(root, "mkdir .git" if seed % 4 else "printf x > $'bad\\xff' || true")
+    shell(root, "mkdir -p src/lib data/raw theirs nested/.git nested/in; echo data/ > .gitignore")
+    shell(root, "echo x > nested/.git/HEAD; echo n > nested/in/n")
     for name in NAMES:
-        (root / rng.choice(["", "src", "src/lib", "nested"]) / name).write_bytes(rng.choice(CONTENTS))
+        folder = rng.choice(["", "src", "src/lib", "nested", "data", "data/raw"])
+        (root / folder / name).write_bytes(rng.choice([*CONTENTS, rng.randbytes(LARGE + 1)]))
+    if seed % 4:
+        shell(root, f"git init -q -b main; git add src .gitignore; {GIT} commit -qm one")
+    else:
+        shell(root, "printf x > $'bad\\xff' || true")
+    return root
 
-    with closing((turns := Turns(root)).recorder):
-        trees = [tree(root)]
-        for _ in range(4):
-            play_random_turn(rng, turns, root)
-            if tree(root) != trees[-1]:
-                trees.append(tree(root))
-        for earlier in reversed(trees[:-1]):
-            said = turns.undo()
-            assert tree(root) == earlier, said
-        for later in trees[1:]:
-            said = turns.redo()
-            assert tree(root) == later, said
-        said = turns.apply(turns.history.plan_rewind(["t1", "t2", "t3", "t4"]))
-        assert tree(root) == trees[0], said
-        turns.redo()
-        assert tree(root) == trees[-1]
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_undo_and_redo_give_back_each_tree_exactly(seed, root, start):
+    rng, turns, other = random.Random(seed), start(root), start(root, "two")
+    trees, heads = [files(root)], [branch(root)]
+    for _ in range(4):
+        play_random_turn(rng, turns, other, root)
+        with suppress(NothingToDo):
+            if turns.history.plan_undo().title == f"turn {turns.count}":
+                trees.append(files(root))
+                heads.append(branch(root))
+    theirs = tree(root / "theirs")
+
+    def follow(said, wanted):
+        assert files(root) == wanted, said
+        assert tree(root / "theirs") == theirs, said
+        if advice := [line for line in said.splitlines() if line.startswith("  git -C")]:
+            shell(root, advice[0])
+
+    for earlier, head in zip(reversed(trees[:-1]), reversed(heads[:-1]), strict=True):
+        follow(said := turns.undo(), earlier)
+        assert branch(root) == head, said
+    for later in trees[1:]:
+        follow(turns.redo(), later)
+    follow(turns.apply(turns.history.plan_rewind(["t1", "t2", "t3", "t4"])), trees[0])
+    follow(turns.redo(), trees[-1])
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_a_file_comes_back_as_it_was_or_its_loss_is_told_and_nothing_is_deleted(seed, root, start):
+    rng, turns, before = random.Random(seed), start(root), files(root)
+    with turns.turn():
+        for _ in range(10):
+            turns.run(random_command(rng, root, in_place=True) + "; true")
+    after = files(root)
+    said = turns.undo()
+    now = files(root)
+    if "there is no copy" not in said:
+        assert now == before, said
+        return
+    assert any(notice.startswith(recorder.LOST) for notice in turns.notices), said
+    for name, (mode, content) in now.items():
+        assert mode[0] != "-" or content in (before.get(name, "  ")[1], after.get(name, "  ")[1]), said
+    made = {content for name, (_, content) in after.items() if name not in before}
+    assert made <= {content for _, content in now.values()} | {None}, said
 
 
 @pytest.mark.parametrize("seed", range(5))

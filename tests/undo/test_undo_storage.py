@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.undo import pruning
+from benthic.undo import pruning, scan, store
 from benthic.undo.store import capture
 from support.dcode import write
 from support.turns import Turns, tree
@@ -72,14 +72,14 @@ def test_pruning_from_another_session_spares_a_running_turn(project):
 
 
 def test_unchanged_files_are_not_read_again_by_a_later_session(project, monkeypatch):
-    monkeypatch.setattr(capture, "SETTLED_NS", 0)
+    monkeypatch.setattr(scan, "SETTLED_NS", 0)
     for name in ("a", "d/b", "d/c"):
         write(project / name, name)
     with closing((turns := Turns(project)).recorder):
         turns.play("true")
     write(project / "d/c", "changed")
     read, real = [], capture
-    monkeypatch.setattr(capture, "capture", lambda store, path, s: read.append(path) or real(store, path, s))
+    monkeypatch.setattr(scan, "capture", lambda store, path, s: read.append(path) or real(store, path, s))
     with closing((turns := Turns(project)).recorder):
         turns.play("true")
     assert read == [str(project / "d/c")]
@@ -104,7 +104,7 @@ def test_the_store_is_private_and_nothing_is_left_in_the_project(project):
 
 @pytest.mark.parametrize(
     ("statement", "message"),
-    [("PRAGMA user_version = 99", "newer Benthic"), ("UPDATE objects SET data = x'00'", "damaged")],
+    [("PRAGMA user_version = 99", "newer version"), ("UPDATE objects SET data = x'00'", "damaged")],
 )
 def test_a_store_that_cannot_be_trusted_changes_no_file(project, statement, message):
     turns = write_versions(project, [1, 2])
@@ -113,6 +113,25 @@ def test_a_store_that_cannot_be_trusted_changes_no_file(project, statement, mess
     with pytest.raises(BenthicError, match=message):
         turns.undo()
     assert (project / "data").read_bytes() == noise(2)
+
+
+def test_a_store_in_the_first_format_is_migrated_and_goes_on_recording(project):
+    turns = write_versions(project, [1, 2])
+    file = turns.settings.folder / "store.db"
+    current = file.rename(file.with_name("current.db"))
+    with closing(sqlite3.connect(file)) as db:
+        db.executescript(f"{store._FORMAT_1}; PRAGMA user_version = 1; ATTACH '{current}' AS current")
+        for table in ("objects", "folders", "stamps", "records", "changes"):
+            columns = ", ".join(row[1] for row in db.execute(f"PRAGMA main.table_info({table})"))
+            db.execute(f"INSERT INTO main.{table} SELECT {columns} FROM current.{table}")
+        db.commit()
+    with closing((turns := Turns(project)).recorder):
+        turns.play("rm data")
+        turns.undo()
+        turns.undo()
+    assert (project / "data").read_bytes() == noise(1)
+    with closing(sqlite3.connect(file)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_senseless_cap_is_refused(home, project):

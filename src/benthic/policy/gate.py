@@ -78,6 +78,7 @@ class Gate:
     saved_rules: frozenset[str] = frozenset()
     look: Look | None = None  # at a remote sandbox's disk
     kept_from_commands: Callable[[str], bool] = lambda path: False  # a program that confinement protects
+    why_no_snapshot: Callable[[], str | None] = lambda: None  # if a command could not be undone now
 
     def judge(self, action: Action) -> Verdict:
         judge = self._judge_unasked if self.mode is Mode.AUTO else self._judge
@@ -148,7 +149,20 @@ class Gate:
             return self._ask_unless(EDIT_PROJECT, "It changes a file in the project.")
         return ALLOW if zone in (Zone.PROJECT, Zone.MEMORY) else Verdict("ask", f"{path} is {zone.value}.")
 
+    def only_reads(self, action: RunCommand) -> bool:
+        """Whether a command is known to change no file."""
+        from benthic.policy.shell.review import only_reads  # loads the bash grammar
+
+        return only_reads(action.command, action.cwd, self.env)
+
     def _judge_command(self, action: RunCommand) -> Verdict:
+        verdict = self._judge_by_rules(action)
+        if verdict.outcome == "refuse" or not (reason := self.why_no_snapshot()) or self.only_reads(action):
+            return verdict
+        # Rules are given in the trust that a command can be undone, so none lifts this.
+        return Verdict("ask", f"{verdict.reason} {reason}".strip(), needs_person=verdict.needs_person)
+
+    def _judge_by_rules(self, action: RunCommand) -> Verdict:
         mode = self.mode
         if mode is not Mode.CONFINED:
             return self._review(action, self.saved_rules, planning=mode is Mode.PLAN)

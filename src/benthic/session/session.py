@@ -115,7 +115,7 @@ class Session:
         )
         self.set_mode(launch.mode)
 
-        undo = SessionUndo(settings, self.thread.id, self.shell, remote=launch.sandbox is not None)
+        undo = SessionUndo(settings, self.thread.id, self.shell, self.gate, remote=launch.sandbox is not None)
         self.undo = resources.enter_context(closing(undo))
         if attended and not launch.sandbox:
             self.undo.warm()

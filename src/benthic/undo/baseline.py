@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from benthic.undo.repositories import as_pointer_file
 from benthic.undo.scan import Coverage, ProjectTooLarge, Scan
-from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, mark, status_of
+from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, held, identity, mark, status_of
 from benthic.workspace.files import is_inside
 
 
@@ -29,7 +30,7 @@ class Baseline:
         return cls(scope and Coverage(*scope), State(*tree), time_ns, last_change, states)
 
     def in_tree(self, store: SnapshotStore, path: str) -> State | None:
-        """None where the snapshot has no copy."""
+        """None where the snapshot knows nothing."""
         if self.scope is None or not is_inside(path, self.scope.root):
             return None
         state = self.tree
@@ -52,11 +53,12 @@ class Comparison:
         self.changes: list[Change] = []
         self.tree: State | None = None  # set if it is complete, and so can be the next baseline
         self.seconds = 0.0
+        self.uncopied: dict[str, State] = {}
         if scope := baseline.scope:
             try:
                 scan = Scan(store, scope, check)
                 self.tree = now = scan.whole()
-                self.seconds = scan.seconds
+                self.seconds, self.uncopied = scan.seconds, scan.uncopied
             except ProjectTooLarge:
                 now = self._known_part(scope, scope.root, baseline.tree)
             found = self._differences(scope, scope.root, baseline.tree, now)
@@ -71,7 +73,14 @@ class Comparison:
     def _differences(self, scope: Coverage, path: str, before: State, after: State) -> Iterator[Change]:
         if before == after:
             return
-        if after.kind == "uncovered" and before.kind not in ("absent", "uncovered"):
+        if ABSENT in (before, after):
+            before, after = as_pointer_file(self._store, before), as_pointer_file(self._store, after)
+        if before.kind == "held":
+            if after.kind != "held" and (status := status_of(path)) and identity(status) == before.ref:
+                after = held(status)  # only the rules changed
+        elif (before.kind, after.kind) == ("file", "held"):
+            after = self._viewer.look(path)
+        elif after.kind == "uncovered" and before.kind not in ("absent", "uncovered"):
             after = self._look_closer(scope, path, before, after)
         if before.kind == "uncovered" and after != ABSENT:
             status = status_of(path)
@@ -89,17 +98,19 @@ class Comparison:
                 )
 
     def _look_closer(self, scope: Coverage, path: str, before: State, after: State) -> State:
-        """What we have a copy of stays covered, though it has grown or .gitignore now names it."""
+        """What we have a copy of stays covered, though it has grown."""
         if not after.is_folder or after.why == "repository":
             return self._viewer.look(path)
+        if after.why == "ignored":
+            return self._known_part(scope, path, before, ignored=True)
         try:
             return Scan(self._store, scope, self._check).below(path)
         except ProjectTooLarge:
             return self._known_part(scope, path, before)
 
-    def _known_part(self, scope: Coverage, path: str, before: State) -> State:
+    def _known_part(self, scope: Coverage, path: str, before: State, *, ignored: bool = False) -> State:
         known = {inner for inner, _ in walk(self._store, path, before)}
-        return Scan(self._store, scope, self._check, only=known).below(path)
+        return Scan(self._store, scope, self._check, only=known).below(path, ignored=ignored)
 
 
 def walk(store: SnapshotStore, path: str, state: State) -> Iterator[tuple[str, State]]:

@@ -1,17 +1,23 @@
 """Undo, redo and rewind over a project's journal. Each is planned, shown, and only then applied."""
 
 import os
+import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.text import visible
 from benthic.undo.journal import Journal, Kind, Record
-from benthic.undo.planning import Left, Merge, UndoPlanner, clear_staging, restore
+from benthic.undo.planning import Left, Merge, UndoPlanner
+from benthic.undo.repositories import Head, git_advice, tip_of
+from benthic.undo.restoring import clear_staging, restore
 from benthic.undo.store import Change, SnapshotStore, State, by_path
+from benthic.undo.vault import Vault, duplicate
 
 _PRUNED = "Some of these turns were pruned from the snapshots, so their changes stay."
+_UNSEEN = "This turn's commands changed nothing that undo can see. Undo again to reach the turn before it."
 
 
 class NothingToDo(BenthicError):
@@ -41,10 +47,11 @@ class Outcome:
 
 
 class History:
-    def __init__(self, folder: Path, thread: str | None, merge: Merge) -> None:
+    def __init__(self, folder: Path, project: str, thread: str | None, merge: Merge) -> None:
         """With no `thread`, it covers every thread of the project."""
         self._store = SnapshotStore(folder)
         self._journal = Journal(self._store)
+        self._dot_git = f"{project}/.git"
         self._thread = thread
         self._merge = merge
 
@@ -79,12 +86,16 @@ class History:
             self._store.db.commit()
             failed_paths = {left.path for left in failed}
             done = [step for step in plan.steps if step.path not in failed_paths]
-            return Outcome(done, failed, finished, self._export(record, [*plan.left, *failed]))
+            copies = self._export(record, [*plan.left, *failed])
+            self._journal.sweep_vault()
+            return Outcome(done, failed, finished, copies)
 
     def changes(self, *, last_only: bool) -> list[Change]:
         """What the turns that are still in effect have changed."""
         with self._records() as records:
-            turns = _in_effect(records, "turn")[-1 if last_only else 0 :]
+            turns = _in_effect(records, "turn")
+            if last_only:
+                turns = next(([turn] for turn in reversed(turns) if self._journal.changes(turn.id)), [])
             chains = by_path(change for turn in turns for change in self._journal.changes(turn.id))
         return [change for chain in chains.values() for change in chain if change.doubt != "between"]
 
@@ -123,11 +134,29 @@ class History:
         if not kept:
             raise NothingToDo(f"There is nothing left to {kind}: older snapshots have been pruned.")
         changes = [change for target in kept for change in self._journal.changes(target.id)]
-        found = UndoPlanner(self._store, self._merge, (change.reversed() for change in reversed(changes)))
+        wanted = [change.reversed() for change in reversed(changes)]
+        found = UndoPlanner(self._store, self._merge, wanted)
         remarks = list(dict.fromkeys(remark for target in kept for remark in target.remarks))
         remarks += [_PRUNED] if kept != targets else []
+        remarks += [_UNSEEN] if kind == "undo" and not by_path(changes) else []
+        remarks += self._on_another_branch(kept[-1], found) if changes else []
+        if kind == "redo":  # an undo never touches git, so its own record says nothing of it
+            wanted = [change for turn in kept[-1].reverses for change in self._journal.changes(turn)]
+        remarks += git_advice(self._store, wanted, found.steps)
         first, ids = targets[0], [target.id for target in targets]
         return Plan(kind, first.thread, first.title, first.time, ids, None, *_findings(found), remarks)
+
+    def _on_another_branch(self, turn: Record, found: UndoPlanner) -> list[str]:
+        """Warn of a checkout since the turn, and refuse to use the turn up for nothing."""
+        if not turn.branch or Head.of(self._dot_git).branch == turn.branch:
+            return []
+        ran = f"That turn ended on the branch {visible(turn.branch)}, which is not checked out now."
+        unseen = all(left.wanted.why == "repository" for left in found.left)
+        moved_git = any(change.path == self._dot_git for change in self._journal.changes(turn.id))
+        if not found.steps and not (unseen and moved_git) and tip_of(self._dot_git, turn.branch):
+            switch = shlex.join(["git", "switch", visible(turn.branch)])
+            raise BenthicError(f"{ran} Undo would change nothing here. Run `{switch}` first.")
+        return [ran]
 
     def _finish(self, records: Sequence[Record], record: int, plan: Plan) -> None:
         self._journal.set_status([record], "done" if plan.reverses else "reversed")
@@ -144,6 +173,11 @@ class History:
                 if wanted.kind == "file":
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     copy.write_bytes(self._store.get(wanted.ref))
+                    copies[path] = copy
+                elif wanted.kind == "held" and (saved := Vault(self._store).find(wanted.ref)):
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    copy.unlink(missing_ok=True)
+                    duplicate(str(saved), str(copy))
                     copies[path] = copy
             except (OSError, BenthicError):
                 continue  # a courtesy, which must not hide what was done

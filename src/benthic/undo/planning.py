@@ -1,21 +1,15 @@
-"""Takes changes back: plans what that would do to the files as they are now, then carries out each step."""
+"""Plans what taking changes back would do to the files as they are now."""
 
 import os
-import shutil
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from stat import S_IMODE, S_IRWXU
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from benthic.base.errors import BenthicError
 from benthic.tools.files.line_diff import changes, split_lines
-from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, by_path, is_behind_link
-
-# Always the same name, so that finishing an interrupted undo can clear it away.
-STAGING_NAME = ".benthic-undo.tmp"
-
+from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, by_path
+from benthic.undo.vault import Vault, is_longer_log
 
 # From a base and two versions of it to one with the changes of both, or None.
 Merge = Callable[[bytes, bytes, bytes], bytes | None]
@@ -24,11 +18,14 @@ CHANGED_SINCE = "it has changed since"
 _DOUBTS = {
     "between": "it was last changed while no tool was running",
     "moved": "it may have been moved here, and be the only copy",
+    "shared": "another session's command was running too, and may have made this change",
 }
+_ONLY_COPY = "it may hold the only copy of what can't be brought back"
 _NO_COPY = {
     "large": "it is too large to copy",
-    "ignored": "it is ignored",
-    "cache": "it is ignored",
+    "ignored": "it is ignored, and was not copied",
+    "dependency": "dependencies are not covered",
+    "cache": "caches are not covered",
     "repository": "commits and branches are never touched",
     "unreadable": "it can't be read",
     "special": "it is a pipe, socket or device",
@@ -51,6 +48,7 @@ class UndoPlanner:
         self._merge = merge
         self._resuming = resuming
         self._viewer = Viewer(store)
+        self._vault = Vault(store)
         self._steps: dict[str, Change] = {}
         self._left: dict[str, Left] = {}
         self.merged: set[str] = set()  # paths that keep somebody else's changes
@@ -60,7 +58,10 @@ class UndoPlanner:
         for path, chain in chains.items():
             # Where case doesn't count, a file renamed from `a` to `A` answers to both names.
             alias = spellings[_folded(path)] > 1 and not _is_spelled_so(path)
-            self._follow(path, ABSENT if alias else self._viewer.look(path), chain)
+            copy = not _is_only_held(chain)
+            self._follow(path, ABSENT if alias else self._viewer.look(path, copy=copy), chain)
+        if self._find_held_files() or _destroyed_uncovered(chains.values()):
+            self._keep_new_files()
         self._keep_databases_whole()
         self._keep_occupied_folders()
         self._require_folders()
@@ -70,7 +71,7 @@ class UndoPlanner:
 
     def _follow(self, path: str, now: State, chain: list[Change]) -> None:
         goal = chain[-1].after
-        if now == goal and goal.kind != "uncovered":
+        if self._same(now, goal) and goal.kind != "uncovered":
             return
         state = now
         for change in chain:
@@ -81,8 +82,44 @@ class UndoPlanner:
             self._left[path] = Left(path, outcome, goal)
             if not change.doubt:
                 return
-        if state != now:
+        if not self._same(state, now):
             self._steps[path] = Change(path, now, state)
+
+    def _same(self, one: State, other: State) -> bool:
+        if one == other or "held" not in (one.kind, other.kind) or one.mode != other.mode:
+            return one == other
+        return {one.kind, other.kind} <= {"held", "file"} and other.ref in self._store.twins(one.ref)
+
+    def _find_held_files(self) -> bool:
+        """Find each held file that is wanted, where it was saved, moved or copied. True if any is lost."""
+        present = {s.before.ref: s.before for s in self._steps.values() if s.before.kind in ("held", "file")}
+        lost = any(
+            wanted.kind == "held" and reason == CHANGED_SINCE and not self._vault.find(wanted.ref)
+            for path, reason, wanted in self._left.values()
+            if not path.endswith(".log")
+        )
+        for path, before, after, _ in list(self._steps.values()):
+            if after.kind != "held" or after.ref in present or self._vault.find(after.ref):
+                continue
+            twins = self._store.twins(after.ref)
+            sources = [present[ref] for ref in twins if ref in present]
+            sources += [State("file", ref=ref) for ref in twins if self._store.has(ref)]
+            if sources:
+                self._steps[path] = Change(path, before, sources[0]._replace(mode=after.mode))
+            elif before.kind == "held" and is_longer_log(path, after.ref, before.ref):
+                self._leave(path, "it has grown, and was not copied")
+            else:
+                self._leave(path, f"{'deleted' if before == ABSENT else 'overwritten'}, and there is no copy")
+                lost = True
+        return lost
+
+    def _keep_new_files(self) -> None:
+        """Delete nothing, since an archive or a copy may be all that is left. A move still goes back."""
+        moving = {step.after.ref for step in self._steps.values() if step.after.kind == "held"}
+        for path, before, after, _ in list(self._steps.values()):
+            deletes = before.kind in ("file", "held", "link") and (after == ABSENT or after.is_folder)
+            if deletes and before.ref not in moving:
+                self._leave(path, _ONLY_COPY)
 
     def _take(self, change: Change, state: State) -> State | str:
         """The state after one more change, or why it can't be made."""
@@ -90,12 +127,12 @@ class UndoPlanner:
         if why := goal.why or base.why:
             what = "deleted" if base == ABSENT else "created" if goal == ABSENT else "changed"
             return goal if state == goal == ABSENT else f"{what}, but {_NO_COPY[why]}"
-        if state == goal:
+        if self._same(state, goal):
             return goal
         if change.doubt:
             return _DOUBTS[change.doubt]
         half_made = state == ABSENT or (state.kind == "folder" and "folder" in (base.kind, goal.kind))
-        if state == base or (self._resuming and half_made and base.kind != goal.kind):
+        if self._same(state, base) or (self._resuming and half_made and base.kind != goal.kind):
             return goal
         if state.kind == goal.kind == "folder":
             return state
@@ -162,6 +199,22 @@ class UndoPlanner:
                 self._leave(step.path, "a link or a file has taken the place of its folder")
 
 
+def _is_only_held(chain: list[Change]) -> bool:
+    kinds = {state.kind for change in chain for state in (change.before, change.after)}
+    return "held" in kinds and "file" not in kinds
+
+
+def _destroyed_uncovered(chains: Iterable[list[Change]]) -> bool:
+    """Whether these changes, which lead backwards, want something back that was never covered."""
+    changes = [change for chain in chains for change in chain if change.doubt != "between"]
+    moved = {change.before for change in changes if change.after == ABSENT}
+    return any(
+        goal.kind == "uncovered" and goal.is_irreplaceable and goal not in moved
+        for _, base, goal, _ in changes
+        if not base.why == goal.why == "repository"
+    )
+
+
 def _children(folder: str) -> list[str]:
     try:
         return [f"{folder}/{name}" for name in os.listdir(folder)]
@@ -180,105 +233,6 @@ def _is_spelled_so(path: str) -> bool:
             if name not in os.listdir(path):
                 return False
     return True
-
-
-def restore(store: SnapshotStore, steps: Sequence[Change]) -> list[Left]:
-    """Returns the steps that failed. `steps` are sorted by path."""
-    viewer = Viewer(store)
-    failed: dict[str, Left] = {}
-    removals = [step._replace(after=ABSENT) for step in reversed(steps) if _must_clear(step)]
-    rest = [step._replace(before=ABSENT) if _must_clear(step) else step for step in steps]
-    goals = {step.path: step.after for step in steps}
-    for step in [*removals, *(step for step in rest if step.after != ABSENT)]:
-        if step.path in failed:
-            continue
-        try:
-            _apply(store, viewer, step)
-        except (OSError, BenthicError) as error:
-            reason = error.strerror if isinstance(error, OSError) else None
-            failed[step.path] = Left(step.path, (reason or str(error)).removesuffix("."), goals[step.path])
-    return list(failed.values())
-
-
-def clear_staging(steps: Sequence[Change]) -> None:
-    for path in {os.path.join(os.path.dirname(step.path), STAGING_NAME) for step in steps}:
-        if not is_behind_link(path):
-            with suppress(OSError):
-                os.unlink(path)
-
-
-def _must_clear(step: Change) -> bool:
-    return step.before != ABSENT and (step.after == ABSENT or step.before.is_folder != step.after.is_folder)
-
-
-def _apply(store: SnapshotStore, viewer: Viewer, step: Change) -> None:
-    path, before, after, _ = step
-
-    def require_unchanged() -> None:
-        if is_behind_link(path) or viewer.look(path) != before:
-            raise BenthicError(CHANGED_SINCE)
-
-    require_unchanged()
-    if before.kind == after.kind == "folder":
-        os.chmod(path, after.mode)
-        return
-    folder = os.path.dirname(path)
-    with _writable(folder):
-        if after == ABSENT:
-            (os.rmdir if before.is_folder else os.unlink)(path)
-        elif after.is_folder:
-            os.mkdir(path, S_IRWXU)
-            _own_like(path, folder)
-            os.chmod(path, after.mode)
-        else:
-            # A new file, not new bytes in the old one, which a hard link may share with some other path.
-            with _staged(store, path, before, after) as staged:
-                require_unchanged()
-                os.replace(staged, path)
-
-
-@contextmanager
-def _staged(store: SnapshotStore, path: str, before: State, after: State) -> Iterator[str]:
-    folder = os.path.dirname(path)
-    staged = os.path.join(folder, STAGING_NAME)
-    try:
-        if after.kind == "link":
-            os.symlink(after.ref, staged)
-            _own_like(staged, folder)
-        else:
-            with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-                stream.write(store.get(after.ref))
-                stream.flush()
-                _own_like(staged, path if before.kind == "file" else folder)
-                if before.kind == "file":
-                    with suppress(OSError):
-                        shutil.copystat(path, staged)  # for its extended attributes
-                    os.utime(staged)  # build tools must see a change
-                os.chmod(staged, after.mode)
-                os.fsync(stream.fileno())
-        yield staged
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(staged)
-
-
-def _own_like(path: str, model: str) -> None:
-    with suppress(OSError):
-        status = os.lstat(model)
-        os.lchown(path, status.st_uid, status.st_gid)
-
-
-@contextmanager
-def _writable(folder: str) -> Iterator[None]:
-    if os.access(folder, os.W_OK | os.X_OK):
-        yield
-        return
-    mode = S_IMODE(os.lstat(folder).st_mode)
-    os.chmod(folder, mode | S_IRWXU)
-    try:
-        yield
-    finally:
-        os.chmod(folder, mode)
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:

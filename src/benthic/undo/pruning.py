@@ -17,6 +17,7 @@ from benthic.undo.baseline import Baseline
 from benthic.undo.journal import Journal
 from benthic.undo.scan import Coverage
 from benthic.undo.store import Change, SnapshotStore, State, store_folder
+from benthic.undo.vault import Vault
 
 DEFAULT_DISK_MB = 2000
 KEEP_DAYS = 30
@@ -78,29 +79,40 @@ def forget_thread(snapshots: Path, thread: str) -> None:
                 _collect(store)
 
 
-def disk_use(snapshots: Path) -> int:
+def disk_use(snapshots: Path, *, spare_recent: bool = False) -> int:
+    """Add up the room that snapshots take. A held file takes none until ours is its last name."""
     size = 0
-    for folder, _, names in os.walk(snapshots):
+    for folder, subfolders, names in os.walk(snapshots):
+        subfolders[:] = [name for name in subfolders if not name.startswith("guard-")]
+        is_vault = os.path.basename(folder) == "vault"
         for name in names:
             with suppress(FileNotFoundError):
-                size += os.lstat(os.path.join(folder, name)).st_size
+                status = os.lstat(os.path.join(folder, name))
+                if status.st_nlink == 1 and not (spare_recent and is_vault and _is_recent(status)):
+                    size += status.st_size
     return size
 
 
+def _is_recent(status: os.stat_result) -> bool:
+    """A deleted file gets a day whatever its size, or the next turn would cost its only copy."""
+    return time.time() - status.st_ctime < _DAY
+
+
 def _make_room(settings: UndoSettings) -> None:
-    snapshots = settings.folder.parent
-    if disk_use(snapshots) <= settings.max_bytes:
+    use = partial(disk_use, settings.folder.parent, spare_recent=True)
+    if use() <= settings.max_bytes:
         return
     for folder, drop in _cheapest_first(settings):
         _shrink(folder, drop)
-        if disk_use(snapshots) <= settings.max_bytes * 0.9:  # or the next turn would prune again
+        if use() <= settings.max_bytes * 0.9:  # or the next turn would prune again
             return
 
 
 def _cheapest_first(settings: UndoSettings) -> Iterator[tuple[Path, _Drop]]:
-    """Unused copies, then other projects' snapshots, which can be taken again, then the oldest turns."""
+    """Unused copies, files that can never fit, other projects' snapshots, and then the oldest turns."""
     folders = _stores(settings.folder.parent)
     yield settings.folder, lambda store: None
+    yield from ((folder, partial(_drop_oversized, limit=settings.max_bytes)) for folder in folders)
     yield from ((folder, _drop_cache) for folder in folders if folder != settings.folder)
     times = []
     for folder in folders:
@@ -112,6 +124,16 @@ def _cheapest_first(settings: UndoSettings) -> Iterator[tuple[Path, _Drop]]:
     for start in range(0, len(times), step):
         newest = {folder: when for when, folder in times[start : start + step]}
         yield from ((folder, partial(_drop_records, until=when)) for folder, when in newest.items())
+
+
+def _drop_oversized(store: SnapshotStore, limit: int) -> None:
+    files = [(file, file.lstat()) for file in Vault(store).folder.glob("*")]
+    old = [(file, status) for file, status in files if status.st_nlink == 1 and not _is_recent(status)]
+    size = sum(status.st_size for _, status in old)
+    for file, status in sorted(old, key=lambda pair: pair[1].st_ctime):
+        if size > limit // 2:
+            file.unlink()
+            size -= status.st_size
 
 
 def _drop_expired(store: SnapshotStore) -> None:
@@ -129,7 +151,7 @@ def _drop_records(store: SnapshotStore, until: float) -> None:
 
 
 def _drop_cache(store: SnapshotStore) -> None:
-    for table in ("folders", "stamps", "fitting"):
+    for table in ("folders", "stamps", "fitting", "crowded"):
         store.db.execute(f"DELETE FROM {table}")
 
 
@@ -149,9 +171,11 @@ def _collect(store: SnapshotStore) -> None:
         for (files,) in db.execute("SELECT files FROM stamps")
         for _, state in json.loads(files).values()
     }
+    held = set()
     for (data,) in db.execute("SELECT data FROM changes"):
         change = Change.from_json(json.loads(data))
         used |= {change.before.ref, change.after.ref}
+        held |= {state.ref for state in (change.before, change.after) if state.kind == "held"}
     for (text,) in db.execute("SELECT baseline FROM records WHERE baseline IS NOT NULL"):
         baseline = Baseline.from_json(text)
         pending += [baseline.tree, *baseline.files.values()]
@@ -164,7 +188,11 @@ def _collect(store: SnapshotStore) -> None:
             pending += (store.listing(state) or {}).values()
     unused = [row for row in db.execute("SELECT id FROM objects") if row[0] not in used]
     db.executemany("DELETE FROM objects WHERE id = ?", unused)
+    twins = {twin for ref in held for twin in store.twins(ref)}
+    strays = [row for row in db.execute("SELECT DISTINCT held FROM twins") if row[0] not in twins]
+    db.executemany("DELETE FROM twins WHERE held = ?", strays)
     db.commit()
+    Journal(store).sweep_vault()
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 

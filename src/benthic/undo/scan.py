@@ -8,40 +8,43 @@ import shutil
 import time
 from collections.abc import Callable, Container
 from functools import lru_cache
-from stat import S_IFMT, S_IMODE, S_ISDIR
+from stat import S_IMODE, S_ISDIR, S_ISREG
 from typing import NamedTuple
 
 from benthic.base.errors import BenthicError
+from benthic.undo.repositories import repository_state
 from benthic.undo.store import (
     ABSENT,
+    MIN_FREE_BYTES,
     REPOSITORY_NAMES,
     SETTLED_NS,
     SnapshotStore,
     State,
     Viewer,
-    Why,
     capture,
     content_id,
+    held,
     is_behind_link,
+    mark,
     stamp,
     status_of,
     uncovered,
 )
 from benthic.workspace.files import Stopped, is_inside
-from benthic.workspace.git import IgnoreFile, git_file, git_folders, is_ignored
+from benthic.workspace.git import IgnoreFile, git_file, is_ignored
 
-MIN_FREE_BYTES = 200_000_000  # a snapshot must not be what fills the disk
 _COMMIT_BYTES = 16_000_000
 _Statuses = dict[str, os.stat_result]
 
-
-FILE_BYTES = 10_000_000
-SMALL_FILE_BYTES = 1_000_000  # the limit for ignored files, and for all files of a heavy project
-IGNORED_FILES_PER_FOLDER = 100  # more than this are build output or data, not local settings
+FILE_BYTES = 10_000_000  # larger files are held, not copied
+SMALL_FILE_BYTES = 1_000_000  # the same in a heavy project
+IGNORED_BYTES = 16_000_000  # copied from the top folder, and again from all others; the rest is held
+_BYTES_PER_FILE = 4000  # what copying any file costs, so that the allowance also limits their number
+MAX_IGNORED_ENTRIES = 50_000
 MAX_ENTRIES = 500_000
 MAX_DEPTH = 200
 
-# Made again on demand, so undo neither covers nor mentions them.
+# Made again on demand, so undo doesn't cover them.
 CACHES = frozenset(
     {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".parcel-cache", ".turbo"}
 )
@@ -67,10 +70,13 @@ def possible_roots(root: str, cwd: str, home: str) -> list[str]:
 class Rules(NamedTuple):
     files: tuple[IgnoreFile, ...] = ()  # nearest first
     key: str = ""  # differs if the rules do
+    ignores_all: bool = False  # below an ignored folder
 
     def inside(self, folder: str, names: set[str]) -> "Rules":
         """`folder` has a final slash."""
         rules = self
+        if self.ignores_all:
+            return rules
         if ".git" in names:  # a repository answers to its own rules alone
             rules = Rules()._with(folder, git_file(folder + ".git/info/exclude"))
         if ".gitignore" in names:
@@ -78,27 +84,19 @@ class Rules(NamedTuple):
         return rules
 
     def ignores_file(self, path: str, name: str) -> bool:
-        return is_ignored(self.files, path, name, False)
+        return self.ignores_all or is_ignored(self.files, path, name, False)
 
-    def ignores_folder(self, path: str, name: str) -> bool:
-        for file in self.files:
-            if (verdict := file.verdict(path, name, True)) is not None:
-                return verdict
-        return name in CACHES or name in _DEPENDENCIES
+    def folder_verdict(self, path: str, name: str) -> bool | None:
+        """True to ignore, False to keep, None where no rule speaks."""
+        verdicts = (file.verdict(path, name, True) for file in self.files)
+        return next((verdict for verdict in verdicts if verdict is not None), None)
 
     def _with(self, folder: str, content: bytes) -> "Rules":
         key = content_id(os.fsencode(f"{self.key}\0{folder}\0") + content)
         return Rules((_compiled(folder, content), *self.files), key)
 
 
-def repository_state(path: str, status: os.stat_result) -> State:
-    """Its mark changes with a commit, checkout or reset, but not when git only refreshes its index."""
-    folder, _ = git_folders(path)
-    log = status_of(folder + "/logs/HEAD")
-    head = content_id(git_file(folder + "/HEAD"))
-    return State("uncovered", S_IFMT(status.st_mode), f"{head}:{log and log.st_size}", "repository")
-
-
+_IGNORED = Rules(key="ignored", ignores_all=True)
 _compiled = lru_cache(maxsize=4096)(IgnoreFile)
 
 
@@ -108,6 +106,10 @@ class ProjectTooLarge(BenthicError):
 
 class TooMany(ProjectTooLarge):
     """That limit is the number of files."""
+
+
+class _Crowded(Exception):
+    """The ignored folders hold too many files to look at before each command."""
 
 
 class Scan:
@@ -128,7 +130,9 @@ class Scan:
         self._cached = {row[0]: row[1:] for row in store.db.execute("SELECT * FROM folders")}
         self._copying = True
         self._entries = self._bytes = self._uncommitted = 0
+        self._ignored_entries = self._ignored_bytes = 0
         self._extra_seconds = 0.0
+        self.uncopied: dict[str, State] = {}  # what a command could destroy for good
         self.seconds = 0.0  # what a pass would cost if nothing had changed
 
     def whole(self) -> State:
@@ -138,6 +142,7 @@ class Scan:
             self._copying = False  # weigh it first, so that a heavy tree is not half copied
             self.below(root)
             self._copying, self._entries, self._bytes, self._extra_seconds = True, 0, 0, 0
+            self._ignored_entries = self._ignored_bytes = 0
             db.execute("INSERT INTO fitting VALUES (?)", scope)
         start = time.monotonic()
         try:
@@ -151,12 +156,12 @@ class Scan:
                 db.executemany(f"DELETE FROM {table} WHERE path = ?", zip(self._cached))
         return state
 
-    def below(self, folder: str) -> State:
+    def below(self, folder: str, *, ignored: bool = False) -> State:
         status = status_of(folder)
         if status is None or not S_ISDIR(status.st_mode) or is_behind_link(folder):
             return Viewer(self._store).look(folder)
         try:
-            return self._folder(folder, status, Rules(), 0)
+            return self._folder(folder, status, _IGNORED if ignored else Rules(), 0)
         except Stopped:
             self._store.db.commit()  # the next pass goes on from here
             raise
@@ -174,8 +179,12 @@ class Scan:
             return State("folder", mode)
         names = set(found)
         if depth and names & GENERATED_MARKERS and not is_inside(self._scope.cwd, path):
-            return uncovered("ignored", status)
+            return uncovered("dependency", status)
         self._entries += len(found)
+        if rules.ignores_all and self._only is None:
+            self._ignored_entries += len(found)
+            if self._ignored_entries > MAX_IGNORED_ENTRIES:
+                raise _Crowded
         rules = rules.inside(path + "/", names)
         entries: dict[str, State] = {}
         for name in [name for name, s in found.items() if S_ISDIR(s.st_mode) or name == ".git"]:
@@ -188,22 +197,32 @@ class Scan:
         key = hashlib.sha256(marshal.dumps([facts, self._scope.file_bytes], 2)).digest()
         cached = self._cached.pop(os.fsencode(path), None) if self._copying else None
         if cached and cached[0] == key:
-            self._count(cached[2])
-            return State("folder", mode, cached[1])
+            _, listing, size, ignored_bytes, has_uncopied = cached
+            self._count(size)
+            self._ignored_bytes += ignored_bytes
+            state = State("folder", mode, listing)
+            if has_uncopied:
+                self._note_uncopied(path, self._store.listing(state) or {})
+            return state
 
-        left_out = self._left_out(path, found, rules)
-        entries |= {name: uncovered(why, found.pop(name)) for name, why in left_out.items()}
+        left_out, ignored_bytes = self._left_out(path, found, rules, depth)
+        entries |= left_out
+        found = {name: status for name, status in found.items() if name not in left_out}
         size = sum(s.st_size for s in found.values())
         self._count(size)
+        self._ignored_bytes += ignored_bytes
         if not self._copying:
             return State("folder", mode)
         start = time.monotonic()
-        listing = self._store.put_listing(entries | self._copy(path, found))
+        entries |= self._copy(path, found)
+        listing = self._store.put_listing(entries)
         if self._only is not None or (stamps and max(stamps)[0] >= self._settled):
             key = b""
-        if cached != (key, listing, size):
-            row = (os.fsencode(path), key, listing, size)
-            self._store.db.execute("REPLACE INTO folders VALUES (?, ?, ?, ?)", row)
+        row = (key, listing, size, ignored_bytes, self._note_uncopied(path, entries))
+        if cached != row:
+            self._store.db.execute(
+                "REPLACE INTO folders VALUES (?, ?, ?, ?, ?, ?)", (os.fsencode(path), *row)
+            )
         self._extra_seconds += time.monotonic() - start
         return State("folder", mode, listing)
 
@@ -212,27 +231,59 @@ class Scan:
             return repository_state(path, status)
         if path == self._scope.private:
             return uncovered("cache", status)._replace(ref="")
-        if rules.ignores_folder(path, name):
-            if not is_inside(self._scope.cwd, path):
-                return uncovered("cache" if name in CACHES else "ignored", status)
-            rules = Rules()
+        verdict = rules.folder_verdict(path, name)
+        generated = verdict is not False and (name in CACHES or name in _DEPENDENCIES)
+        if (verdict or generated) and is_inside(self._scope.cwd, path):
+            verdict, rules = False, Rules()
+        elif generated:
+            return uncovered("cache" if name in CACHES else "dependency", status)
         if depth > MAX_DEPTH or (self._only is not None and path not in self._only):
             return uncovered("large", status)
+        if verdict:
+            return self._ignored_folder(path, status, depth)
         return self._folder(path, status, rules, depth)
 
-    def _left_out(self, folder: str, files: _Statuses, rules: Rules) -> dict[str, Why]:
-        ignored = [name for name in files if rules.ignores_file(f"{folder}/{name}", name)]
-        crowded = len(ignored) > IGNORED_FILES_PER_FOLDER
-        left_out: dict[str, Why] = {
-            name: "ignored"
-            for name in ignored
-            if files[name].st_size > SMALL_FILE_BYTES or (crowded and name[0] != ".")
-        }
+    def _ignored_folder(self, path: str, status: os.stat_result, depth: int) -> State:
+        """Scan an ignored folder, unless it is so crowded that the rest of the project would pay for it."""
+        db, row = self._store.db, (os.fsencode(path), mark(status))
+        if not db.execute("SELECT 1 FROM crowded WHERE path = ? AND mark = ?", row).fetchone():
+            counts = self._entries, self._bytes, self._ignored_entries, self._ignored_bytes
+            try:
+                return self._folder(path, status, _IGNORED, depth)
+            except _Crowded:
+                self._entries, self._bytes, self._ignored_entries, self._ignored_bytes = counts
+                self.uncopied = {p: state for p, state in self.uncopied.items() if not is_inside(p, path)}
+                db.execute("REPLACE INTO crowded VALUES (?, ?)", row)
+        return uncovered("ignored", status)
+
+    def _left_out(
+        self, folder: str, files: _Statuses, rules: Rules, depth: int
+    ) -> tuple[dict[str, State], int]:
+        """Choose the files not to copy. Also returns how much the others take of `IGNORED_BYTES`."""
+        left_out, costs = {}, {}
         for name, status in files.items():
-            unwanted = self._only is not None and f"{folder}/{name}" not in self._only
-            if unwanted or status.st_size > self._scope.file_bytes:
-                left_out[name] = "large"
-        return left_out
+            path, size = f"{folder}/{name}", status.st_size
+            is_setting = name[0] == "." and size <= SMALL_FILE_BYTES and not rules.ignores_all
+            if self._only is not None and path not in self._only:
+                left_out[name] = uncovered("large", status)
+            elif size > self._scope.file_bytes:
+                left_out[name] = held(status)
+            elif S_ISREG(status.st_mode) and not is_setting and rules.ignores_file(path, name):
+                costs[name] = size + _BYTES_PER_FILE
+        room, spent = IGNORED_BYTES - (self._ignored_bytes if depth else 0), 0
+        if rules.ignores_all and sum(costs.values()) > room:  # a few files of a data set are not worth it
+            room = 0
+        for name in sorted(costs, key=costs.__getitem__):
+            if spent + costs[name] <= room:
+                spent += costs[name]
+            else:
+                left_out[name] = held(files[name])
+        return left_out, spent
+
+    def _note_uncopied(self, folder: str, entries: dict[str, State]) -> bool:
+        found = {f"{folder}/{name}": state for name, state in entries.items() if state.is_irreplaceable}
+        self.uncopied |= found
+        return bool(found)
 
     def _copy(self, folder: str, files: _Statuses) -> dict[str, State]:
         db, key = self._store.db, os.fsencode(folder)

@@ -3,11 +3,12 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from benthic.base.text import counted, one_line
+from benthic.policy.gate import Gate
 from benthic.settings.load import Settings
 from benthic.tools.base import Tool
 from benthic.tools.display import Diff
@@ -16,7 +17,7 @@ from benthic.tools.files.text import Document, printable
 from benthic.undo.history import History, NothingToDo, Outcome, Plan
 from benthic.undo.planning import Left, merge
 from benthic.undo.pruning import UndoSettings
-from benthic.undo.recorder import FAILED, Recorder, undoable
+from benthic.undo.recorder import FAILED, LOST, Recorder, undoable
 from benthic.undo.store import ABSENT, Change, State
 from benthic.workspace.shell import Shell
 
@@ -81,13 +82,15 @@ class Undo:
     def _history(self) -> History:
         if not self._settings.enabled:
             raise NothingToDo("Undo is off. To turn it on, remove undo.enabled from your config.toml.")
-        return History(self._settings.folder, self._thread_id, merge)
+        return History(self._settings.folder, self._settings.project, self._thread_id, merge)
 
 
 class SessionUndo(Undo):
     """Also records the turns."""
 
-    def __init__(self, settings: Settings, thread_id: str, shell: Shell, *, remote: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, thread_id: str, shell: Shell, gate: Gate, *, remote: bool = False
+    ) -> None:
         super().__init__(settings, thread_id)
         self._remote = remote
 
@@ -95,15 +98,19 @@ class SessionUndo(Undo):
             return {job.id for job in shell.jobs() if job.status == "background"}
 
         self._recorder = Recorder(self._settings, thread_id, running_jobs)
+        self._gate = gate
+        gate.why_no_snapshot = self._recorder.why_no_snapshot
         self._notes = self._paths.thread(thread_id) / _NOTES
         self._told: set[str] = set()
 
     def wrap(self, tool: Tool[Any]) -> Tool[Any]:
-        return undoable(tool, self._recorder)
+        return undoable(tool, self._recorder, self._gate)
 
-    def running_hook(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def running_hook(self) -> Iterator[None]:
         """What a hook changes, as a formatter does, is part of the turn."""
-        return self._recorder.running("", threading.Event(), lambda: None)
+        with self._recorder.running("", threading.Event(), lambda: None):
+            yield
 
     def warm(self) -> None:
         if self._settings.enabled:
@@ -114,7 +121,7 @@ class SessionUndo(Undo):
         loop = asyncio.get_running_loop()
 
         def tell(notice: str) -> None:
-            if notice not in self._told or notice.startswith(FAILED):
+            if notice not in self._told or notice.startswith((FAILED, LOST)):
                 self._told.add(notice)
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(notify, notice)
@@ -218,7 +225,7 @@ def diffs(changes: Sequence[Change], read: Read, cwd: str) -> list[Diff | str]:
 
 
 def _diff(change: Change, read: Read, cwd: str) -> Diff | None:
-    if "uncovered" in (change.before.kind, change.after.kind):
+    if {"uncovered", "held"} & {change.before.kind, change.after.kind}:
         return None
     old, new = read(change.before), read(change.after)
     if old == new or max(len(old), len(new)) > _MAX_DIFFED_BYTES:
@@ -237,8 +244,9 @@ def _other_details(change: Change) -> list[str]:
         return [f"a link to {printable(after.ref)}"]
     if before.kind == after.kind and before.mode != after.mode:
         return [f"mode {before.mode:o} to {after.mode:o}"]
-    if before.kind != after.kind and ABSENT not in (before, after):
-        return [f"a {after.kind} in place of a {before.kind}"]
+    old, new = ("file" if state.kind == "held" else state.kind for state in (before, after))
+    if old != new and ABSENT not in (before, after):
+        return [f"a {new} in place of a {old}"]
     return []
 
 

@@ -25,18 +25,24 @@ from benthic.base.storage import (
     storage_error,
 )
 
-Why = Literal["", "large", "ignored", "cache", "repository", "unreadable", "special"]
+Why = Literal["", "large", "ignored", "dependency", "cache", "repository", "unreadable", "special"]
 # "between": changed while no tool ran. "moved": new here, but older than the turn.
-Doubt = Literal["", "between", "moved"]
+# "shared": changed while another session's command ran too.
+Doubt = Literal["", "between", "moved", "shared"]
 REPOSITORY_NAMES = frozenset({".git", ".hg", ".svn", ".jj"})
 # Some file systems keep time in steps of two seconds. Within a step, a file can change and keep its stamp.
 SETTLED_NS = 2_100_000_000
+TICK_NS = 20_000_000  # a file's time comes from a clock that may lag ours by this much
+MIN_FREE_BYTES = 50_000_000  # a snapshot must not be what fills the disk
 
 
 class State(NamedTuple):
-    """What we have no copy of is `uncovered`, never `absent`: undo deletes only what was absent."""
+    """What is at a path. A `held` file has no copy, and is saved only if it is deleted.
 
-    kind: Literal["absent", "file", "link", "folder", "uncovered"]
+    What we know nothing of is `uncovered`, never `absent`: undo deletes only what was absent.
+    """
+
+    kind: Literal["absent", "file", "held", "link", "folder", "uncovered"]
     mode: int = 0  # permissions; for something uncovered, its file type
     ref: str = ""  # the stored content or listing, a link's target, or a mark that differs after a change
     why: Why = ""
@@ -44,6 +50,13 @@ class State(NamedTuple):
     @property
     def is_folder(self) -> bool:
         return self.kind == "folder" or (self.kind == "uncovered" and S_ISDIR(self.mode))
+
+    @property
+    def is_irreplaceable(self) -> bool:
+        """Whether we have no copy of it, and nothing would make it again."""
+        if self.why == "repository":
+            return self.is_folder
+        return self.kind == "held" or self.why in ("large", "ignored", "unreadable")
 
     @property
     def alone(self) -> "State":
@@ -60,6 +73,15 @@ def uncovered(why: Why, status: os.stat_result) -> State:
 
 def mark(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def held(status: os.stat_result) -> State:
+    return State("held", S_IMODE(status.st_mode), identity(status))
+
+
+def identity(status: os.stat_result) -> str:
+    """Name a version of a file without reading it. A new link changes ctime, so that is no part of it."""
+    return f"{status.st_size}_{status.st_mtime_ns}_{status.st_ino}"
 
 
 class Change(NamedTuple):
@@ -89,9 +111,9 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
     return {path: chain for path, chain in sorted(chains.items()) if chain}
 
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WAIT_SECONDS = 300
-_TABLES = """
+_FORMAT_1 = """
 CREATE TABLE objects (id TEXT PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE folders (
     path BLOB PRIMARY KEY, key BLOB NOT NULL, listing TEXT NOT NULL, bytes INTEGER NOT NULL) WITHOUT ROWID;
@@ -105,6 +127,19 @@ CREATE TABLE changes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, record INTEGER NOT NULL,
     exact INTEGER NOT NULL, data TEXT NOT NULL);
 CREATE INDEX changes_by_record ON changes (record)
+"""
+_TO_FORMAT_2 = """
+DELETE FROM folders;
+ALTER TABLE folders ADD COLUMN ignored_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE folders ADD COLUMN has_uncopied INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE records ADD COLUMN branch TEXT NOT NULL DEFAULT '';
+CREATE TABLE crowded (path BLOB PRIMARY KEY, mark TEXT NOT NULL);
+CREATE TABLE twins (held TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (held, other)) WITHOUT ROWID;
+CREATE INDEX twins_by_other ON twins (other);
+CREATE TABLE commands (
+    id INTEGER PRIMARY KEY, record INTEGER NOT NULL, started INTEGER NOT NULL, ended INTEGER,
+    removes INTEGER NOT NULL);
+CREATE INDEX commands_by_end ON commands (ended)
 """
 
 
@@ -189,10 +224,28 @@ class SnapshotStore:
             return None
         return {name: State(*entry) for name, entry in json.loads(self.get(state.ref)).items()}
 
+    def note_twins(self, held_ref: str, other: str) -> None:
+        """Remember that a version of a file has the same bytes as another, or as a stored content."""
+        if held_ref != other:
+            self.db.execute("INSERT OR IGNORE INTO twins VALUES (?, ?)", (held_ref, other))
+
+    def twins(self, ref: str) -> list[str]:
+        """List every name that these bytes are known by, starting with `ref`."""
+        query = """
+            WITH RECURSIVE known(ref) AS (
+                VALUES (?)
+                UNION SELECT other FROM twins JOIN known ON held = ref
+                UNION SELECT held FROM twins JOIN known ON other = ref)
+            SELECT ref FROM known"""
+        return [twin for (twin,) in self.db.execute(query, (ref,))]
+
     def _connect(self) -> sqlite3.Connection:
         db = open_sqlite(self.file)
         self._inode = self.file.stat().st_ino
-        set_up(db, self.file, FORMAT_VERSION, _TABLES, "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+        pragmas = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL"
+        set_up(db, self.file, FORMAT_VERSION, f"{_FORMAT_1};{_TO_FORMAT_2}", pragmas)
+        if db.execute("PRAGMA user_version").fetchone()[0] == 1:
+            db.executescript(f"BEGIN; {_TO_FORMAT_2}; PRAGMA user_version = 2; COMMIT")
         db.execute("PRAGMA journal_size_limit = 4000000")
         return db
 
@@ -222,7 +275,7 @@ def capture(store: SnapshotStore, path: str, status: os.stat_result) -> State:
         if not S_ISREG(status.st_mode):  # merely opening a device can act on it
             return uncovered("special", status)
         if status.st_size > MAX_WHOLE_BYTES:
-            return uncovered("large", status)
+            return held(status)
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
             data = stream.read(status.st_size + 1)
             if len(data) > status.st_size:
@@ -241,7 +294,7 @@ class Viewer:
         self._store = store
         self._seen: dict[str, tuple[list[int], State]] = {}
 
-    def look(self, path: str) -> State:
+    def look(self, path: str, *, copy: bool = True) -> State:
         settled = time.time_ns() - SETTLED_NS
         try:
             status = os.lstat(path)
@@ -251,11 +304,17 @@ class Viewer:
             return ABSENT if is_behind_link(path) else State("uncovered", why="unreadable")
         if is_behind_link(path):
             return ABSENT
-        if not REPOSITORY_NAMES.isdisjoint(path.lower().split("/")):
+        is_file = S_ISREG(status.st_mode)
+        # The `.git` of a worktree or a submodule is only a pointer.
+        if not REPOSITORY_NAMES.isdisjoint((os.path.dirname(path) if is_file else path).lower().split("/")):
             return uncovered("repository", status)
+        if is_file and not copy:
+            return held(status)
         then, state = self._seen.get(path, ([], ABSENT))
         if then != stamp(status) or not self._store.has(state.ref):
             state = capture(self._store, path, status)
+            if state.kind == "file":
+                self._store.note_twins(identity(status), state.ref)
             if status.st_ctime_ns < settled:
                 self._seen[path] = stamp(status), state
         return state

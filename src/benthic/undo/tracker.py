@@ -12,15 +12,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import IO
 
+from benthic.base.text import counted
 from benthic.undo.baseline import Baseline, Comparison
-from benthic.undo.journal import RAN_COMMANDS, CommandActivity, Journal
+from benthic.undo.blame import CommandActivity
+from benthic.undo.journal import RAN_COMMANDS, Journal
 from benthic.undo.pruning import UndoSettings
+from benthic.undo.repositories import Head
 from benthic.undo.scan import ProjectTooLarge, Scan, TooMany
-from benthic.undo.store import ABSENT, Change, SnapshotStore, Viewer, status_of
+from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, status_of
+from benthic.undo.vault import Guard, guard_folder
 
 FREE_SCAN_SECONDS = 0.002
 _IDLE_PER_SCAN = 20  # a scan before a command may add a twentieth to the time that passed anyway
-_SHARED = "Another session ran commands here at the same time, so some of these changes may be its own."
 Check = Callable[[], None]
 
 
@@ -33,7 +36,10 @@ class TurnState:
     baseline: Baseline = field(default_factory=Baseline)
     activity: CommandActivity = field(default_factory=CommandActivity)
     writing: Counter[str] = field(default_factory=Counter)
+    uncopied: dict[str, State] = field(default_factory=dict)  # in the baseline
+    guard: Guard | None = None
     unsettled: bool = False
+    ran_command: bool = False  # which may have changed what no snapshot shows
     gaps: list[str] = field(default_factory=list)  # what the user must be told is not covered
 
     def note_gap(self, text: str) -> None:
@@ -65,8 +71,10 @@ class Tracker:
         paths = [path]
         while not os.path.lexists(folder := os.path.dirname(paths[-1])):
             paths.append(folder)
+        if turn.guard:  # with a second name, it could not be replaced in one step
+            turn.guard.unlink(path)
         if (status := status_of(path)) and status.st_nlink > 1:  # only a scan finds its other names
-            self.before_command(turn, check)
+            self._unsettle(turn, check)
         self._open_record(turn, check)
         baseline = turn.baseline
         with self.store.use(check, durable=True):
@@ -74,12 +82,16 @@ class Tracker:
             if turn.unsettled:
                 then = {each: baseline.files.get(each) or baseline.in_tree(self.store, each) for each in now}
                 found = [
-                    Change(each, old, now[each]) for each, old in then.items() if old and old != now[each]
+                    Change(each, old, now[each])
+                    for each, old in then.items()
+                    if old and old not in (now[each], self._viewer.look(each, copy=False))
                 ]
                 self._journal.append_found(turn.record, found, baseline, turn.activity)
             baseline.files |= now
             turn.writing.update(paths)
             self._save(turn)
+        if turn.guard and baseline.files[path].kind != "held":
+            turn.guard.forget(path)
         return paths
 
     def after_write(self, turn: TurnState, paths: list[str]) -> None:
@@ -93,7 +105,27 @@ class Tracker:
             files |= {change.path: change.after for change in changes}
             self._save(turn)
 
-    def before_command(self, turn: TurnState, check: Check) -> None:
+    def before_command(self, turn: TurnState, command: str, check: Check) -> int:
+        """Get ready for a command, or for a hook if it is empty. Returns a number for `after_command`."""
+        turn.activity.note_command(command)
+        turn.ran_command = turn.ran_command or bool(command)
+        self._unsettle(turn, check)
+        if turn.guard:
+            turn.guard.prepare_for(command)
+        with self.store.use(check):
+            return self._journal.start_command(turn.record, command)
+
+    def after_command(self, turn: TurnState, number: int, ended_ns: int) -> list[str]:
+        """Return what the command destroyed that undo can't bring back."""
+        lost = turn.guard.losses() if turn.guard else []
+        with self.store.use():
+            self._journal.end_command(number, ended_ns)
+        return lost
+
+    def why_no_snapshot(self, turn: TurnState) -> str | None:
+        return None if turn.baseline.scope else self._gap(turn.baseline)
+
+    def _unsettle(self, turn: TurnState, check: Check) -> None:
         if turn.unsettled:
             return
         self._open_record(turn, check)
@@ -109,9 +141,23 @@ class Tracker:
         turn.unsettled = True
         if gap := self._gap(turn.baseline):
             turn.note_gap(gap)
+        self._guard(turn)
         if turn.baseline.tree != self._synced_tree:
             self.store.sync()
             self._synced_tree = turn.baseline.tree
+
+    def _guard(self, turn: TurnState) -> None:
+        turn.guard = turn.guard or Guard(guard_folder(self.store, turn.record))
+        copied = {path for path, state in turn.baseline.files.items() if state.kind != "held"}
+        unheld = turn.guard.hold({path: s for path, s in turn.uncopied.items() if path not in copied})
+        if unheld := [path for path in unheld if os.path.lexists(path)]:
+            turn.note_gap(
+                f"Undo can't guard {counted(len(unheld), 'large or ignored file')} against deletion, such as "
+                f"{unheld[0]}: no link to them can be made in {self.store.folder}."
+            )
+        for path, state in turn.uncopied.items():
+            if state.why == "ignored":
+                turn.note_gap(f"Undo doesn't cover commands in {path}: there are too many ignored files.")
 
     def settle(self, turn: TurnState, check: Check) -> None:
         if not turn.unsettled:
@@ -120,13 +166,12 @@ class Tracker:
             start, last_change = time.time_ns(), self._journal.last_change()
             now = Comparison(self.store, self._viewer, turn.baseline, check)
             self._journal.append_found(turn.record, now.changes, turn.baseline, turn.activity)
-            if now.changes and self._journal.others_at_work(turn.record):
-                self._journal.remark(turn.record, _SHARED)
             self._journal.set_baseline(turn.record, None)
             baseline = Baseline(files=now.files)
             if now.tree:
                 baseline = Baseline(turn.baseline.scope, now.tree, start, last_change, now.files)
                 self.scan_seconds, self._scanned_at = now.seconds, time.monotonic()
+                turn.uncopied = now.uncopied
                 self._drop_covered(baseline, turn)
         turn.baseline, turn.unsettled = baseline, False
 
@@ -138,13 +183,18 @@ class Tracker:
         """If this fails, the turn is closed later like one whose process died."""
         try:
             self.after_write(turn, list(turn.writing.elements()))
+            if turn.guard and turn.unsettled:
+                turn.guard.losses()  # a background job may have deleted what only a descriptor holds
             self.settle(turn, lambda: None)
             if turn.record:
                 with self.store.use():
                     for gap in turn.gaps:
                         self._journal.remark(turn.record, gap)
-                    self._journal.finish_turn(turn.record, keep=bool(turn.gaps))
+                    branch = Head.of(f"{self._settings.project}/.git").branch
+                    self._journal.finish_turn(turn.record, branch, keep=turn.ran_command or bool(turn.gaps))
         finally:
+            if turn.guard:
+                turn.guard.close()
             if turn.claim:
                 turn.claim.close()
 
@@ -178,6 +228,7 @@ class Tracker:
             baseline = replace(baseline, scope=self._scopes[0], tree=tree, time_ns=start)
             baseline.last_change = self._journal.last_change()
             self.scan_seconds, self._scanned_at = scan.seconds, time.monotonic()
+            turn.uncopied = scan.uncopied
             break
         self.store.db.commit()
         self._drop_covered(baseline, turn)
@@ -187,7 +238,9 @@ class Tracker:
         baseline.files = {
             path: state
             for path, state in baseline.files.items()
-            if turn.writing[path] or baseline.in_tree(self.store, path) is None
+            if turn.writing[path]
+            or (known := baseline.in_tree(self.store, path)) is None
+            or known.kind == "held"
         }
 
     def _gap(self, baseline: Baseline) -> str | None:

@@ -54,6 +54,7 @@ class Programs:
     allow_list: AllowList
     home: str
     budget: Budget
+    guards_secrets: bool = True
 
     def check(self, assignments: list[str], arguments: list[Argument], cwd: str) -> None:
         words = cast(list[str], list(takewhile(lambda argument: isinstance(argument, str), arguments)))
@@ -86,7 +87,7 @@ class Programs:
         raise Uncovered("has too many wrappers to check")
 
     def check_files(self, arguments: Sequence[str], cwd: str) -> None:
-        for argument in arguments:
+        for argument in arguments if self.guards_secrets else ():
             if secret := secret_in(argument, cwd, self.home, self.budget):
                 raise Uncovered(f"could read {secret}, which may hold secrets")
 
@@ -109,7 +110,7 @@ class Programs:
         if tail and not _tolerates_unknown(program, arguments, tail):
             raise Uncovered(_UNKNOWN)
         self.check_files(use.files, cwd)
-        for search in use.searches:
+        for search in use.searches if self.guards_secrets else ():
             if secret := secret_under(search, cwd, self.budget):
                 raise Uncovered(
                     f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"

@@ -76,6 +76,17 @@ def review_command(
     return Review(True)
 
 
+def only_reads(command: str, cwd: str, env: Mapping[str, str]) -> bool:
+    """Whether every part of a command is a reading form, whatever it reads."""
+    walk = _Walk(AllowList(recommended=True), env, command)
+    walk.programs = replace(walk.programs, guards_secrets=False)
+    try:
+        walk.run(parse(command), {_State(cwd)})
+    except Uncovered:
+        return False
+    return not walk.missing
+
+
 def _sentence(part: str, refusal: Uncovered) -> str:
     return f"`{one_line(part, 100)}` {one_line(str(refusal), 300)}."
 
