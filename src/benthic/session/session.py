@@ -116,7 +116,7 @@ class Session:
         )
         self.set_mode(launch.mode)
 
-        undo = SessionUndo(settings, self.thread.id, self.shell, remote=launch.sandbox is not None)
+        undo = SessionUndo(settings, self.thread.id, self.shell, self.gate, remote=launch.sandbox is not None)
         self.undo = resources.enter_context(closing(undo))
         if attended and not launch.sandbox:
             self.undo.warm()
@@ -385,8 +385,9 @@ class Session:
         self._listed = True
         if note := self.confinement.take_note():
             self.note(note)
+        attached = list(map(self._coding.workspace.mask, prompt.context))
         notes, self._notes = [*self.undo.take_notes(), *self._notes], []
-        return to_message(prompt, notes)
+        return to_message(replace(prompt, context=attached), notes)
 
     def _notify(self, text: str) -> None:
         self._emit(events.Notice(text))
