@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableLambda
 from benthic import network
 from benthic.agent.tracing import build_tracer
 from benthic.base.errors import BenthicError
-from benthic.host.running.process import machine_variables
+from benthic.host.isolation import machine_variables
 from benthic.remote.vendors import vendor_class
 from benthic.settings.load import Tracing
 from benthic.tools.async_subagents import async_subagent_tools

@@ -105,12 +105,8 @@ class Isolation:
             raise _second_workspace(self._only_workspace, self.problem)
 
     def variables(self, *prefixes: str) -> dict[str, str]:
-        """Return what any program needs to work on this machine. The host's own keys are not among it."""
-        variables = network_variables() | {
-            name: value
-            for name, value in os.environ.items()
-            if name.upper() in _INHERITED or name.upper().startswith(prefixes)
-        }
+        """Return the machine's variables, with a PATH that works in the sandbox."""
+        variables = machine_variables(*prefixes)
         path = [variables.get("PATH", os.defpath)]
         return variables | {
             "PATH": os.pathsep.join([str(self.tools / "bin"), *path] if self.confines else path)
@@ -220,6 +216,15 @@ def create_key(folder: DataFolder, store: HostStore, workspace: str, name: str) 
     if in_use and workspace not in in_use and (problem := Isolation(folder, store).problem):
         raise _second_workspace(in_use[0], problem)
     return store.transact(accounts.create_key, workspace, name)
+
+
+def machine_variables(*prefixes: str) -> dict[str, str]:
+    """Return what any program needs to work on this machine. The host's own keys are not among it."""
+    return network_variables() | {
+        name: value
+        for name, value in os.environ.items()
+        if name.upper() in _INHERITED or name.upper().startswith(prefixes)
+    }
 
 
 def uv_pythons() -> Path:
