@@ -10,6 +10,8 @@ import { stateKeys } from "./messages.ts";
 import { keep, loadLangGraph, project } from "./project.ts";
 import { jsonSchema, shapeOf } from "./schemas.ts";
 
+const BUILD = process.cwd(); // before the worker moves to a host's working folder
+
 const EXPORTS: Record<string, { names: string[]; kinds: string[]; maker: string }> = {
   agent: { names: ["agent"], kinds: ["deep-agent"], maker: "defineDeepAgent" },
   identity: { names: ["identity"], kinds: ["identity"], maker: "defineIdentity" },
@@ -48,7 +50,7 @@ export async function describeProject(files: string[]): Promise<object> {
 
 async function load(file: string): Promise<any> {
   try {
-    const module = await import(pathToFileURL(resolve(file)).href);
+    const module = await import(pathToFileURL(resolve(BUILD, file)).href);
     // Without "type": "module" in package.json, the exports arrive as the default one.
     return { ...(module.default?.__esModule && module.default), ...module };
   } catch (error) {

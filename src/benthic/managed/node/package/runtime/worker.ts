@@ -20,6 +20,8 @@ const calls = new Map<number, Call>();
 
 Error.stackTraceLimit = 50; // deep enough to reach the author's line from inside a library
 AsyncLocalStorageProviderSingleton.initializeGlobalInstance(new AsyncLocalStorage());
+// On a host the build is read-only, and saved files must outlast it.
+process.chdir(process.env.MDA_HOST_WORKING_FOLDER ?? ".");
 const loading = describeProject(files);
 loading.catch(() => {}); // each call reports it
 
