@@ -146,3 +146,32 @@ def test_with_no_snapshot_a_changing_command_needs_approval(dcode, server, proje
     server.script(Call("execute", command="rm precious"), "Done.")
     assert "Undo may not cover" in dcode("-y", "-n", "go").stderr
     assert not (project / "precious").exists()
+
+
+def test_another_sessions_finished_work_stays(dcode, server, project, tmp_path):
+    def waiting(name, then):
+        wait = f"touch ../{name}-runs; until test -e ../{name}-go; do sleep 0.05; done"
+        return Call("execute", command=f"{wait}; sleep 0.1; {then}")
+
+    write(project / "b.py", "old")
+    server.script(waiting("b", "echo b | tee b.py new_b.py"), waiting("a", "touch a.py"), "Done.", "Done.")
+    sessions = {}
+    for name in "ba":
+        sessions[name] = dcode.start("-y", "-n", name)
+        wait_until((tmp_path / f"{name}-runs").exists)
+    for name, process in sessions.items():
+        (tmp_path / f"{name}-go").touch()
+        process.wait()
+    assert "new_b.py: another session's command was running too" in dcode("undo", "--yes").stdout
+    assert sorted(os.listdir(project)) == [".git", "b.py", "new_b.py"]
+    assert (project / "b.py").read_text() == "b\n"
+
+
+def test_a_turn_that_changed_only_git_is_not_skipped_and_a_checkout_gets_advice(dcode, server, project):
+    shell(project, "git init -q -b main; git -c user.name=A -c user.email=a@b commit -qm one --allow-empty")
+    for command in ("git checkout -qb work; touch feature.py", "git branch spare"):
+        server.script(Call("execute", command=command), "Done.")
+        dcode("-y", "-n", "go")
+    assert "changed nothing that undo can see" in dcode("undo", "--yes").stdout
+    assert (project / "feature.py").exists()
+    assert "symbolic-ref HEAD refs/heads/main" in dcode("undo", "--yes").stdout

@@ -77,7 +77,9 @@ class Comparison:
             before, after = as_pointer_file(self._store, before), as_pointer_file(self._store, after)
         if before.kind == "held":
             if after.kind != "held" and (status := status_of(path)) and identity(status) == before.ref:
-                after = held(status)  # only the rules changed
+                if after.kind == "file":  # only the rules changed, and from now on it goes by its content
+                    self._store.note_twins(before.ref, after.ref)
+                after = held(status)
         elif (before.kind, after.kind) == ("file", "held"):
             after = self._viewer.look(path)
         elif after.kind == "uncovered" and before.kind not in ("absent", "uncovered"):
