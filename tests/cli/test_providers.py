@@ -1,11 +1,8 @@
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from benthic.settings.load import load_settings
-from benthic.settings.paths import ProjectContext
 from support.dcode import write
 from support.model_server import Call
 
@@ -106,8 +103,5 @@ def test_a_project_cannot_choose_a_variable_of_the_users_as_its_key(dcode, serve
     (project / ".env").write_text("OWN=mine\nOPENAI_API_KEY=${OWN}-${MY_TOKEN}\nthis is junk\n")
     env = {"OPENAI_BASE_URL": f"{server.url}/v1", "MY_TOKEN": "private"}
     done = dcode("-n", "go", wire=None, env=env, code=1)
-    assert "Check OPENAI_API_KEY in the project's .env." in done.stderr and "dotenv" not in done.stderr
-    assert (
-        load_settings(ProjectContext(project), launch_env=os.environ | env).variable("OPENAI_API_KEY")
-        == "mine-"
-    )
+    assert "line 2: ${MY_TOKEN}" in done.stderr and "can't use your own variables" in done.stderr
+    assert not server.requests

@@ -104,7 +104,7 @@ def test_the_store_is_private_and_nothing_is_left_in_the_project(project):
 
 @pytest.mark.parametrize(
     ("statement", "message"),
-    [("PRAGMA user_version = 99", "newer version"), ("UPDATE objects SET data = x'00'", "damaged")],
+    [("PRAGMA user_version = 99", "newer Benthic"), ("UPDATE objects SET data = x'00'", "damaged")],
 )
 def test_a_store_that_cannot_be_trusted_changes_no_file(project, statement, message):
     turns = write_versions(project, [1, 2])
