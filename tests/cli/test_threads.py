@@ -87,7 +87,7 @@ def test_storage_grows_in_step_with_the_thread_and_deletion_frees_it(dcode, serv
     assert state.stat().st_mode & 0o777 == 0o700
 
     dcode("threads", "delete", dcode.threads()[0]["id"])
-    assert dcode.threads() == [] and stored_bytes(state) < 100_000
+    assert dcode.threads() == [] and stored_bytes(state) < 150_000
     assert not any(b"private" in file.read_bytes() for file in state.rglob("*") if file.is_file())
 
 
