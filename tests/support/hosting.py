@@ -57,9 +57,15 @@ def host_variables(home):
     return {"PATH": os.environ["PATH"], "HOME": str(home), "MDA_HOST_SHARED": ":".join(map(str, shared))}
 
 
+def mda_for(env):
+    """The command searches PYTHONPATH last, so another Benthic there needs an entry point of its own."""
+    program = "import sys; from benthic.mda.main import main; sys.exit(main())"
+    return [sys.executable, "-P", "-c", program] if "PYTHONPATH" in env else [MDA]
+
+
 def run_mda(*args, home, env=None, code=0, cwd=None):
     done = subprocess.run(
-        [MDA, *map(str, args)],
+        [*mda_for(env or {}), *map(str, args)],
         env=host_variables(home) | (env or {}),
         cwd=cwd or home,
         stdin=subprocess.DEVNULL,
@@ -89,7 +95,7 @@ class Host:
         env = host_variables(self.home) | {"HOSTS_OWN_TOKEN": "of-the-host"} | self.env
         starts = self.log().count("Hosting on")
         with self._log.open("a") as log:
-            command = [MDA, "host", *self.place, "--port", str(self.port)]
+            command = [*mda_for(self.env), "host", *self.place, "--port", str(self.port)]
             self.process = subprocess.Popen(
                 command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
