@@ -23,12 +23,9 @@ class Track(ModelServer):
         self._answered_at = None
         self._sent = 0
 
-    def _answer(self, connection, request):
-        request.arrived = time.perf_counter()
-        super()._answer(connection, request)
-
-    def _check(self, request, wire, signer):
+    def _check(self, request, vendor, signer):
         """Peers use parts of the APIs that the test server doesn't know, so take whatever comes."""
+        request.arrived = time.perf_counter()
         request.body = json.loads(request.raw)
         request.model = request.body.get("model") or re.search(r"models/(.*):", request.path)[1]
         request.stream = request.body.get("stream") or "stream" in request.path
