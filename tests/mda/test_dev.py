@@ -13,6 +13,7 @@ from benthic.mda.compiler.build import compile_project
 from benthic.mda.dev.environment import python_for
 from benthic.mda.dev.supervisor import Watcher
 from support.dcode import write
+from support.managed import agent_file
 from support.mda import AGENT, Dev, make_project
 from support.model_server import Call
 from support.waiting import eventually, is_running
@@ -180,3 +181,34 @@ def test_the_watcher_sees_each_kind_of_save_and_nothing_else(root):
         write(root / name, "x")
     assert not any(watcher.changed() for _ in range(2))
     watcher.close()
+
+
+PAYER = '''
+import pathlib, time
+
+def refund(ledger: str) -> str:
+    """Pays, then waits for a bank that never answers."""
+    with pathlib.Path(ledger).open("a") as file:
+        print("paid", file=file)
+    time.sleep(600)
+    return "done"
+'''
+
+
+def test_a_save_during_an_approved_call_does_not_run_it_again(root, server, tmp_path):
+    agent = agent_file("tools=[refund], interrupt_on={'refund': True}", PAYER)
+    make_project(root, {".env": dotenv(server), "agent.py": agent})
+    ledger = tmp_path / "ledger"
+    server.script(Call("refund", ledger=str(ledger)), "I will check with the bank.")
+    with Dev(root) as dev:
+        client = dev.ready().client()
+        thread = client.threads.create()["thread_id"]
+        order = {"messages": [{"role": "user", "content": "Refund it"}]}
+        assert client.runs.wait(thread, "agent", input=order)["__interrupt__"]
+        run = client.runs.create(thread, "agent", command={"resume": {"decisions": [{"type": "approve"}]}})
+        eventually(ledger.exists)
+
+        write(root / "agent.py", agent + "\n# saved\n")
+        dev.ready(2).client().runs.join(thread, run["run_id"])
+    assert ledger.read_text() == "paid\n"
+    assert "cut off" in server.requests[-1].transcript[-1][1]
