@@ -99,6 +99,38 @@ def test_a_write_in_place_is_told_at_once_and_undo_deletes_nothing(turns, projec
     assert (project / "note").exists() and (project / "data/a").exists()
 
 
+@pytest.mark.parametrize("before", ["true", "mv data moved; mv moved data"])
+def test_a_write_in_place_among_very_many_files_is_told_at_once(
+    turns, project, slow_scans, monkeypatch, before
+):
+    monkeypatch.setattr(vault, "ALWAYS_CHECKED", 0)
+    with turns.turn():
+        turns.run(before)
+        turns.run("echo more >> data/raw/b")
+        assert turns.notices == [f"{LOST} data/raw/b."]
+        turns.run("mv data moved")
+        turns.run("echo more >> moved/a")
+        assert turns.notices[1:] == [f"{LOST} data/a."]
+
+
+def test_a_write_in_place_is_told_though_the_watch_overflowed(turns, project, monkeypatch):
+    monkeypatch.setattr(vault, "ALWAYS_CHECKED", 0)
+    turns.play("for n in {1..20000}; do : > data/a$((n % 2)); done; echo more >> data/raw/b")
+    assert turns.notices == [f"{LOST} data/raw/b."]
+
+
+def test_a_held_files_new_mode_is_the_turns_though_the_guard_touched_it_later(
+    turns, files, project, slow_scans
+):
+    with turns.turn():
+        turns.run("chmod 600 big")
+        time.sleep(0.03)
+        turns.recorder._turn.state.guard.prepare_for("gzip big")  # as if the next command were slow to start
+        time.sleep(0.03)
+    turns.undo()
+    assert tree(project) == files
+
+
 def test_a_reflink_outlives_a_write_in_place(turns, files, project, monkeypatch):
     def clone(source, target):
         shell(project, f"cp -p {source} {target}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from benthic.undo import recorder, scan, store, tracker
+from benthic.undo import recorder, scan, store, tracker, vault
 from benthic.undo.history import NothingToDo
 from benthic.undo.planning import merge
 from support.turns import shell, tree
@@ -98,6 +98,7 @@ def root(seed, tmp_path, monkeypatch):
         monkeypatch.setattr(scan, "SETTLED_NS", 20_000_000)
     if seed % 5 < 2:  # as with much ignored data
         monkeypatch.setattr(scan, "IGNORED_BYTES", 0)
+        monkeypatch.setattr(vault, "ALWAYS_CHECKED", 1)
     root.mkdir()
     shell(root, "mkdir -p src/lib data/raw theirs nested/.git nested/in; echo data/ > .gitignore")
     shell(root, "echo x > nested/.git/HEAD; echo n > nested/in/n")

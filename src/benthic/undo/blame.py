@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from benthic.undo.store import (
     State,
     Viewer,
     held,
+    identity,
     status_of,
 )
 
@@ -43,6 +44,7 @@ class CommandActivity:
     edges: list[int] = field(default_factory=list)  # start, end, start, ...
     may_move: bool = False
     removes: bool = False
+    guarded: Container[str] = ()  # the files that the turn has held
 
     def note_command(self, command: str) -> None:
         self.may_move = self.may_move or bool(_MOVES.search(command))
@@ -105,10 +107,12 @@ def attribute(
         if change.after.is_folder:  # a folder's time is that of the last change inside it
             return ""
         earlier = baseline.time_ns - (TICK_NS if precise else SETTLED_NS)
-        # Another session's guard changes ctime with every link that it makes.
-        changed = status.st_mtime_ns if other_commands else status.st_ctime_ns
+        # A guard, ours or another session's, changes ctime with every link that it makes or drops.
+        linked = other_commands or identity(status) in activity.guarded
+        changed = status.st_mtime_ns if linked else status.st_ctime_ns
         if precise and changed > earlier and activity.was_idle(changed):
-            return "between"
+            # So close to the snapshot, only the snapshot can say which came first.
+            return "" if changed <= baseline.time_ns and was_here(change, status) else "between"
         # It may be the only copy of a file from outside. Unpacking keeps old times too, but makes a new file,
         # as does a move from another disk.
         old = change.after.kind in ("file", "held") and status.st_mtime_ns < earlier

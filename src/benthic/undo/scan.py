@@ -40,8 +40,8 @@ FILE_BYTES = 10_000_000  # larger files are held, not copied
 SMALL_FILE_BYTES = 1_000_000  # the same in a heavy project
 IGNORED_BYTES = 16_000_000  # copied from the top folder, and again from all others; the rest is held
 _BYTES_PER_FILE = 4000  # what copying any file costs, so that the allowance also limits their number
-MAX_IGNORED_ENTRIES = 50_000
 MAX_ENTRIES = 500_000
+MAX_IGNORED_ENTRIES = 500_000  # apart from the others
 MAX_DEPTH = 200
 
 # Made again on demand, so undo doesn't cover them.
@@ -51,7 +51,11 @@ CACHES = frozenset(
 _DEPENDENCIES = frozenset(
     {"node_modules", "bower_components", ".venv", ".tox", ".nox", ".gradle", ".next", ".nuxt", ".terraform"}
 )
-GENERATED_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+# These names can be a project's own too, so they count only if ignored.
+_DEPENDENCIES_IF_IGNORED = frozenset(
+    {"vendor", "Pods", ".pixi", ".direnv", ".pnpm-store", ".dart_tool", ".svelte-kit", ".angular"}
+)
+GENERATED_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"})
 
 
 class Coverage(NamedTuple):
@@ -180,8 +184,9 @@ class Scan:
         names = set(found)
         if depth and names & GENERATED_MARKERS and not is_inside(self._scope.cwd, path):
             return uncovered("dependency", status)
-        self._entries += len(found)
-        if rules.ignores_all and self._only is None:
+        if not rules.ignores_all:
+            self._entries += len(found)
+        elif self._only is None:
             self._ignored_entries += len(found)
             if self._ignored_entries > MAX_IGNORED_ENTRIES:
                 raise _Crowded
@@ -192,11 +197,19 @@ class Scan:
             if entry != ABSENT:
                 entries[name] = entry
 
-        stamps = [(s.st_ctime_ns, s.st_mtime_ns, s.st_size, s.st_mode, s.st_ino) for s in found.values()]
+        stamps = [(s.st_mtime_ns, s.st_size, s.st_mode, s.st_ino) for s in found.values()]
+        ctimes = [s.st_ctime_ns for s in found.values()]
         facts = [list(found), stamps, [(name, *entry) for name, entry in entries.items()], rules.key]
-        key = hashlib.sha256(marshal.dumps([facts, self._scope.file_bytes], 2)).digest()
+
+        def key_given(ignored_bytes: int) -> bytes:
+            """Each turn's links change the ctime of held files, which is no part of their state."""
+            times = ctimes if ignored_bytes or not rules.ignores_all else []
+            if self._only is not None or max(times, default=0) >= self._settled:
+                return b""
+            return hashlib.sha256(marshal.dumps([facts, times, self._scope.file_bytes], 2)).digest()
+
         cached = self._cached.pop(os.fsencode(path), None) if self._copying else None
-        if cached and cached[0] == key:
+        if cached and cached[0] and cached[0] == key_given(cached[3]):
             _, listing, size, ignored_bytes, has_uncopied = cached
             self._count(size)
             self._ignored_bytes += ignored_bytes
@@ -216,9 +229,7 @@ class Scan:
         start = time.monotonic()
         entries |= self._copy(path, found)
         listing = self._store.put_listing(entries)
-        if self._only is not None or (stamps and max(stamps)[0] >= self._settled):
-            key = b""
-        row = (key, listing, size, ignored_bytes, self._note_uncopied(path, entries))
+        row = (key_given(ignored_bytes), listing, size, ignored_bytes, self._note_uncopied(path, entries))
         if cached != row:
             self._store.db.execute(
                 "REPLACE INTO folders VALUES (?, ?, ?, ?, ?, ?)", (os.fsencode(path), *row)
@@ -233,6 +244,7 @@ class Scan:
             return uncovered("cache", status)._replace(ref="")
         verdict = rules.folder_verdict(path, name)
         generated = verdict is not False and (name in CACHES or name in _DEPENDENCIES)
+        generated = generated or bool(verdict and name in _DEPENDENCIES_IF_IGNORED)
         if (verdict or generated) and is_inside(self._scope.cwd, path):
             verdict, rules = False, Rules()
         elif generated:

@@ -148,6 +148,7 @@ class Tracker:
 
     def _guard(self, turn: TurnState) -> None:
         turn.guard = turn.guard or Guard(guard_folder(self.store, turn.record))
+        turn.activity.guarded = turn.guard
         copied = {path for path, state in turn.baseline.files.items() if state.kind != "held"}
         unheld = turn.guard.hold({path: s for path, s in turn.uncopied.items() if path not in copied})
         if unheld := [path for path in unheld if os.path.lexists(path)]:

@@ -15,6 +15,8 @@ import sys
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import suppress
+from heapq import nlargest
+from math import inf
 from pathlib import Path
 from stat import S_ISREG
 
@@ -30,8 +32,10 @@ from benthic.undo.store import (
     mark,
     status_of,
 )
+from benthic.undo.watch import FolderWatch
 
 MAX_DESCRIPTORS = 512
+ALWAYS_CHECKED = 500  # the largest files are looked at after each command, and the others only on a hint
 _CLONE_BYTES = 1_000_000  # below this, a reflink costs too much more than a hard link
 _FICLONE = 0x40049409
 # These refuse a file that has a second name.
@@ -107,22 +111,30 @@ class Guard:
         self._avoids_links = False
         self._folder = folder
         self._watched: dict[str, State] = {}
+        self._checked: list[str] = []
+        self._watch = FolderWatch(())
         self._original: set[str] | None = None  # the turn's own files are no loss
-        self._gone: dict[str, str] = {}  # where each moved or deleted file was; it may yet be written to
+        self._gone: dict[str, str] = {}  # where each moved file was; it may yet be written to
         self._linked: set[str] = set()
         self._copied: set[str] = set()
         self._open: dict[str, int] = {}
         self._clones = True
 
+    def __contains__(self, ref: object) -> bool:
+        return ref in self._linked or ref in self._open or ref in self._copied
+
     def hold(self, uncopied: Mapping[str, State]) -> list[str]:
         """Hold the files of a new snapshot. Returns those that could not be held."""
         self._watched = dict(uncopied)
+        self._checked = nlargest(ALWAYS_CHECKED, uncopied, key=lambda path: _weight(uncopied[path]))
+        self._watch.close()
+        self._watch = FolderWatch(uncopied.keys() - self._checked)
         if self._original is None:
             self._original = {_key(path, state) for path, state in uncopied.items()}
         new = {
             state.ref: path
             for path, state in uncopied.items()
-            if state.kind == "held" and not self._holds(state.ref)
+            if state.kind == "held" and state.ref not in self
         }
         if not new:
             return []
@@ -168,27 +180,25 @@ class Guard:
         """Save what only a descriptor holds, and return what has been destroyed since the last call."""
         spoiled = [ref for ref in self._gone if not _is_intact(status_of(f"{self._folder}/{ref}"), ref)]
         lost = [self._gone.pop(ref) for ref in spoiled]
-        for path, state in list(self._watched.items()):
-            status = status_of(path)
+        for path in self._watched.keys() & [*self._checked, *self._watch.touched()]:
+            state, status = self._watched[path], status_of(path)
             if status and _is_unharmed(path, state, status):
                 continue
             del self._watched[path]
             saved = state.kind == "held" and self._rescue(state.ref)
             if _key(path, state) not in (self._original or ()):
                 continue
-            if saved:
-                self._gone.setdefault(state.ref, path)
-            else:
+            if not saved:
                 lost.append(path)
+            elif os.lstat(f"{self._folder}/{state.ref}").st_nlink > 1:
+                self._gone.setdefault(state.ref, path)
         return sorted(set(lost))
 
     def close(self) -> None:
         """Close the descriptors. The links go when the journal closes the turn."""
+        self._watch.close()
         while self._open:
             os.close(self._open.popitem()[1])
-
-    def _holds(self, ref: str) -> bool:
-        return ref in self._linked or ref in self._open or ref in self._copied
 
     def _link(self, path: str, ref: str) -> bool:
         held = f"{self._folder}/{ref}"
@@ -237,6 +247,10 @@ def _key(path: str, state: State) -> str:
 
 def _size(ref: str) -> int:
     return int(ref.partition("_")[0])
+
+
+def _weight(state: State) -> float:
+    return _size(state.ref) if state.kind == "held" else inf
 
 
 def _is_intact(status: os.stat_result | None, ref: str) -> bool:
