@@ -4,8 +4,20 @@ This is outside `benthic` so that it runs before that name is looked up. It impo
 loaded by then, and leaves the variable itself for the project's commands.
 """
 
+import gc
 import os
 import sys
+
+# Lazy imports change when a module's code runs, so they are kept to the libraries that we test them with.
+# Any other, such as a provider's `class_path`, imports as its author expects.
+_IMPORT_LAZILY = frozenset(
+    {"benthic", "langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"}
+    | {"langchain_anthropic", "langchain_google_genai", "langchain_openai", "anthropic", "google", "openai"}
+    | {"anyio", "dotenv", "httpcore2", "httpx", "httpx2", "pydantic", "requests", "urllib3"}
+    | sys.stdlib_module_names
+)
+# Imports make many objects and no garbage, and lazy ones go on until the first reply.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def dcode() -> int:
@@ -19,6 +31,10 @@ def dcode() -> int:
             project = os.sep
         # The user's own folders stay, since a provider's `class_path` may need them.
         sys.path += [entry for entry in taken if not os.path.join(entry, "").startswith(project)]
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if sys.version_info >= (3, 15):
+        sys.set_lazy_imports_filter(lambda importer, *_: importer.partition(".")[0] in _IMPORT_LAZILY)
+        sys.set_lazy_imports("all")
     from benthic.cli.main import main
 
     return main()
