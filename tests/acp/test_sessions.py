@@ -72,7 +72,7 @@ def test_slash_commands(editor, server, project):
 
     write(project / ".deepagents/skills/dive/SKILL.md", "---\nname: dive\ndescription: Go down\n---\nExhale.")
     assert "1 skill" in editor.say("/reload")
-    assert editor.of("available_commands_update")[0]["availableCommands"][-1]["name"] == "skill:dive"
+    assert editor.of("available_commands_update")[0]["availableCommands"][-1]["name"] == "dive"
 
     assert "4. auto" in editor.say("/mode")
     assert editor.say("4") == "The mode is now auto."

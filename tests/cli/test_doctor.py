@@ -15,7 +15,7 @@ def test_a_sound_setup_passes_and_nothing_is_changed_called_or_shown(dcode, serv
     done = dcode("doctor")
     good = findings(done, "ok")
     assert "openai:gpt-5.2 is set up, with the key in OPENAI_API_KEY" in good
-    assert "1 skill and 0 subagents" in good and "mine connected, with 6 tools" in good
+    assert "1 skill, 0 commands, 0 subagents and 0 plugins" in good and "mine connected, with 6 tools" in good
     assert "0 problems" in done.stdout and "Confined mode" in done.stdout
     assert server.key not in done.stdout and not server.requests
     assert not (home / ".deepagents/agent").exists()

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from benthic.base.errors import UsageError
-from benthic.knowledge.skills import skill_prompt
+from benthic.session.commands.knowledge import skill_prompt
 from benthic.settings.trust import Trust
 from support.dcode import write
 from support.knowledge import add_skill, knowledge_at, link, prompt_at
@@ -95,18 +95,33 @@ def test_each_skipped_skill_has_its_reason_and_hides_no_other(project, own):
     assert knowledge.notices()[3:] == ["Skipped 3 more. See `dcode skills list`."]
 
 
-def test_many_long_descriptions_are_shortened_and_every_skill_stays_listed(project, own):
-    for number in range(200):
+def test_long_descriptions_are_shortened_before_any_skill_is_left_out(project, own):
+    for number in range(30):
         add_skill(own, f"s{number}", "word " * 400)
     listed = knowledge_at(project).sections()["Skills"]
-    assert listed.count("\n- s") == 200 and listed.count("word ") < 6000
+    assert listed.count("\n- s") == 30 and len(listed) < 12_200
+
+
+def test_skills_load_from_categories_collections_and_packages(home, project):
+    add_skill(project / ".claude/skills/backend", "migrate")
+    add_skill(project / ".claude/skills/backend/migrate/examples", "part-of-migrate")
+    add_skill(home / ".agents/skills/teampack/skills", "review")
+    add_skill(home / ".agents/skills/teampack/node_modules", "foreign")
+    link(home / ".agents/skills/teampack/again", ".")
+    add_skill(project / ".agents/skills", "test", "The root's.")
+    add_skill(project / "packages/web/.agents/skills", "test", "The package's.")
+    add_skill(project / "packages/api/.agents/skills", "other")
+    (project / "packages/web/src").mkdir()
+    found = active(project / "packages/web/src")
+    assert sorted(found) == ["migrate", "review", "test"] and found["test"] == "The package's."
 
 
 def test_starting_a_skill_gives_its_body_folder_and_arguments(project, own):
     file = add_skill(own, "review", body="Check $ARGUMENTS for $HOME.")
     settings = knowledge_at(project).settings
-    text, (context,) = skill_prompt(settings, "Review", "the auth module")
-    assert text == "/skill:review the auth module"
+    prompt = skill_prompt(settings, "Review", "the auth module")
+    (context,) = prompt.context
+    assert prompt.text == "/skill:review the auth module"
     assert "Check the auth module for $HOME." in context and str(file.parent) in context
     assert "description:" not in context
     with pytest.raises(UsageError, match="Did you mean review"):

@@ -140,7 +140,7 @@ def test_a_hook_can_end_the_turn(open_session, server, home):
     ("content", "message"),
     [
         ("{", "not valid JSON"),
-        ("[]", "must map"),
+        ("[]", "a JSON object"),
         ('{"hooks": {"Stop": [{"matcher": "(", "hooks": []}]}}', r"Stop\[0\].matcher"),
     ],
 )

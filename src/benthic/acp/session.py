@@ -140,7 +140,11 @@ class EditorSession:
             self._updates.show_title(prompt.text)
         attached = self._attached
         ended = await self.session.run(
-            Prompt(prompt.text, [*prompt.context, *attached.context], [*prompt.images, *attached.images])
+            replace(
+                prompt,
+                context=[*prompt.context, *attached.context],
+                images=[*prompt.images, *attached.images],
+            )
         )
         if ended.error and self._updates.truncated:
             self.say(ended.error)
@@ -244,6 +248,8 @@ class EditorSession:
         self.session = await open_session(launch, self._updates.show, self._questions)
         self._updates.cwd = self.session.files.cwd
         self.outbox.put(available_commands((await asyncio.to_thread(CATALOG.all, self)).values()))
+        if clashes := await asyncio.to_thread(CATALOG.clashes, launch.settings):
+            self.say(clashes)
 
     def _show_options(self) -> None:
         self.outbox.put(schema.ConfigOptionUpdate(config_options=config_options(self)))

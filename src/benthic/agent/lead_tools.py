@@ -1,5 +1,6 @@
 """The tools that only the lead agent has: the task list, subagents and questions to the user."""
 
+import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +26,7 @@ from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import TodoItem, summary
 
 GENERAL_PURPOSE = "general-purpose"
+_NAMES_TOLD = 10
 
 
 class Todo(Arguments):
@@ -58,7 +60,7 @@ class WriteTodos(Tool[WriteTodosArguments]):
 @dataclass(frozen=True)
 class Subagent:
     name: str
-    description: str
+    description: str  # empty where the prompt has no room for it
     build: Callable[[], Runnable[Any, Any]]
 
     @cached_property
@@ -83,7 +85,8 @@ class Task(Tool[TaskArguments]):
 
     def __init__(self, subagents: Sequence[Subagent]) -> None:
         self._subagents = {subagent.name: subagent for subagent in subagents}
-        types = "".join(f"\n- {name}: {subagent.description}" for name, subagent in self._subagents.items())
+        described = [(name, subagent) for name, subagent in self._subagents.items() if subagent.description]
+        types = "".join(f"\n- {name}: {subagent.description}" for name, subagent in described)
         self.description = (
             "Give a large, self-contained job to a subagent and get its report. It sees only `description`, "
             f"so include all it needs. Several calls in one reply run in parallel. Types:{types}"
@@ -93,19 +96,27 @@ class Task(Tool[TaskArguments]):
         return args.description
 
     def action(self, args: TaskArguments, context: CallContext) -> Action:
-        if args.subagent_type not in self._subagents:
-            raise BenthicError(
-                f"There is no subagent {args.subagent_type!r}. Use: {', '.join(self._subagents)}."
-            )
+        self._find(args.subagent_type)
         return Delegate()
 
     def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
-        graph = self._subagents[args.subagent_type].graph
+        graph = self._find(args.subagent_type).graph
         return _report(graph.invoke(*_brief(graph, args, context)))
 
     async def arun(self, args: TaskArguments, context: CallContext) -> ToolResult:
-        graph = self._subagents[args.subagent_type].graph
+        graph = self._find(args.subagent_type).graph
         return _report(await graph.ainvoke(*_brief(graph, args, context)))
+
+    def _find(self, name: str) -> Subagent:
+        """A plugin's own commands often leave its name off those of its subagents."""
+        known = self._subagents
+        names = [name] if name in known else [each for each in known if each.endswith(f":{name}")]
+        if len(names) == 1:
+            return known[names[0]]
+        names = names or list(known)
+        if len(names) > _NAMES_TOLD:
+            names = [GENERAL_PURPOSE, *difflib.get_close_matches(name, names, _NAMES_TOLD, 0)]
+        raise BenthicError(f"There is no subagent {name!r}. Use: {', '.join(dict.fromkeys(names))}.")
 
 
 def _brief(graph: object, args: TaskArguments, context: CallContext) -> tuple[dict[str, Any], RunnableConfig]:

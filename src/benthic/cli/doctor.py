@@ -10,7 +10,7 @@ import stat
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -22,13 +22,14 @@ from benthic.base.text import counted, one_line
 from benthic.cli.arguments import mcp_options
 from benthic.confine.policy import confinement_settings
 from benthic.confine.shell import ConfinedShell
-from benthic.knowledge.definitions import discover_subagents
 from benthic.knowledge.knowledge import Knowledge
+from benthic.knowledge.subagents import model_for
 from benthic.mcp.config import McpConfig, McpOptions, choose_mcp
 from benthic.mcp.pool import McpPool
 from benthic.models.choice import choose_model
 from benthic.policy.shell.allow_list import AllowList
 from benthic.remote.options import DEFAULT_LIFETIME_MINUTES, SANDBOX_TYPES, sandbox_config
+from benthic.session.command import Catalog
 from benthic.session.engine import loading_engine
 from benthic.session.threads import ThreadStore
 from benthic.settings.async_subagents import choose_async_subagents
@@ -63,6 +64,7 @@ _AGENT = "async_subagents.NAME"
 CONFIG_KEYS = (
     Key("models.default", "text", "The model, when `--model` is not given."),
     Key("models.effort", "text", "How hard models reason, when `--effort` is not given.", "medium"),
+    Key("models.aliases", "table", "The model for subagents that ask for a name such as `haiku`."),
     Key(f"{_PROVIDER}.api", "text", "The wire format: `responses`, `chat`, `anthropic` or `gemini`."),
     Key(f"{_PROVIDER}.cache_ttl", "text", "How long Claude's prompt cache lasts: `5m` or `1h`.", "5m"),
     Key(f"{_PROVIDER}.base_url", "text", "The provider's address."),
@@ -75,6 +77,7 @@ CONFIG_KEYS = (
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
+    Key("claude.user_files", "boolean", "Whether `~/.claude` is read for more than skills.", True),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("confinement.writable", "list", "More folders that confined commands may change."),
     Key("confinement.network", "boolean", "Whether confined commands may use the network.", False),
@@ -127,7 +130,7 @@ def _examine(args: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
         "config": check_config(settings),
         "keys": check_keys(settings, args.model),
         "sandbox": check_sandbox(settings),
-        "skills": check_skills(settings),
+        "skills": check_skills(settings, args.model),
         "mcp": check_mcp(settings, mcp_options(args)),
         "machine": check_machine(settings),
     }
@@ -214,22 +217,32 @@ def check_sandbox(settings: Settings) -> Iterator[Finding]:
             yield Finding("warn", f"Confined mode can't start here. {shell.problem}")
 
 
-def check_skills(settings: Settings) -> Iterator[Finding]:
-    knowledge = Knowledge(settings)
-    skills, subagents = knowledge.skills(), discover_subagents(settings)
-    yield from (Finding("warn", each.notice) for each in knowledge.instructions() if each.notice)
-    for each in (*skills, *subagents):
-        if each.shadowed_by:
-            yield Finding("warn", f"{each.status} To use both, rename one.")
-        elif each.status and not each.is_plain_folder:
-            yield Finding("warn", f"{each.status} Fix that, or remove the folder.")
-        elif each in subagents and each.model:
-            try:
-                choose_model(each.model, settings)
-            except BenthicError as error:
-                yield Finding("fail", f"The model of the subagent in {each.file}: {error}")
-    in_use = [sum(each.active for each in found) for found in (skills, subagents)]
-    yield Finding("ok", f"{counted(in_use[0], 'skill')} and {counted(in_use[1], 'subagent')} in use.")
+def check_skills(settings: Settings, model: str | None) -> Iterator[Finding]:
+    knowledge, lead = Knowledge(settings), ""
+    with suppress(BenthicError):  # the check of keys reports it
+        lead = choose_model(model, settings).spec
+    definitions, loaded = knowledge.definitions(), knowledge.instructions()
+    yield from (Finding("warn", each.notice) for each in loaded if each.notice)
+    for kind, found in definitions.items():
+        for each in found:
+            if each.shadowed_by:
+                yield Finding("warn", f"{each.status} To use both, rename one.")
+            elif each.skipped and not each.is_plain_folder:
+                yield Finding("warn", f"{each.status} Fix that, or remove it.")
+            elif kind == "subagent" and each.active and (spec := model_for(each, lead, settings)):
+                try:
+                    choose_model(spec, settings)
+                except BenthicError as error:
+                    yield Finding("fail", f"The model of the subagent in {each.file}: {error}")
+    yield from (Finding("warn", each.detail) for each in knowledge.unused(definitions, lead))
+    if clashes := Catalog("benthic.tui.commands").clashes(settings):
+        yield Finding("warn", clashes)
+    if files := [str(each.file) for each in loaded if each.text]:
+        yield Finding("ok", f"Instructions come from {', '.join(files)}")
+    counts = [counted(sum(each.active for each in found), kind) for kind, found in definitions.items()]
+    yield Finding("ok", f"{', '.join(counts)} and {counted(len(settings.plugins), 'plugin')} in use.")
+    if left_out := knowledge.listing().left_out:
+        yield Finding("ok", f"{len(left_out):,} don't fit in the prompt, so the model searches for them.")
 
 
 def check_mcp(settings: Settings, options: McpOptions) -> Iterator[Finding]:

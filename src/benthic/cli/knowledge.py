@@ -73,7 +73,7 @@ def run_skills(args: argparse.Namespace) -> int:
         return _delete(settings, skill_to_delete(settings, args.name, scope), args.force)
     if args.action == "create":
         file = create_skill(settings, args.name, scope)
-        say(f"Created {file}\nWrite its description and instructions, then start it with /skill:{args.name}.")
+        say(f"Created {file}\nWrite its description and instructions, then start it with /{args.name}.")
         for skill in discover_skills(settings):
             if skill.name == args.name and skill.status:
                 warn(f"note: {skill.status}")

@@ -79,8 +79,8 @@ def run_trust(args: argparse.Namespace) -> int:
     root = settings.project.root
     trust = Trust(settings.paths, root)
     if args.revoke:
-        trust.revoke()
-        say(f"Nothing in {root} is trusted now.")
+        also = " Nor, in any project, are the hooks and servers of plugins and ~/.claude."
+        say(f"Nothing in {root} is trusted now.{also if trust.revoke() else ''}")
         return 0
     waiting = waiting_grants(settings)
     if not waiting:

@@ -3,38 +3,61 @@
 import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.text import one_line, packaged_prompt
-from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition, Scope, discover
+from benthic.knowledge.definitions import (
+    MAX_DESCRIPTION,
+    Definition,
+    Layout,
+    Root,
+    Scope,
+    discover,
+    plugin_roots,
+)
 from benthic.knowledge.instructions import move_to_backup
 from benthic.knowledge.texts import real
 from benthic.settings.load import Settings
 
 FILE_NAME = "SKILL.md"
+UNSUPPORTED_FIELDS = ("allowed-tools", "model", "effort", "context", "agent", "hooks", "paths")
+_LAYOUT = Layout(FILE_NAME, has_single_files=False, unsupported=UNSUPPORTED_FIELDS)
+_HOLDERS = (".deepagents", ".agents", ".claude")
 _DESCRIPTIONS_BUDGET = 30_000  # characters; past it, the longest descriptions are shortened
 _STANDARD_NAME = re.compile(r"(?=.{1,64}$)[^\W_]+(-[^\W_]+)*")
 
 
-def skill_roots(settings: Settings) -> list[tuple[Scope, Path]]:
+def skill_roots(settings: Settings) -> list[Root]:
     """The folders that hold skills, in rising precedence."""
     home, project = settings.paths.home, settings.project
-    roots: list[tuple[Scope, Path]] = [
-        ("user", settings.agent_dir / "skills"),
-        ("user", home / ".agents" / "skills"),
-        ("project", project.project_skills_dir()),
-        ("project", project.project_agent_skills_dir()),
-        ("user", home / ".claude" / "skills"),
-        ("project", project.root / ".claude" / "skills"),
+    roots = [
+        *plugin_roots(settings, "skills"),
+        Root("user", settings.agent_dir / "skills"),
+        Root("user", home / ".agents" / "skills"),
+        Root("project", project.project_skills_dir()),
+        Root("project", project.project_agent_skills_dir()),
+        Root("user", home / ".claude" / "skills"),
+        Root("project", project.root / ".claude" / "skills"),
+        *_roots_in(project.folders[1:]),
     ]
     # When the working folder is the home folder, these are still the user's own.
-    return [(scope, root) for scope, root in roots if scope == "user" or ("user", root) not in roots]
+    return [root for root in roots if root.scope != "project" or Root("user", root.path) not in roots]
+
+
+def _roots_in(packages: Iterable[Path]) -> list[Root]:
+    return [Root("project", package / holder / "skills") for package in packages for holder in _HOLDERS]
 
 
 def discover_skills(settings: Settings) -> list[Definition]:
-    return discover(skill_roots(settings), FILE_NAME, settings)
+    return discover(skill_roots(settings), _LAYOUT, settings)
+
+
+def package_skills(package: Path, settings: Settings) -> list[Definition]:
+    """Those that the model may use, of a subfolder that the session didn't start in."""
+    found = discover(_roots_in([package]), _LAYOUT, settings)
+    return [skill for skill in found if skill.active and not skill.manual]
 
 
 def find_skill(name: str, skills: Sequence[Definition]) -> Definition:
@@ -46,16 +69,6 @@ def find_skill(name: str, skills: Sequence[Definition]) -> Definition:
     close = difflib.get_close_matches(wanted, [skill.name for skill in skills], n=1)
     hint = f"Did you mean {close[0]}?" if close else "See `dcode skills list`."
     raise UsageError(f"There is no skill {name!r}. {hint}")
-
-
-def skill_prompt(settings: Settings, name: str, arguments: str) -> tuple[str, tuple[str, ...]]:
-    """The `text` and `context` of the prompt that starts a skill."""
-    skill = find_skill(name, discover_skills(settings))
-    if skill.skipped:
-        raise UsageError(f"The skill in {skill.folder} can't be used: {skill.skipped}.")
-    body = skill.body().replace("$ARGUMENTS", arguments)
-    context = packaged_prompt("knowledge", "use_skill", name=skill.name, folder=skill.folder, body=body)
-    return f"/skill:{skill.name} {arguments}".rstrip(), (context,)
 
 
 def skills_section(skills: Sequence[Definition]) -> str:
@@ -95,6 +108,8 @@ def create_skill(settings: Settings, name: str, scope: Scope) -> Path:
 def skill_to_delete(settings: Settings, name: str, scope: Scope) -> Definition:
     skills = discover_skills(settings)
     other = find_skill(name, skills)
+    if other.plugin:
+        raise UsageError(f"{other.name} is part of a plugin. Run `dcode plugins remove {other.plugin.name}`.")
     try:
         skill = find_skill(name, [skill for skill in skills if skill.scope == scope])
     except UsageError:

@@ -35,7 +35,7 @@ def read_text(file: Path, max_bytes: int) -> Text:
         raise Unreadable("its link leads nowhere" if broken_link else str(error.strerror).lower()) from error
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=4096)
 def _read(file: Path, max_bytes: int, version: tuple[int, ...]) -> Text:
     with open(file, "rb") as stream:
         data = stream.read(max_bytes + 1)
@@ -52,12 +52,23 @@ def real(path: Path) -> Path:
 
 def missing_grant(file: Path, settings: Settings) -> Grant | None:
     """What the user has yet to approve before this file of the project may be loaded."""
-    root, target = settings.project.root, real(file)
-    if target == file:
-        return None
-    # A remote's address in .git/config may hold a token. Nor is all of a home folder the project's own.
-    private = is_secret(str(target)) or ".git" in map(str.lower, target.parts)
-    if target.is_relative_to(root) and not private and not settings.paths.home.is_relative_to(root):
+    target = real(file)
+    if target == file or not (is_private(target) or is_outside(target, settings)):
         return None
     grant = Grant("linked instructions", file, str(target), (f"sends the text of {target} to the model",))
-    return None if Trust(settings.paths, root).covers(grant) else grant
+    return unless_trusted(grant, settings)
+
+
+def is_private(path: Path) -> bool:
+    """A remote's address in .git/config may hold a token."""
+    return is_secret(str(path)) or ".git" in map(str.lower, path.parts)
+
+
+def is_outside(path: Path, settings: Settings) -> bool:
+    """Whether it is not the project's own, which all of a home folder never is."""
+    root = settings.project.root
+    return not path.is_relative_to(root) or settings.paths.home.is_relative_to(root)
+
+
+def unless_trusted(grant: Grant, settings: Settings) -> Grant | None:
+    return None if Trust(settings.paths, settings.project.root).covers(grant) else grant

@@ -3,17 +3,18 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
 from benthic.base.errors import BenthicError
-from benthic.settings.config import Table, read_small_text
+from benthic.settings.config import Table, read_json
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
-from benthic.settings.trust import Grant, Trust
+from benthic.settings.plugins import Plugin, installed_plugins
+from benthic.settings.trust import Grant, Trust, notices_of
 from benthic.settings.variables import expand, referenced
 
 _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp": "http"}
@@ -163,15 +164,15 @@ class McpConfig:
 
 
 def mcp_grants(paths: UserPaths, root: Path) -> list[Grant]:
-    """What the project's files ask for. A broken one asks for nothing; `choose_mcp` reports it."""
+    """What the project and the plugins ask for. A broken file asks for nothing; `choose_mcp` reports it."""
     grants = []
-    for file in _project_files(paths, root):
+    for file, plugin in (_plugin_files(installed_plugins(paths)) | _project_files(paths, root)).items():
         try:
             servers = _read(file)
         except BenthicError:
             continue
         if servers.values:
-            grants.append(_grant(servers))
+            grants.append(_grant(servers, plugin))
     return grants
 
 
@@ -181,10 +182,10 @@ def choose_mcp(settings: Settings, options: McpOptions) -> McpConfig:
     paths, root, table = settings.paths, settings.project.root, settings.config.table("mcp")
     trust = Trust(paths, root)
     chosen: dict[str, McpServer] = {}
-    notices = []
+    notices, waiting = [], []
 
     own = paths.root / ".mcp.json"
-    for file in (own, *_project_files(paths, root)):
+    for file, plugin in (_plugin_files(settings.plugins) | {own: None} | _project_files(paths, root)).items():
         try:
             servers = _read(file)
         except BenthicError as error:
@@ -192,11 +193,19 @@ def choose_mcp(settings: Settings, options: McpOptions) -> McpConfig:
             continue
         if file == own:
             chosen |= _prepared(servers, settings, None)
-        elif servers.values and (options.trust_project or trust.covers(_grant(servers))):
+            continue
+        grant = _grant(servers, plugin)
+        if servers.values and not ((options.trust_project and not plugin) or trust.covers(grant)):
+            waiting.append(grant)
+        elif plugin:
+            notices += [
+                f"The MCP server {name} in {file} replaces the one in {chosen[name].file}."
+                for name in chosen.keys() & servers.values.keys()
+            ]
+            chosen |= _prepared(servers, settings, None, plugin.variables)
+        else:
             found = _prepared(servers, settings, root)
             chosen |= {n: s for n, s in found.items() if n not in table.strings("disabled_project_servers")}
-        elif servers.values:
-            notices.append(_grant(servers).notice)
     chosen |= {server.name: server for server in options.from_editor}
     if options.file:
         chosen |= _named_file(options.file, settings)
@@ -205,15 +214,19 @@ def choose_mcp(settings: Settings, options: McpOptions) -> McpConfig:
         chosen[name] = replace(chosen[name], off=f"Turned off in {paths.config}.")
     return McpConfig(
         tuple(chosen[name] for name in sorted(chosen)),
-        tuple(notices),
+        (*notices, *notices_of(waiting)),
         table.seconds("tool_timeout") or McpConfig.tool_timeout,
         table.seconds("startup_wait") or McpConfig.startup_wait,
         named_file=options.file,
     )
 
 
-def _project_files(paths: UserPaths, root: Path) -> list[Path]:
-    return [folder / ".mcp.json" for folder in (root / ".deepagents", root) if folder != paths.root]
+def _project_files(paths: UserPaths, root: Path) -> dict[Path, Plugin | None]:
+    return {folder / ".mcp.json": None for folder in (root / ".deepagents", root) if folder != paths.root}
+
+
+def _plugin_files(plugins: Iterable[Plugin]) -> dict[Path, Plugin | None]:
+    return {file: plugin for plugin in plugins for file in plugin.paths("mcpServers")}
 
 
 def _named_file(file: Path, settings: Settings) -> dict[str, McpServer]:
@@ -226,40 +239,39 @@ def _named_file(file: Path, settings: Settings) -> dict[str, McpServer]:
     return servers
 
 
-def _prepared(servers: Table, settings: Settings, folder: Path | None) -> dict[str, McpServer]:
+def _prepared(
+    servers: Table, settings: Settings, folder: Path | None, more_env: Mapping[str, str] = {}
+) -> dict[str, McpServer]:
     """With no `folder`, servers start outside the project, so `npx` or `python -m` can't run its code."""
     here = settings.project.user_cwd
+    variables = {**settings.variables, "CLAUDE_PROJECT_DIR": str(settings.project.root), **more_env}
     prepared = {}
     for name in servers.values:
-        server = parse_server(name, servers).expanded(settings.variables)
+        server = parse_server(name, servers).expanded(variables)
         command = [os.path.expanduser(word) if word.startswith("~/") else word for word in server.command]
         if server.cwd or folder:
             cwd = str((folder or here) / os.path.expanduser(server.cwd))
         else:
             cwd, command = "", [str(here) if word in (".", "./") else word for word in command]
-        prepared[name] = replace(server, command=tuple(command), cwd=cwd)
+        prepared[name] = replace(server, command=tuple(command), cwd=cwd, env={**more_env, **server.env})
     return prepared
 
 
-def _grant(servers: Table) -> Grant:
+def _grant(servers: Table, plugin: Plugin | None) -> Grant:
     parsed = [parse_server(name, servers) for name in sorted(servers.values)]
     content = json.dumps([vars(server) for server in parsed], default=str, sort_keys=True)
-    return Grant(
-        "MCP servers", servers.file, content, tuple(line for each in parsed for line in each.describe())
-    )
+    details = tuple(line for each in parsed for line in each.describe())
+    return Grant("MCP servers", servers.file, content, details, everywhere=plugin is not None)
 
 
 def _read(file: Path) -> Table:
-    try:
-        content = json.loads(read_small_text(file).rstrip() or "{}")
-    except OSError as error:
-        raise BenthicError(f"{file} can't be read: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        advice = "JSON has no comments, and no comma before a closing bracket"
-        raise BenthicError(f"{file} is not valid JSON: {error}. {advice}.") from error
-    if not isinstance(content, dict) or (content and "mcpServers" not in content):
+    servers = read_json(file)
+    if "mcpServers" in servers.values:
+        servers = servers.table("mcpServers")
+    elif servers.values and not any(  # plugins often list their servers at the top level
+        isinstance(entry, dict) and entry.keys() & {"command", "url"} for entry in servers.values.values()
+    ):
         raise BenthicError(f'{file} must have the form {{"mcpServers": {{"NAME": {{...}}}}}}.')
-    servers = Table(file, content).table("mcpServers")
     if len(servers.values) > MAX_SERVERS:
         raise BenthicError(f"{file} lists over {MAX_SERVERS} servers. Remove some.")
     return servers

@@ -282,7 +282,8 @@ def _start(config: McpServer, watchdog: Watchdog) -> Child:
     if not os.path.isdir(config.cwd):
         raise BenthicError(f"Its folder {config.cwd} does not exist. Correct cwd in {config.file}.")
     try:
-        variables = get_default_environment() | network_variables() | dict(config.env)
+        temporary = {"TMPDIR": os.environ["TMPDIR"]} if "TMPDIR" in os.environ else {}
+        variables = get_default_environment() | network_variables() | temporary | dict(config.env)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return Child(config.command, watchdog, cwd=config.cwd, env=variables, **pipes)
     except OSError as error:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
 from benthic.base.errors import BenthicError
@@ -17,7 +18,7 @@ from benthic.base.text import one_line
 from benthic.policy.gate import Gate
 from benthic.policy.hook_conditions import Fit, HookedCall
 from benthic.policy.modes import Mode
-from benthic.settings.hooks import Hook, hooks_grant, read_hooks
+from benthic.settings.hooks import Hook, hooks_grant
 from benthic.settings.load import Settings
 from benthic.settings.trust import Trust
 
@@ -57,25 +58,24 @@ class _ProjectTrust:
 
     def __init__(self, settings: Settings) -> None:
         self._root = settings.project.root
-        self._file = self._root / ".deepagents" / "hooks.json"
         self._trust = Trust(settings.paths, self._root)
-        self._hooks: list[Hook] = []
-        with suppress(BenthicError, OSError):
-            self._hooks = read_hooks(self._file, [], lenient=True) if settings.hooks else []
-        if self._hooks and not self._holds():  # they are off, or allowed for this run whatever they hold
-            self._hooks = []
+        by_file: dict[Path, list[Hook]] = {}
+        for hook in settings.hooks:
+            by_file.setdefault(hook.file, []).append(hook)
+        # The others are not the project's, or are allowed for this run whatever they hold.
+        self._trusted = {file: hooks for file, hooks in by_file.items() if self._holds(hooks)}
 
     def require(self, hook: Hook) -> None:
         # A project that was deleted has no script left to distrust.
-        if hook in self._hooks and self._root.exists() and not self._holds():
+        if hook.file in self._trusted and self._root.exists() and not self._holds(self._trusted[hook.file]):
             raise PermissionError(
                 "the project's hook scripts are no longer those that you trusted. "
                 "`dcode trust` or /trust reviews and allows them"
             )
 
-    def _holds(self) -> bool:
+    def _holds(self, hooks: list[Hook]) -> bool:
         try:
-            return self._trust.covers(hooks_grant(self._file, self._hooks, self._root))
+            return self._trust.covers(hooks_grant(hooks[0].file, hooks, self._root))
         except (BenthicError, OSError):
             return False
 
@@ -143,6 +143,7 @@ class Hooks:
         return outcome
 
     def _run(self, hook: Hook, payload: dict[str, Any], cancelled: threading.Event) -> tuple[int, str, str]:
+        env = self._env | (hook.plugin.variables if hook.plugin else {})
         # Files, not pipes: a hook may ignore its input, or leave a child that holds its output open.
         with (
             self._working_folder() as folder,
@@ -153,9 +154,9 @@ class Hooks:
             given.write(json.dumps(payload, default=str).encode())
             given.seek(0)
             process = subprocess.Popen(
-                hook.argv if hook.in_shell else list(map(self._filled_in, hook.argv)),
+                hook.argv if hook.in_shell else [_filled_in(word, env) for word in hook.argv],
                 cwd=folder,
-                env=self._env,
+                env=env,
                 stdin=given,
                 stdout=out,
                 stderr=err,
@@ -176,9 +177,6 @@ class Hooks:
                     process.wait()
             return process.returncode, _text(out), _text(err)
 
-    def _filled_in(self, word: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: self._env.get(match[1], match[0]), word)
-
     @contextmanager
     def _working_folder(self) -> Iterator[str]:
         """The project's root, or once that is gone an empty folder: `ruff format .` must not run at home."""
@@ -187,6 +185,10 @@ class Hooks:
             return
         with tempfile.TemporaryDirectory(prefix="benthic-hook-", ignore_cleanup_errors=True) as empty:
             yield empty
+
+
+def _filled_in(word: str, env: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: env.get(match[1], match[0]), word)
 
 
 def _text(output: IO[bytes]) -> str:

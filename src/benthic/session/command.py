@@ -6,7 +6,7 @@ import importlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
+from benthic.knowledge.commands import startable
 from benthic.policy.modes import Mode
 from benthic.session.finishing import AnswerSchema
+from benthic.settings.load import Settings
 from benthic.tools.display import Diff
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ Front = TypeVar("Front", bound="FrontEnd")
 
 # A path, as in "/etc/hosts is wrong", is not a command.
 TYPED_COMMAND = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
+OWN = "skill:"  # before the name of one of the user's own, it reaches that even if a built-in has the name
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Prompt:
     images: Sequence["Image"] = ()
     until: str | None = None  # a command that must pass before the turn ends
     schema: AnswerSchema | None = None  # that the answer must fit
+    commands: Sequence[str] = ()  # a skill's !`commands`, whose output goes with the message
 
 
 class Interrupted(Exception):
@@ -114,8 +118,17 @@ class Catalog:
 
     def all(self, front: FrontEnd) -> dict[str, Command[Any]]:
         """List every command, also those whose names depend on the session, such as skills."""
-        sources = [entry for entry in self._entries if not isinstance(entry, Command)]
-        return self.fixed() | {command.name: command for source in sources for command in source(front)}
+        commands = self.fixed()
+        for name, command in self._own(front).items():
+            name = OWN + name if name in commands else name
+            commands[name] = replace(command, name=name)
+        return commands
+
+    def clashes(self, settings: Settings) -> str | None:
+        """What to tell a user whose own skills or commands have the names of built-in ones."""
+        taken = sorted(self.fixed().keys() & startable(settings).keys())
+        listed, own = (", ".join(f"/{prefix}{name}" for name in taken) for prefix in ("", OWN))
+        return f"Built-in commands come first: {listed}. For your own, type {own}." if taken else None
 
     async def run(self, front: FrontEnd, name: str, argument: str) -> None:
         commands = self.fixed()
@@ -123,11 +136,19 @@ class Catalog:
             commands = await asyncio.to_thread(self.all, front)
         command = commands.get(name) or commands.get(name.lower())
         if command is None:
+            from benthic.session.commands.knowledge import own_command
+
+            command = await asyncio.to_thread(own_command, front, name)
+        if command is None:
             close = "".join(
                 f" Did you mean /{near}?" for near in difflib.get_close_matches(name, commands, 1)
             )
             raise BenthicError(f"There is no command /{name}.{close} Type / to list them.")
         await command.run(front, argument)
+
+    def _own(self, front: FrontEnd) -> dict[str, Command[Any]]:
+        sources = [entry for entry in self._entries if not isinstance(entry, Command)]
+        return {command.name: command for source in sources for command in source(front)}
 
     @cached_property
     def _entries(self) -> list[Command[Any] | Callable[[FrontEnd], Iterable[Command[Any]]]]:

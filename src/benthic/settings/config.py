@@ -1,5 +1,6 @@
 """The user's config.toml. Keys that we don't know are passed over: another program may share the file."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -62,6 +63,14 @@ class Table:
         return BenthicError(f"{self.file}: {self.prefix}{key} {problem}.")
 
 
+@dataclass(frozen=True)
+class Unused:
+    """Something in the user's set-up that is no mistake, but has no effect here."""
+
+    name: str  # a few words, for the start of a session
+    detail: str  # a sentence, for `dcode doctor`
+
+
 def read_small_text(file: Path, errors: str = "strict") -> str:
     """Read a UTF-8 settings file. Empty unless it is a regular file: .env may be a virtualenv."""
     if not file.is_file():
@@ -72,6 +81,20 @@ def read_small_text(file: Path, errors: str = "strict") -> str:
         return file.read_text(encoding="utf-8-sig", errors=errors)
     except UnicodeDecodeError as error:
         raise BenthicError(f"{file} is not UTF-8. Save it as UTF-8.") from error
+
+
+def read_json(file: Path) -> Table:
+    """Read a file that holds one JSON object. A missing or blank file is an empty one."""
+    try:
+        content = json.loads(read_small_text(file).rstrip() or "{}")
+    except OSError as error:
+        raise BenthicError(f"{file} can't be read: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        advice = "JSON has no comments, and no comma before a closing bracket"
+        raise BenthicError(f"{file} is not valid JSON: {error}. {advice}.") from error
+    if not isinstance(content, dict):
+        raise BenthicError(f"{file} must have the form of a JSON object, between {{ and }}.")
+    return Table(file, content)
 
 
 def read_toml(file: Path) -> Table:

@@ -6,12 +6,13 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
-from benthic.settings.config import Table, read_small_text
+from benthic.settings.config import Table, Unused, read_json, read_small_text
+from benthic.settings.plugins import Plugin
 from benthic.settings.trust import Grant
 
 _TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
@@ -37,6 +38,8 @@ class Hook:
     condition: str = ""  # its `if`
     in_shell: bool = True
     blocks_on_failure: bool = False
+    file: Path = Path()
+    plugin: Plugin | None = field(default=None, compare=False)
 
     def is_for(self, name: str) -> bool:
         """Whether the matcher lists this name, or is a regular expression that is found in it."""
@@ -56,29 +59,29 @@ def read_hooks(file: Path, notices: list[str], *, lenient: bool = False) -> list
 
     A mistake in an entry raises, since it may be in a guard. With `lenient`, it costs only that entry.
     """
-    text = read_small_text(file)
-    if not text.strip():
-        return []
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BenthicError(f"{file} is not valid JSON: {error}.") from error
-    if (
-        not isinstance(parsed, dict)
-        or not isinstance(parsed.get("hooks", {}), dict)
-        or any(key.lower() in _SPELLINGS for key in parsed)
-    ):
-        shape = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "..."}]}]}}'
-        raise BenthicError(f"{file} must map events to hooks, like {shape}")
     reader = _Reader(file, lenient)
-    hooks = list(reader.hooks(Table(file, parsed)))
-    notices += reader.notices()
+    hooks = list(reader.hooks(read_json(file)))
+    notices += [*reader.problems, *(each.detail for each in reader.unused())]
     return hooks
 
 
-def hooks_grant(file: Path, hooks: list[Hook], project: Path) -> Grant:
-    """Covers the project's scripts that the hooks start, too: editing one is editing the hook."""
-    scripts = hook_scripts(hooks, project)
+def read_claude_hooks(
+    top: Table, notices: list[str], unused: list[Unused], plugin: Plugin | None = None
+) -> list[Hook]:
+    """The hooks of a file that was written for Claude Code, where one that fails doesn't block."""
+    reader = _Reader(top.file, lenient=True, on_failure="continue", plugin=plugin)
+    hooks = [hook for hook in reader.hooks(top) if hook.event in EVENTS]
+    notices += reader.problems
+    unused += reader.unused()
+    return hooks
+
+
+def hooks_grant(file: Path, hooks: list[Hook], project: Path | None) -> Grant:
+    """Covers the project's scripts that the hooks start, too: editing one is editing the hook.
+
+    With no `project`, the file is the user's or a plugin's.
+    """
+    scripts = hook_scripts(hooks, project) if project else []
     digests = [
         hashlib.sha256(read_small_text(script, errors="backslashreplace").encode()).hexdigest()
         for script in scripts
@@ -91,7 +94,7 @@ def hooks_grant(file: Path, hooks: list[Hook], project: Path) -> Grant:
         f"{hook.event}{hook.condition and f' if {hook.condition}'} runs: {hook.command}" for hook in hooks
     ]
     details += [f"(read {script} too)" for script in scripts]
-    return Grant("hooks", file, json.dumps([entries, digests]), tuple(details))
+    return Grant("hooks", file, json.dumps([entries, digests]), tuple(details), everywhere=not project)
 
 
 def hook_scripts(hooks: list[Hook], project: Path) -> list[Path]:
@@ -114,14 +117,23 @@ def _is_script(path: Path) -> bool:
 class _Reader:
     """Turns a file's entries into hooks, and gathers what it has to pass over."""
 
-    def __init__(self, file: Path, lenient: bool) -> None:
+    def __init__(
+        self, file: Path, lenient: bool, on_failure: str = "block", plugin: Plugin | None = None
+    ) -> None:
         self._file = file
         self._lenient = lenient
-        self._problems: list[str] = []
+        self._on_failure = on_failure
+        self._plugin = plugin
+        self.problems: list[str] = []
         self._skipped: dict[str, list[str]] = {}  # places, by reason
         self._idle_keys: set[str] = set()
 
     def hooks(self, top: Table) -> Iterator[Hook]:
+        if not isinstance(top.values.get("hooks", {}), dict) or any(
+            key.lower() in _SPELLINGS for key in top.values
+        ):
+            shape = '{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "..."}]}]}}'
+            raise BenthicError(f"{top.file} must map events to hooks, like {shape}")
         self._note_keys(top, {"hooks"})
         events = top.table("hooks")
         for name in events.values:
@@ -133,18 +145,18 @@ class _Reader:
                     with self._entry():
                         yield from self._group(event, group)
 
-    def notices(self) -> list[str]:
-        notices = self._problems + [
-            f"Skipped the hooks at {one_line(', '.join(places), 600)} in {self._file}, because {reason}."
-            for reason, places in self._skipped.items()
-        ]
+    def unused(self) -> Iterator[Unused]:
+        for reason, places in self._skipped.items():
+            listed = one_line(", ".join(places), 600)
+            detail = f"Skipped the hooks at {listed} in {self._file}, because {reason}."
+            yield Unused(f"the hooks at {listed}", detail)
         if self._idle_keys:
             keys = one_line(", ".join(sorted(self._idle_keys)), 600)
-            notices.append(f"These keys in {self._file} have no effect: {keys}.")
-        return notices
+            yield Unused(f"{keys} in hooks", f"These keys in {self._file} have no effect: {keys}.")
 
     def _group(self, event: str, group: Table) -> Iterator[Hook]:
         pattern = group.get("matcher", str) or "*"
+        pattern = self._plugin.with_our_server_names(pattern) if self._plugin else pattern
         try:
             matcher = re.compile(".*" if pattern == "*" else pattern)
         except re.error as error:
@@ -180,7 +192,7 @@ class _Reader:
             self._idle_keys.add(f"onFailure (for {event})")
         condition = (handler.get("if", str) or "").strip()
         if condition and not split_condition(condition):
-            self._problems.append(
+            self.problems.append(
                 str(handler.error("if", "is not one rule such as Bash(git *), so the hook ignores it"))
             )
         self._note_keys(handler, used)
@@ -192,7 +204,9 @@ class _Reader:
             handler.seconds("timeout") or DEFAULT_TIMEOUT,
             condition,
             in_shell=not argv,
-            blocks_on_failure=event in _GUARDS and on_failure != "continue",
+            blocks_on_failure=event in _GUARDS and (on_failure or self._on_failure) == "block",
+            file=self._file,
+            plugin=self._plugin,
         )
 
     def _skip(self, place: str, reason: str) -> None:
@@ -208,7 +222,7 @@ class _Reader:
         except BenthicError as error:
             if not self._lenient:
                 raise
-            self._problems.append(f"Skipped: {error}")
+            self.problems.append(f"Skipped: {error}")
 
 
 def _unsupported(event: str, handler: Table) -> str | None:

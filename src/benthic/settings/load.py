@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.settings.config import Table, read_toml
-from benthic.settings.hooks import Hook, hooks_grant, read_hooks
+from benthic.base.text import one_line
+from benthic.settings import claude
+from benthic.settings.config import Table, Unused, read_json, read_toml
+from benthic.settings.hooks import Hook, hooks_grant, read_claude_hooks, read_hooks
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext, UserPaths
-from benthic.settings.trust import Grant, Trust
+from benthic.settings.plugins import Plugin, installed_plugins
+from benthic.settings.trust import Grant, Trust, notices_of
 from benthic.settings.variables import filled, read_env_file, split_project_env, stored_variables
 
 DEFAULT_RETRIES = 5
 DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
 SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
+# All that a project's config.toml may set.
+_PROJECT_KEYS = ("shell.allow_list", "shell.deny_list", "permissions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +55,9 @@ class Settings(Configuration):
     hooks: tuple[Hook, ...]
     untrusted: tuple[Grant, ...]
     notices: tuple[str, ...]  # what was skipped, and why
+    plugins: tuple[Plugin, ...] = ()
+    claude_home: Path | None = None  # ~/.claude, unless the user has turned it off
+    unused: tuple[Unused, ...] = ()
 
     @property
     def agent_dir(self) -> Path:
@@ -82,8 +90,15 @@ def load_settings(
     allow_list = (
         (from_env,) if from_env else config.table("shell").strings("allow_list")
     ) + offers.shell_rules()
-    hooks = (*read_hooks(paths.root / "hooks.json", offers.problems), *offers.hooks())
-    notices = (*offers.problems, *(grant.notice for grant in offers.untrusted))
+    plugins = offers.plugins()
+    claude_home = None if config.table("claude").get("user_files", bool) is False else paths.home / ".claude"
+    hooks = (
+        *read_hooks(paths.root / "hooks.json", offers.problems),
+        *(offers.claude_hooks(claude_home, None) if claude_home else ()),
+        *offers.plugin_hooks(plugins),
+        *offers.hooks(),
+    )
+    notices = (*offers.problems, *notices_of(offers.untrusted))
     return Settings(
         folder=project.user_cwd,
         config=config,
@@ -98,6 +113,9 @@ def load_settings(
         hooks=hooks,
         untrusted=tuple(offers.untrusted),
         notices=notices,
+        plugins=tuple(plugins),
+        claude_home=claude_home,
+        unused=tuple(offers.unused),
     )
 
 
@@ -111,6 +129,7 @@ class _ProjectOffers:
         self._trusted_kinds = trusted_kinds
         self.untrusted: list[Grant] = []
         self.problems: list[str] = []
+        self.unused: list[Unused] = []
 
     def variables(self, launch_env: Mapping[str, str], config: Table) -> dict[str, str]:
         variables: dict[str, str] = {}
@@ -124,21 +143,74 @@ class _ProjectOffers:
     def shell_rules(self) -> tuple[str, ...]:
         with self._skipping():
             if file := self._own("config.toml"):
-                rules = read_toml(file).table("shell").strings("allow_list")
+                config = read_toml(file)
+                self._name_ignored_keys(config)
+                rules = config.table("shell").strings("allow_list")
                 details = tuple(f"run unasked: {rule}" for rule in rules)
                 return (
                     rules if rules and self.allows(Grant("shell rules", file, repr(rules), details)) else ()
                 )
         return ()
 
+    def _name_ignored_keys(self, config: Table) -> None:
+        keys = (
+            f"{name}.{key}" if key else name
+            for name, value in config.values.items()
+            if name not in _PROJECT_KEYS
+            for key in (value if isinstance(value, dict) else [""])
+        )
+        if ignored := [key for key in keys if key not in _PROJECT_KEYS]:
+            self.problems.append(
+                f"Ignored {one_line(', '.join(ignored), 300)} in {config.file}: a project may set only "
+                f"{', '.join(_PROJECT_KEYS)}. Put the rest in {self._paths.config}."
+            )
+
     def hooks(self) -> list[Hook]:
+        root, hooks = self._project.root, []
         with self._skipping():
-            if (file := self._own("hooks.json")) and (hooks := read_hooks(file, self.problems, lenient=True)):
-                return hooks if self.allows(hooks_grant(file, hooks, self._project.root)) else []
+            if file := self._own("hooks.json"):
+                hooks += self._if_trusted(read_hooks(file, self.problems, lenient=True), root)
+        with self._skipping():
+            for package in self._project.folders[1:]:
+                self.unused += claude.unused_in_package(package / ".claude")
+        return hooks + (self.claude_hooks(root / ".claude", root) if root != self._paths.home else [])
+
+    def claude_hooks(self, folder: Path, project: Path | None) -> list[Hook]:
+        """Even the user's own wait for trust: they were written for another program."""
+        tables, hooks = [], []
+        for file in claude.settings_files(folder):
+            with self._skipping():
+                tables.append(read_json(file))
+        is_off = any(table.values.get("disableAllHooks") is True for table in tables)
+        for table in tables:
+            self.unused += claude.unused_keys(table)
+            with self._skipping():
+                top = Table(table.file, {"hooks": {} if is_off else table.values.get("hooks", {})})
+                hooks += self._if_trusted(read_claude_hooks(top, self.problems, self.unused), project)
+        with self._skipping():
+            self.unused += claude.unused_folders(folder)
+        return hooks
+
+    def plugins(self) -> list[Plugin]:
+        with self._skipping():
+            return installed_plugins(self._paths)
         return []
 
+    def plugin_hooks(self, plugins: list[Plugin]) -> list[Hook]:
+        hooks = []
+        for plugin in plugins:
+            for file in plugin.paths("hooks"):
+                with self._skipping():
+                    found = read_claude_hooks(read_json(file), self.problems, self.unused, plugin)
+                    hooks += self._if_trusted(found, None)
+        return hooks
+
+    def _if_trusted(self, hooks: list[Hook], project: Path | None) -> list[Hook]:
+        return hooks if hooks and self.allows(hooks_grant(hooks[0].file, hooks, project)) else []
+
     def allows(self, grant: Grant) -> bool:
-        allowed = grant.kind in self._trusted_kinds or self._trust.covers(grant)
+        for_this_run = grant.kind in self._trusted_kinds and not grant.everywhere
+        allowed = for_this_run or self._trust.covers(grant)
         if not allowed:
             self.untrusted.append(grant)
         return allowed

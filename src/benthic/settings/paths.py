@@ -39,6 +39,11 @@ class UserPaths:
         """Ours alone. Other programs may share the rest of `root`."""
         return self.root / ".benthic"
 
+    @property
+    def plugins(self) -> Path:
+        """Outside `state`, which confined commands can't read: they must run a plugin's scripts."""
+        return self.root / ".benthic-plugins"
+
     def thread(self, thread_id: str) -> Path:
         return self.state / "threads" / thread_id
 
@@ -77,6 +82,12 @@ class ProjectContext:
     @property
     def root(self) -> Path:
         return self.project_root or self.user_cwd
+
+    @property
+    def folders(self) -> list[Path]:
+        """From the root down to the working folder, as for a package in a monorepo."""
+        above = (folder for folder in reversed(self.user_cwd.parents) if folder.is_relative_to(self.root))
+        return [*above, self.user_cwd]
 
     def resolve_user_path(self, path: str | Path) -> Path:
         return (self.user_cwd / Path(path).expanduser()).resolve()

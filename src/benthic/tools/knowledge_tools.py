@@ -1,4 +1,4 @@
-"""Adds memory to a set of tools: a guard on memory files, subfolders' AGENTS.md, and `search_memory`."""
+"""Adds knowledge to a set of tools: a guard on memory files, what subfolders hold, and the searches."""
 
 import threading
 from collections import deque
@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.base.text import counted
-from benthic.knowledge import instructions
+from benthic.base.text import counted, one_line
+from benthic.knowledge import instructions, ranking, skills
+from benthic.knowledge.commands import SHELL_COMMAND, folder_variables
 from benthic.knowledge.knowledge import Knowledge
+from benthic.knowledge.listing import fit
 from benthic.knowledge.memories import Memories, Versions
 from benthic.knowledge.texts import real
 from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
 from benthic.settings.keys import key_in
-from benthic.settings.load import Settings
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
 from benthic.tools.display import Diff, Display, summary
 from benthic.tools.files import read
@@ -23,11 +24,13 @@ from benthic.tools.files.write import WriteArguments
 
 _ON_ONE_FILE = ("read_file", "write_file", "edit_file")
 _IN_A_FOLDER = (*_ON_ONE_FILE, "ls", "glob", "grep", "execute")
+_ALWAYS_MEMORY = (instructions.FILE_NAME, instructions.CLAUDE_FILE, skills.FILE_NAME)
 _REMEMBERED_CLAIMS = 1024
 # From a query to passages of earlier conversations, best first.
 ThreadSearch = Callable[[str], Sequence[str]]
 
 _MEMORIES_SHOWN = 6
+_SKILLS_SHOWN = 8
 
 
 def with_knowledge(
@@ -36,6 +39,8 @@ def with_knowledge(
     search_threads: ThreadSearch | None = None,
     is_local: Callable[[str], bool] = lambda path: True,
 ) -> list[Tool[Any]]:
+    tools = [ExplainsSkills(tool, knowledge) if tool.name == "read_file" else tool for tool in tools]
+    tools += [SearchSkills(knowledge)] if knowledge.listing().left_out else []
     if not knowledge.has_memory:
         return list(tools)
     claims = Claims()
@@ -43,7 +48,7 @@ def with_knowledge(
     def wrap(tool: Tool[Any]) -> Tool[Any]:
         if tool.name in _ON_ONE_FILE:
             tool = GuardsMemory(tool, knowledge, is_local)
-        return WithFolderInstructions(tool, knowledge.settings, claims) if tool.name in _IN_A_FOLDER else tool
+        return WithFolderInstructions(tool, knowledge, claims) if tool.name in _IN_A_FOLDER else tool
 
     return [*map(wrap, tools), SearchMemory(knowledge.memories, search_threads)]
 
@@ -65,26 +70,41 @@ class Claims:
 
 
 class WithFolderInstructions(WrappedTool):
-    def __init__(self, inner: Tool[Any], settings: Settings, claims: Claims) -> None:
+    def __init__(self, inner: Tool[Any], knowledge: Knowledge, claims: Claims) -> None:
         super().__init__(inner)
-        self._settings = settings
+        self._knowledge = knowledge
         self._claims = claims
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
         result = self.inner.run(args, context)
         texts, notes = [result.text], dict(result.notes)
         for place in self._places(args, context, result):
-            for file in instructions.met_at(place, self._settings):
-                key = Note.INSTRUCTIONS.key(real(file))
-                found = instructions.in_project(file, self._settings)
-                state = "given" if found.text else "skipped"  # which `dcode trust` may yet change
+            for source, state, text in self._met_at(place):
+                key = Note.INSTRUCTIONS.key(source)
                 if key in notes or context.recall(key) == state:
                     continue
                 if self._claims.is_first(context.reply_id, key):
                     notes[key] = state
-                    if not (self.name in ("read_file", "write_file") and place == real(file)):
-                        texts.append(found.section if found.text else found.notice or "")
+                    if not (self.name in ("read_file", "write_file") and str(place) == source):
+                        texts.append(text)
         return replace(result, text="\n\n".join(filter(None, texts)), notes=notes)
+
+    def _met_at(self, place: Path) -> Iterator[tuple[str, str, str]]:
+        """Each text that applies there, after its source and a state, which `dcode trust` may yet change."""
+        settings, project = self._knowledge.settings, self._knowledge.settings.project
+        for found in instructions.met_at(place, settings):
+            if found.text:
+                yield str(real(found.file)), "given", found.section
+            elif found.notice:
+                yield found.notice if found.is_imported else str(real(found.file)), "skipped", found.notice
+        for package in instructions.subfolders(place, project.root) if self._knowledge.has_skills else ():
+            if package not in project.folders and (own := skills.package_skills(package, settings)):
+                listing = fit(own, [])
+                text = (
+                    skills.skills_section(listing.skills)
+                    or f"{len(own)} skills are under {own[0].folder.parent}"
+                )
+                yield f"{package}/", "given", text
 
     def _places(self, args: Any, context: CallContext, result: ToolResult) -> Iterator[Path]:
         match context.action:
@@ -95,6 +115,27 @@ class WithFolderInstructions(WrappedTool):
                 afterwards = replace(context, recall=lambda key: result.notes.get(key) or context.recall(key))
                 if isinstance(next_one := self.action(args, afterwards), RunCommand):
                     yield Path(next_one.cwd)
+
+
+class ExplainsSkills(WrappedTool):
+    """Wraps `read_file`. The text stays as it is on disk, so that an edit still matches it."""
+
+    def __init__(self, inner: Tool[Any], knowledge: Knowledge) -> None:
+        super().__init__(inner)
+        self._knowledge = knowledge
+
+    def run(self, args: Any, context: CallContext) -> ToolResult:
+        result, action = self.inner.run(args, context), context.action
+        if not isinstance(action, Read) or Path(action.path).name.upper() != skills.FILE_NAME.upper():
+            return result
+        remarks = []
+        for skill in self._knowledge.skills():
+            if skill.file and str(real(skill.file)) == action.path:
+                variables = folder_variables(skill, self._knowledge.settings).items()
+                remarks += [f"[${{{name}}} is {value}]" for name, value in variables if name in result.text]
+        if SHELL_COMMAND.search(result.text):
+            remarks.append("[To follow this skill, first run each command that is marked with !.]")
+        return replace(result, text="\n".join([result.text, *remarks]))
 
 
 class MemoryDiff(Diff):
@@ -157,12 +198,12 @@ class GuardsMemory(WrappedTool):
         knowledge = self._knowledge
         if not self._is_local(str(path)):  # it goes with the sandbox
             return False
-        if path.name in ("AGENTS.md", "SKILL.md") or path.is_relative_to(real(knowledge.memories.folder)):
+        if path.name in _ALWAYS_MEMORY or path.is_relative_to(real(knowledge.memories.folder)):
             return True
         folders = (knowledge.settings.agent_dir, knowledge.settings.project.root / ".deepagents")
         if path.suffix.lower() == ".md" and any(path.is_relative_to(real(folder)) for folder in folders):
             return True
-        return any(path == real(each.file) for each in knowledge.instructions())
+        return any(path == real(each.file) for each in knowledge.instructions() if not each.is_imported)
 
 
 def has_met(context: CallContext, path: str) -> bool:
@@ -175,13 +216,43 @@ def strictly(context: CallContext, path: str) -> CallContext:
     return replace(context, recall=lambda key: context.recall(key) or as_empty.get(key))
 
 
-class SearchMemoryArguments(Arguments):
+class SearchArguments(Arguments):
     query: str
 
 
-class SearchMemory(Tool[SearchMemoryArguments]):
+class SearchSkills(Tool[SearchArguments]):
+    name = "search_skills"
+    description = "Search all skills and subagents by keywords. Best matches come first."
+    arguments = SearchArguments
+
+    def __init__(self, knowledge: Knowledge) -> None:
+        self._knowledge = knowledge
+
+    def subject(self, args: SearchArguments) -> str:
+        return args.query
+
+    def action(self, args: SearchArguments, context: CallContext) -> Action:
+        return Harmless()
+
+    def run(self, args: SearchArguments, context: CallContext) -> ToolResult:
+        uses = [
+            *(
+                (each, f"a skill: read {each.file} and follow it")
+                for each in self._knowledge.offered_skills()
+            ),
+            *((each, "a subagent_type for task") for each in self._knowledge.subagents()),
+        ]
+        # A word in the name counts three times.
+        texts = [f"{each.name} " * 3 + each.description for each, _ in uses]
+        best = [uses[index] for index in ranking.rank(texts, ranking.terms_of(args.query))[:_SKILLS_SHOWN]]
+        lines = [f"- {each.name} ({use}): {one_line(each.description, 400)}" for each, use in best]
+        found = summary(counted(len(best), "match", "matches"))
+        return ToolResult("\n".join(lines) or "Nothing holds those words.", found)
+
+
+class SearchMemory(Tool[SearchArguments]):
     name = "search_memory"
-    arguments = SearchMemoryArguments
+    arguments = SearchArguments
 
     def __init__(self, memories: Memories, search_threads: ThreadSearch | None) -> None:
         self._memories = memories
@@ -189,13 +260,13 @@ class SearchMemory(Tool[SearchMemoryArguments]):
         threads = " and this project's earlier conversations" if search_threads else ""
         self.description = f"Search your saved memories{threads} by keywords. Best matches come first."
 
-    def subject(self, args: SearchMemoryArguments) -> str:
+    def subject(self, args: SearchArguments) -> str:
         return args.query
 
-    def action(self, args: SearchMemoryArguments, context: CallContext) -> Action:
+    def action(self, args: SearchArguments, context: CallContext) -> Action:
         return Harmless()
 
-    def run(self, args: SearchMemoryArguments, context: CallContext) -> ToolResult:
+    def run(self, args: SearchArguments, context: CallContext) -> ToolResult:
         memories = [
             f"Memory {file}:\n{text}" for file, text in self._memories.search(args.query, _MEMORIES_SHOWN)
         ]

@@ -1,13 +1,21 @@
-"""Slash commands for memory and skills."""
+"""Slash commands for memory, and those that the user's own skills and command files make."""
 
+import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benthic.agent.events import Notice
 from benthic.base.text import counted, one_line, packaged_prompt
+from benthic.knowledge.commands import expand, find_startable, startable
+from benthic.knowledge.definitions import Definition
+from benthic.knowledge.instructions import CLAUDE_FILE
 from benthic.knowledge.knowledge import Knowledge, find_memory_file, history, memory_files
 from benthic.knowledge.memories import Versions
-from benthic.knowledge.skills import skill_prompt
-from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
+from benthic.knowledge.skills import discover_skills, find_skill
+from benthic.session.command import OWN, TYPED_COMMAND, Choice, Command, FrontEnd, Prompt, reopen
+from benthic.settings.load import Settings
 from benthic.settings.paths import ProjectContext
 
 
@@ -56,25 +64,54 @@ async def init(front: FrontEnd, argument: str) -> None:
 
 
 def _project_file(project: ProjectContext) -> Path:
-    """A new one goes at the root, where other agents find it too."""
-    return next(reversed(project.project_agent_md_paths()), project.root / "AGENTS.md")
+    """A new one goes at the root, where other agents find it too, unless it would hide a CLAUDE.md."""
+    claude = project.root / CLAUDE_FILE
+    usual = claude if claude.is_file() else project.root / "AGENTS.md"
+    return next(reversed(project.project_agent_md_paths()), usual)
 
 
-async def start_skill(name: str, front: FrontEnd, argument: str) -> None:
-    await front.send(Prompt(*skill_prompt(front.session.settings, name, argument)))
+def skill_prompt(settings: Settings, name: str, arguments: str) -> Prompt:
+    """The prompt for `--skill NAME`."""
+    skill = find_skill(name, discover_skills(settings))
+    return _prompt(skill, OWN + skill.name, arguments, settings)
 
 
-def skill_commands(front: FrontEnd) -> list[Command[FrontEnd]]:
-    return [
-        Command(
-            f"skill:{skill.name.lower()}",
-            one_line(skill.description, 80),
-            partial(start_skill, skill.name),
-            usage="[TEXT]",
-        )
-        for skill in front.session.knowledge.skills()
-        if skill.active
-    ]
+def typed_prompt(settings: Settings, typed: str, piped: str, show: Callable[[Notice], None]) -> Prompt | None:
+    """The prompt for a headless run's `/NAME ARGUMENTS`. None unless the user has one of that name."""
+    if not (match := TYPED_COMMAND.fullmatch(typed)):
+        return None
+    if not (found := find_startable(match[1].lower().removeprefix(OWN), settings)):
+        if not os.path.exists(f"/{match[1]}"):
+            show(Notice(f"You have no skill or command /{match[1]}, so the model gets it as plain text."))
+        return None
+    prompt = _prompt(found, match[1], match[2] or "", settings)
+    return replace(prompt, context=[piped, *prompt.context]) if piped else prompt
+
+
+def _prompt(found: Definition, name: str, arguments: str, settings: Settings) -> Prompt:
+    expansion = expand(found, arguments, settings)
+    return Prompt(f"/{name} {arguments}".rstrip(), [expansion.context], commands=expansion.commands)
+
+
+def own_commands(front: FrontEnd) -> list[Command[FrontEnd]]:
+    found = startable(front.session.settings)
+    return [_command(each, name) for name, each in sorted(found.items()) if each.active and each.in_menu]
+
+
+def own_command(front: FrontEnd, name: str) -> Command[FrontEnd] | None:
+    """By any of its names, even if it is broken, so that running it says why."""
+    found = find_startable(name.lower().removeprefix(OWN), front.session.settings)
+    return _command(found, name) if found else None
+
+
+def _command(found: Definition, name: str) -> Command[FrontEnd]:
+    return Command(
+        name, one_line(found.description, 80), partial(_start, found, name), found.argument_hint or "[TEXT]"
+    )
+
+
+async def _start(found: Definition, name: str, front: FrontEnd, argument: str) -> None:
+    await front.send(_prompt(found, name, argument, front.session.settings))
 
 
 async def reload(front: FrontEnd, argument: str) -> None:
@@ -103,5 +140,5 @@ COMMANDS = [
     Command("remember", "Save what this conversation taught to memory and skills", remember, usage="[TEXT]"),
     Command("init", "Study the project and draft its AGENTS.md", init, usage="[TEXT]"),
     Command("reload", "Read settings, skills and subagents again", reload),
-    skill_commands,
+    own_commands,
 ]
