@@ -13,12 +13,12 @@ from benthic.agent import prompt
 from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, AskUser, Subagent, lead_tools
 from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter
+from benthic.agent.subagents import equip
 from benthic.agent.toolbox import ALIASES, Toolbox
 from benthic.agent.turn import Agent
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
-from benthic.models.build import accepts_images, build_model
-from benthic.models.choice import choose_model
+from benthic.models.build import accepts_images
 from benthic.policy.actions import Action
 from benthic.policy.gate import ALLOW, Gate, Verdict
 from benthic.policy.hooks import Hooks
@@ -158,7 +158,7 @@ class CodingAgent:
         subagents = [
             Subagent(GENERAL_PURPOSE, "has your tools", partial(self._subagent, model, shared, None))
         ]
-        for defined in self.knowledge.subagents():
+        for defined in self.knowledge.offered_subagents():
             subagents.append(
                 Subagent(defined.name, defined.description, partial(self._subagent, model, shared, defined))
             )
@@ -179,8 +179,8 @@ class CodingAgent:
         self, model: BaseChatModel, tools: Sequence[Tool[Any]], defined: Definition | None
     ) -> Graph:
         """With no checkpointer of its own, it saves its steps in the lead's."""
-        if defined and defined.model:
-            model = build_model(choose_model(defined.model, self.knowledge.settings))
+        if defined:
+            model, tools = equip(defined, model, tools, self.knowledge.settings)
         text = f"{defined.body()}\n\n{prompt.SUBAGENT}" if defined else prompt.instructions(prompt.SUBAGENT)
         return build_graph(self._agent(model, tools, self._prompt(text, is_lead=False), {}))
 
