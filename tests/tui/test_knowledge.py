@@ -29,6 +29,22 @@ def test_skills_start_from_the_command_line_and_by_name_and_reload(terminal, ser
     assert tty.quit() == 0
 
 
+def test_own_commands_are_offered_and_give_way_to_built_in_ones(terminal, server, project):
+    write(project / ".claude/commands/fix-issue.md", "---\ndescription: Mend an issue\n---\nMend issue $0.")
+    add_skill(project / ".claude/skills", "version", body="Bump it.")
+    server.script("First done.", "Second done.")
+    tty = terminal(until="For your own, type /skill:version")
+    tty.type("/fix-")
+    tty.wait_for("Mend an issue")
+    tty.submit("issue 12")
+    tty.wait_for("First done.")
+    tty.wait_idle()
+    tty.submit("/skill:version")
+    tty.wait_for("Second done.")
+    assert "Mend issue 12." in server.requests[0].text and "Bump it." in server.requests[1].text
+    assert tty.quit() == 0
+
+
 def test_piped_text_goes_to_a_skill_in_the_terminal(server, project):
     add_skill(project / ".agents/skills", "code-review")
     server.script("Reviewed.")

@@ -15,9 +15,9 @@ from benthic.agent import events
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
 from benthic.cli.printers import Printer
-from benthic.knowledge.skills import skill_prompt
 from benthic.remote.options import SandboxOptions
 from benthic.session.command import Prompt
+from benthic.session.commands.knowledge import skill_prompt, typed_prompt
 from benthic.session.engine import loading_engine
 from benthic.session.finishing import AnswerSchema
 from benthic.session.launch import LaunchOptions, plan_launch
@@ -121,9 +121,11 @@ def _prompt(job: HeadlessJob, settings: Settings, deadline: float | None, printe
         printer(events.Notice(f"{what}. Pass --stdin to wait for it, or add </dev/null to skip the wait."))
     if "\ufffd" in text:
         printer(events.Notice("Some bytes of the piped input are not UTF-8, and reach the model as \ufffd."))
+    if job.skill is None and (own := typed_prompt(settings, job.text.strip(), text, printer)):
+        return own
     text = "\n\n".join(part for part in (text, job.text.strip()) if part)
     if job.skill is not None:
-        return Prompt(*skill_prompt(settings, job.skill, text))
+        return skill_prompt(settings, job.skill, text)
     if not text:
         raise UsageError("The prompt is empty. Pass one with -n 'TEXT', or pipe it in.")
     return Prompt(text)

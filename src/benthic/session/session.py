@@ -28,6 +28,7 @@ from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
+from benthic.policy.actions import RunCommand
 from benthic.policy.gate import SavedRules
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
@@ -35,6 +36,7 @@ from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally, price
 from benthic.session.finishing import Finish
+from benthic.session.inline_commands import add_output
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
 from benthic.session.turn import RunningTurn, SessionHooks, describe
@@ -97,7 +99,7 @@ class Session:
         else:
             keep_idle_tracing_inline()
         self.knowledge = Knowledge(settings)
-        for notice in self.knowledge.start():
+        for notice in self.knowledge.start(launch.model.spec):
             self._notify(notice)
 
         also_config = [launch.mcp.named_file] if launch.mcp.named_file else []
@@ -307,6 +309,9 @@ class Session:
         if not self._launch.sandbox:
             self.undo.begin_turn(message.id or "", prompt.text, self._notify)
         try:
+            inline = [RunCommand(each, self.files.cwd, self.confinement.is_on) for each in prompt.commands]
+            step = replace(self._step(), control=turn.control)
+            await add_output(message, inline, self.gate, self._coding.hooks, self._run_check, step)
             status = await turn.run(self._graph, [*unfinished, message])
         finally:
             self.thread = replace(self.thread, model=self.model.spec)

@@ -70,6 +70,8 @@ class Sessions:
         self.current = session
         if self.options.mode is not launch.mode:  # changed while it was loading
             session.set_mode(self.options.mode)
+        if clashes := await asyncio.to_thread(CATALOG.clashes, launch.settings):
+            self._show(events.Notice(clashes))
         # The first look-up reads the whole price list.
         self._loop.run_in_executor(None, price, events.Usage(input_tokens=1), session.model.spec)
 
