@@ -24,7 +24,7 @@ def commands_page():
     for parser in (build_parser(), build_mda_parser()):
         yield from command_sections(parser, parser.prog, parser.description, level=2)
     yield "## Slash commands"
-    yield "Each skill also has one, `/skill:NAME [TEXT]`. All work in [the terminal](../use/terminal.md)."
+    yield "Each of your own skills and commands is `/NAME`. All work in [the terminal](../use/terminal.md)."
     in_editors = Catalog().fixed()
     rows = [
         (code(f"/{name} {command.usage}".strip()), command.summary, "yes" if name in in_editors else "")

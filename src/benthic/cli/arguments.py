@@ -244,6 +244,17 @@ def add_knowledge_commands(add_command: AddCommand) -> None:
     reset.add_argument("--target", metavar="SOURCE", help="give it a copy of this agent's memory")
     _add_memory(add_command("memory", help="list what an agent remembers, or restore an earlier version"))
     _add_skills(add_command("skills", help="create, list, inspect or delete skills"))
+    _add_plugins(add_command("plugins", help="add, list or remove plugins in Claude Code's format"))
+
+
+def _add_plugins(plugins: argparse.ArgumentParser) -> None:
+    actions = plugins.add_subparsers(dest="action", metavar="ACTION")
+    actions.add_parser("list", aliases=["ls"], help="list plugins, and what each holds (the default)")
+    add = actions.add_parser("add", help="install or update a plugin, or those of a marketplace")
+    add.add_argument("source", metavar="PATH|GIT-URL", help="a URL may end in #BRANCH, #TAG or #COMMIT")
+    add.add_argument("names", nargs="*", metavar="NAME", help="only these plugins of a marketplace")
+    remove = actions.add_parser("remove", aliases=["rm"], help="remove a plugin, or all of a marketplace's")
+    remove.add_argument("name", metavar="NAME")
 
 
 def _add_memory(memory: argparse.ArgumentParser) -> None:

@@ -12,6 +12,7 @@ _MODULES = {
     "knowledge": "list reset memory skills",
     "main": "completion",
     "mcp": "mcp",
+    "plugins": "plugins",
     "project": "threads undo redo trust",
 }
 
