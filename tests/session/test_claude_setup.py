@@ -78,7 +78,7 @@ def test_model_aliases(open_session, configure, server, project, wire, wanted, c
     live = open_session(wire)
     live.say("go")
     assert server.requests[1].model == used and server.requests[1].system.startswith("You are helper.")
-    assert ("Not used here: subagents' opus" in live.notices) == (wire == "chat")
+    assert ("Not used here: subagent models (opus)" in live.notices) == (wire == "chat")
 
 
 def test_a_subagent_keeps_to_its_tools(open_session, server, home, project):
@@ -101,7 +101,7 @@ def test_a_subagent_keeps_to_its_tools(open_session, server, home, project):
         assert ("heard" in echoed) == (name == "reader")
         assert not {"write_file", "edit_file"} & set(server.requests[-2].tools)
     assert {"glob", "fetch_url"} & set(server.requests[1].tools) == set()
-    assert not (project / "made").exists() and "the tools TodoWrite" in live.notices
+    assert not (project / "made").exists() and "subagent tools (TodoWrite)" in live.notices
 
 
 def test_500_skills_and_200_subagents_fit_a_small_window(open_session, configure, server, home, project):
@@ -125,7 +125,7 @@ def test_500_skills_and_200_subagents_fit_a_small_window(open_session, configure
     found, report, unknown = server.requests[-1].results
     assert "group6/skill-321/SKILL.md" in found and "expert-77 (a subagent" in found
     assert report == "Report." and len(unknown) < 300
-    assert "The project's own." in server.requests[0].system and len(server.requests[0].raw) < 15_000
+    assert "The project's own." in server.requests[0].system and len(server.requests[0].raw) < 24_000
     assert not server.rejections and "Compacted" not in live.notices
 
 

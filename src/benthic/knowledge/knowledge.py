@@ -72,7 +72,8 @@ class Knowledge:
     def offered_subagents(self) -> list[Definition]:
         """Each with as much of its description as the prompt has room for, which may be none."""
         subagents = self.subagents()
-        listed = {each.name: each.description for each in self.listing().subagents} if subagents else {}
+        skills = self.offered_skills() if subagents else []
+        listed = {each.name: each.description for each in fit(skills, subagents).subagents}
         return [replace(each, description=listed.get(each.name, "")) for each in subagents]
 
     def sections(self) -> dict[str, str]:

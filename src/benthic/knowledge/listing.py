@@ -1,7 +1,9 @@
 """Fits skills and subagents into one budget in the prompt. The model searches for those left out."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from benthic.base.text import one_line
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition
@@ -32,31 +34,30 @@ class Listing:
 
 
 def fit(skills: Sequence[Definition], subagents: Sequence[Definition]) -> Listing:
-    """Shorten descriptions, and then leave out whole groups: a plugin's first, and the project's last."""
-    groups = [
-        (is_skill, [each for each in found if each.scope == scope])
-        for scope in _NEAREST_FIRST
-        for is_skill, found in ((False, subagents), (True, skills))
-    ]
-    kept: dict[bool, list[Definition]] = {True: [], False: []}
-    left_out: list[Definition] = []
-    fits_whole = _size(skills, subagents, _WIDTHS[-1]) <= BUDGET_BYTES
-    budget = BUDGET_BYTES if fits_whole else BUDGET_BYTES - _NAMES_BYTES
-    for is_skill, group in groups:
-        tried = kept | {is_skill: kept[is_skill] + group}
-        if _size(tried[True], tried[False], _WIDTHS[-1]) <= budget:
-            kept = tried
-        else:
-            left_out += group
-    width = next(width for width in _WIDTHS if _size(kept[True], kept[False], width) <= budget)
-
-    def shortened(found: Sequence[Definition]) -> list[Definition]:
-        return [replace(each, description=one_line(each.description, width)) for each in found]
-
-    return Listing(shortened(kept[True]), shortened(kept[False]), left_out)
+    """Shorten descriptions, and then leave some out: a plugin's first, and the project's last."""
+    entries = [_Entry(each, each.name) for each in subagents]
+    entries += [_Entry(each, f"{each.name} ({each.file})", is_skill=True) for each in skills]
+    widths = (width for width in _WIDTHS if sum(entry.size(width) for entry in entries) <= BUDGET_BYTES)
+    width, count = next(widths, None), len(entries)
+    if width is None:
+        width = _WIDTHS[-1]
+        entries.sort(key=lambda entry: _NEAREST_FIRST.index(entry.definition.scope))
+        count = bisect(list(accumulate(entry.size(width) for entry in entries)), BUDGET_BYTES - _NAMES_BYTES)
+    return Listing(
+        [entry.shortened(width) for entry in entries[:count] if entry.is_skill],
+        [entry.shortened(width) for entry in entries[:count] if not entry.is_skill],
+        [entry.definition for entry in entries[count:]],
+    )
 
 
-def _size(skills: Sequence[Definition], subagents: Sequence[Definition], width: int) -> int:
-    lines = [f"- {each.name} ({each.file}): {each.description[:width]}" for each in skills]
-    lines += [f"- {each.name}: {each.description[:width]}" for each in subagents]
-    return len("\n".join(lines).encode(errors="replace"))
+@dataclass(frozen=True)
+class _Entry:
+    definition: Definition
+    heading: str
+    is_skill: bool = False
+
+    def size(self, width: int) -> int:
+        return len(f"- {self.heading}: {self.definition.description[:width]}\n".encode(errors="replace"))
+
+    def shortened(self, width: int) -> Definition:
+        return replace(self.definition, description=one_line(self.definition.description, width))

@@ -82,11 +82,15 @@ def unmet_wishes(subagents: Sequence[Definition], lead: str, settings: Settings)
     inheriting = (_wanted(each) for each in subagents if lead and not model_for(each, lead, settings))
     if models := ", ".join(sorted({model for model in inheriting if model not in lead})):
         advice = f"To choose others, set models.aliases in {settings.paths.config}."
-        yield Unused(f"subagents' {models}", f"Subagents that ask for {models} run on {lead}. {advice}")
+        yield Unused(
+            f"subagent models ({models})", f"Subagents that ask for {models} run on {lead}. {advice}"
+        )
     named = {rule.partition("(")[0] for each in subagents for rule in each.tools or ()}
     lacking = [name for name in named if name[:1].isupper() and name.lower() not in _TOOLS_IN_ANY_CASE]
     if tools := one_line(", ".join(sorted(lacking)), 600):
-        yield Unused(f"the tools {tools}", f"Subagents have no such tools here, so do without: {tools}")
+        yield Unused(
+            f"subagent tools ({tools})", f"Subagents have no such tools here, so do without: {tools}"
+        )
 
 
 def _wanted(definition: Definition) -> str:

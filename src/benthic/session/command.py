@@ -4,6 +4,7 @@ import asyncio
 import difflib
 import importlib
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -118,9 +119,12 @@ class Catalog:
 
     def all(self, front: FrontEnd) -> dict[str, Command[Any]]:
         """List every command, also those whose names depend on the session, such as skills."""
-        commands = self.fixed()
-        for name, command in self._own(front).items():
-            name = OWN + name if name in commands else name
+        commands, own = self.fixed(), self._own(front)
+        endings = Counter(name.rpartition(":")[2] for name in (*commands, *own))
+        for name, command in own.items():
+            # Else Enter at `/commit` would pick whichever of a plugin's `/commit-tools:...` came first.
+            short = name.rpartition(":")[2]
+            name = short if endings[short] == 1 else OWN + name if name in commands else name
             commands[name] = replace(command, name=name)
         return commands
 
