@@ -30,12 +30,14 @@ def test_skills_start_from_the_command_line_and_by_name_and_reload(terminal, ser
 
 
 def test_own_commands_are_offered_and_give_way_to_built_in_ones(terminal, server, project):
-    write(project / ".claude/commands/fix-issue.md", "---\ndescription: Mend an issue\n---\nMend issue $0.")
+    write(
+        project / ".claude/commands/team/fix-issue.md", "---\ndescription: Mend an issue\n---\nMend issue $0."
+    )
     add_skill(project / ".claude/skills", "version", body="Bump it.")
     server.script("First done.", "Second done.")
     tty = terminal(until="For your own, type /skill:version")
     tty.type("/fix-")
-    tty.wait_for("Mend an issue")
+    tty.wait_for("/fix-issue  Mend an issue")
     tty.submit("issue 12")
     tty.wait_for("First done.")
     tty.wait_idle()
