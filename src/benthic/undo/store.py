@@ -12,9 +12,12 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from stat import S_IFMT, S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Literal, NamedTuple
+
+import zstandard
 
 from benthic.base.errors import BenthicError
 from benthic.base.safe_write import MAX_WHOLE_BYTES
@@ -166,6 +169,10 @@ class SnapshotStore:
         assert self._db, "only inside `use`"
         return self._db
 
+    @cached_property
+    def _packer(self) -> zstandard.ZstdCompressor:
+        return zstandard.ZstdCompressor(level=1)
+
     @contextmanager
     def use(
         self, check: Callable[[], None] = lambda: None, *, durable: bool = False, wait: float = WAIT_SECONDS
@@ -201,15 +208,15 @@ class SnapshotStore:
     def put(self, data: bytes) -> str:
         ref = content_id(data)
         if not self.has(ref):
-            self.db.execute("INSERT INTO objects VALUES (?, ?)", (ref, zlib.compress(data, 1)))
+            self.db.execute("INSERT INTO objects VALUES (?, ?)", (ref, self._packer.compress(data)))
         return ref
 
     def get(self, ref: str) -> bytes:
         row = self.db.execute("SELECT data FROM objects WHERE id = ?", (ref,)).fetchone()
         try:
-            if row and content_id(data := zlib.decompress(row[0])) == ref:
+            if row and content_id(data := _unpacked(row[0])) == ref:
                 return data
-        except zlib.error:
+        except (zlib.error, zstandard.ZstdError):
             pass
         raise BenthicError(f"A saved copy in {self.file} is missing or damaged. {self._repair}.")
 
@@ -248,6 +255,12 @@ class SnapshotStore:
             db.executescript(f"BEGIN; {_TO_FORMAT_2}; PRAGMA user_version = 2; COMMIT")
         db.execute("PRAGMA journal_size_limit = 4000000")
         return db
+
+
+def _unpacked(stored: bytes) -> bytes:
+    """Format 1 used zlib, which takes four times as long over a small file."""
+    is_zstandard = stored.startswith(zstandard.FRAME_HEADER)
+    return zstandard.decompress(stored) if is_zstandard else zlib.decompress(stored)
 
 
 def stamp(status: os.stat_result) -> list[int]:

@@ -1,5 +1,6 @@
-"""The server process of `mda dev`, from both ends. It reports on a pipe that it is ready, or why it isn't."""
+"""The server process of `mda dev`, from both ends. It reports that it is ready, or why it isn't."""
 
+import importlib
 import json
 import logging
 import os
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -58,28 +60,43 @@ class DevJob:
 
 
 class ServerProcess:
-    def __init__(self, python: str, job: DevJob, listener: socket.socket, watchdog: Watchdog) -> None:
-        self.job = job
-        self._reports, writer = os.pipe()
-        os.set_blocking(self._reports, False)
+    """It loads `modules` and then waits for a job, so one can be started ahead of the next save."""
+
+    def __init__(
+        self, python: str, listener: socket.socket, watchdog: Watchdog, modules: Sequence[str] = ()
+    ) -> None:
+        self.assistant: str | None = None
+        self.modules: list[str] = []  # those of ours that its job needed
+        self.python, self._packages = python, _packages_changed_at(python)
+        self._channel, theirs = socket.socketpair()
+        self._channel.setblocking(False)
         self._received = b""
-        handles = (listener.fileno(), writer)
+        handles = (listener.fileno(), theirs.fileno())
         # -P keeps the folder that `mda dev` was started in off the import path.
-        command = [python, "-P", "-m", "benthic.mda.dev.child", json.dumps(asdict(job)), *map(str, handles)]
+        command = [python, "-P", "-m", "benthic.mda.dev.child", *map(str, handles), *modules]
         variables = {**os.environ, "MDA_LOCAL_DEV": "1", "PYTHONUNBUFFERED": "1"}
-        try:
+        with theirs:
             self._process = Child(command, watchdog, env=variables, pass_fds=handles)
-        finally:
-            os.close(writer)
+
+    def can_serve_with(self, python: str) -> bool:
+        """Whether it is alive, and what it has loaded is what this Python would load now."""
+        is_same = (python, _packages_changed_at(python)) == (self.python, self._packages)
+        return is_same and self._process.poll() is None
+
+    def begin(self, job: DevJob) -> None:
+        self.assistant = job.assistant
+        with suppress(OSError):  # `outcome` tells why it has ended
+            self._channel.sendall(json.dumps(asdict(job)).encode() + b"\n")
 
     def outcome(self) -> str | None:
         """None while it starts, READY while it serves, and after that the reason why it doesn't."""
         code = self._process.poll()
-        with suppress(BlockingIOError):
-            while chunk := os.read(self._reports, 65536):
+        with suppress(OSError):
+            while chunk := self._channel.recv(65536):
                 self._received += chunk
         lines = self._received.split(b"\n")[:-1]
-        last: str | None = json.loads(lines[-1]) if lines else None
+        last: str | None
+        last, self.modules = json.loads(lines[-1]) if lines else (None, [])
         if code is not None and last in (None, READY):
             return f"The server ended with {self._process.outcome}."
         return last
@@ -91,7 +108,11 @@ class ServerProcess:
                 self._process.wait(_STOP_SECONDS if self.outcome() == READY else 0)
         finally:  # a second Ctrl+C only cuts the wait short
             self._process.end()
-            os.close(self._reports)
+            self._channel.close()
+
+
+def _packages_changed_at(python: str) -> list[int]:
+    return [folder.stat().st_mtime_ns for folder in Path(python).parents[1].glob("lib/*/site-packages")]
 
 
 def page_routes(layout: Layout, assistant: str | None) -> list[Route]:
@@ -107,13 +128,19 @@ def page_routes(layout: Layout, assistant: str | None) -> list[Route]:
     return [Route("/", page), Route("/_mda/status", status), Route("/_mda/{name}", page)]
 
 
-def main(job: DevJob, listener: socket.socket, pipe: int) -> int:
+def main(listener: socket.socket, channel: socket.socket, modules: Sequence[str]) -> int:
     def report(outcome: str) -> None:
-        with open(pipe, "w", closefd=False) as stream:
-            print(json.dumps(outcome), file=stream)
+        ours = [name for name in list(sys.modules) if name.startswith("benthic.")]
+        channel.sendall(json.dumps([outcome, ours]).encode() + b"\n")
 
-    for handle in (listener.fileno(), pipe):
-        os.set_inheritable(handle, False)  # or a tool's own process could keep the port
+    for handle in (listener, channel):
+        handle.set_inheritable(False)  # or a tool's own process could keep the port
+    for name in modules:
+        importlib.import_module(name)
+    with channel.makefile() as lines:
+        if not (line := lines.readline()):  # `mda dev` has ended
+            return 0
+    job = DevJob(**json.loads(line))
     layout = Layout(Path(job.root))
     logger.addFilter(_is_not_about_the_page)
     if job.assistant is None:
@@ -151,5 +178,5 @@ def _serve_problem(layout: Layout, hostname: str, listener: socket.socket) -> No
 
 if __name__ == "__main__":
     sys.exit(
-        main(DevJob(**json.loads(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3]))
+        main(socket.socket(fileno=int(sys.argv[1])), socket.socket(fileno=int(sys.argv[2])), sys.argv[3:])
     )

@@ -1,7 +1,7 @@
 """`mda dev`: keeps a server running on the project's latest good build.
 
 The socket is opened once and lent to each server in turn, so a request made during a reload waits for it.
-
+The next server is started ahead of time, since loading the libraries is most of a reload.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
 from benthic.mda.dev.environment import python_for
 from benthic.web.serving import is_exposed, listen, url_of
 
-TICK_MILLISECONDS = 200
+TICK_MILLISECONDS = 100
 # A running agent, or `mda dev | tee`, writes these. Reloading for them would never end.
 _WRITTEN_BY_RUNS = (".log", ".out", ".db", ".sqlite", ".sqlite3", "-wal", "-shm", "-journal")
 
@@ -81,6 +81,7 @@ class Supervisor:
         self._watcher = Watcher(root) if reload else None
         self._watchdog = Watchdog()
         self._server: ServerProcess | None = None
+        self._spare: ServerProcess | None = None
         self._announced = False
         self._notes: list[str] = []
 
@@ -99,6 +100,8 @@ class Supervisor:
             try:
                 self._stop()
             finally:
+                if self._spare:
+                    self._spare.stop()
                 self._layout.staged_env.unlink(missing_ok=True)
                 self._watchdog.close()
                 if self._watcher:
@@ -132,10 +135,13 @@ class Supervisor:
 
     def _check_server(self, on_ready: Callable[[str], None]) -> None:
         assert self._server
-        outcome, assistant = self._server.outcome(), self._server.job.assistant
+        outcome, assistant = self._server.outcome(), self._server.assistant
         if outcome == READY and assistant and not self._announced:
             self._announced = True
             on_ready(assistant)
+            if self._watcher and not self._spare:
+                server = self._server
+                self._spare = ServerProcess(server.python, self._listener, self._watchdog, server.modules)
         elif outcome and outcome != READY:
             if not assistant:
                 raise BenthicError(outcome)
@@ -147,7 +153,7 @@ class Supervisor:
             raise BenthicError(problem)
         self._layout.set_problem(problem)
         warn(f"error: {problem}")
-        if self._server and self._server.job.assistant:
+        if self._server and self._server.assistant:
             warn("The last good build is still running. Save a fix to reload.")
             return
         warn("Waiting for you to save a fix.")
@@ -155,8 +161,12 @@ class Supervisor:
             self._start(sys.executable, None)
 
     def _start(self, python: str, assistant: str | None) -> None:
-        job = DevJob(str(self._layout.root), self._hostname, assistant)
-        self._server = ServerProcess(python, job, self._listener, self._watchdog)
+        spare, self._spare = self._spare, None
+        if spare and not spare.can_serve_with(python):
+            spare.stop()
+            spare = None
+        self._server = spare or ServerProcess(python, self._listener, self._watchdog)
+        self._server.begin(DevJob(str(self._layout.root), self._hostname, assistant))
         self._announced = False
 
     def _stop(self) -> None:

@@ -11,7 +11,7 @@ import { issues, shapeOf } from "./schemas.ts";
 type Send = (message: object) => void;
 
 export class Call {
-  readonly messages = new Messages();
+  readonly messages: Messages;
   /** Handles that last only as long as this call. */
   readonly lent: string[] = [];
   #abort = new AbortController();
@@ -22,7 +22,9 @@ export class Call {
     readonly id: number,
     readonly args: any,
     private readonly send: Send,
-  ) {}
+  ) {
+    this.messages = new Messages(args?.state?.messages ?? []);
+  }
 
   get signal(): AbortSignal {
     return this.#abort.signal;
@@ -56,7 +58,12 @@ export class Call {
 
   /** With the defaults of these state schemas. */
   state(schemas: unknown[] = project.stateSchemas): { messages: BaseMessage[] } & Record<string, any> {
-    const state = { ...this.args.state, messages: this.args.state.messages.map(this.messages.read) };
+    // Most tools never look at the thread, and a long one takes a while to rebuild.
+    let messages: BaseMessage[] | undefined;
+    const state = Object.defineProperty({ ...this.args.state }, "messages", {
+      get: () => (messages ??= this.args.state.messages.map(this.messages.read)),
+      set: (given) => (messages = given),
+    });
     for (const [key, field] of schemas.flatMap((schema) => Object.entries(shapeOf(schema)))) {
       state[key] ??= field["~standard"].validate(undefined).value;
     }

@@ -31,10 +31,16 @@ export const stateKeys = new Set(["messages", "files", "todos", "structuredRespo
 export class Messages {
   #byNumber = new Map<number, BaseMessage>();
   #received = new Map<BaseMessage, { number: number; json: string }>();
+  #inState: Map<number, object>;
 
-  read = ({ number, type, ...fields }: any): BaseMessage => {
-    let message = this.#byNumber.get(number);
+  constructor(inState: any[]) {
+    this.#inState = new Map(inState.filter((sent) => sent.type).map((sent) => [sent.number, sent]));
+  }
+
+  read = (sent: any): BaseMessage => {
+    let message = this.#byNumber.get(sent.number);
     if (!message) {
+      const { number, type, ...fields } = this.#inState.get(sent.number) ?? sent;
       message = new CLASSES[type](fields);
       this.#byNumber.set(number, message);
       this.#received.set(message, { number, json: JSON.stringify(fieldsOf(message)) });
