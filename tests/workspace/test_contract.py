@@ -16,6 +16,7 @@ from PIL import Image
 
 from benthic.base.errors import BenthicError
 from benthic.confine.shell import ConfinedShell
+from benthic.tools.jobs import Jobs
 from benthic.workspace.files import CHUNK_BYTES, RoutedFiles
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
@@ -202,3 +203,61 @@ def test_the_whole_log_can_be_read(tools):
     result = tools.call("execute", command="seq 100000")
     assert "middle left out" in result.text and result.text.endswith("100000\n[Exit code 0.]")
     assert tools.read(result.display["log"], offset=49_999, limit=1).startswith("50000|50000\n")
+
+
+INSTALLER = """
+import getpass, sys, time
+assert sys.stdin.isatty()
+name = input("Name: ")
+print("Unpacking... ", end="", flush=True)
+time.sleep(0.3)
+print(sum(range(3_000_000)))
+print(name, "chose", len(getpass.getpass()), "characters")
+input("Again? ")
+"""
+
+
+def test_a_program_on_a_terminal_is_answered_when_it_waits(tools):
+    tools.write("install.py", INSTALLER)
+    assert tools.run("python3 install.py", terminal=True).startswith("Name:\n[Waiting for input as job 1;")
+    assert tools.text("write_job", job_id=1, text="Zoë\nhunter2\n").splitlines() == [
+        "Name: Zoë",
+        "Unpacking... 4499998500000",
+        "Password:",
+        "Zoë chose 7 characters",
+        "Again?",
+        "[Job 1 is waiting for input.]",
+    ]
+    assert "KeyboardInterrupt\n[Job 1 ended with exit code 130.]" in tools.text(
+        "write_job", job_id=1, text="\x03"
+    )
+
+
+def test_ctrl_c_reaches_only_the_program(tools):
+    tools.run("python3 -q", terminal=True)
+    assert tools.text("write_job", job_id=1, text="\x03").endswith(">>>\n[Job 1 is waiting for input.]")
+    assert "\n42\n>>>\n" in tools.text("write_job", job_id=1, text="6 * 7\n")
+    assert tools.text("write_job", job_id=1, text="exit(3)\n").endswith("ended with exit code 3.]")
+
+
+def test_a_slow_command_becomes_a_job_where_a_session_watches(tools, root):
+    jobs, confinement = Jobs(tools.shell, supervised=True), tools.confinement
+    watched = Tools(tools.files, tools.shell, confinement, jobs)
+    slow = "echo early; until [ -e go ]; do sleep 0.02; done; echo late"
+    assert "so it goes on as job 1" in watched.run(slow, timeout=1)
+    moved = watched.run(slow, within={"report_output": lambda text: jobs.detach()})
+    assert moved.startswith("early\n[The user moved it to the background as job 2.")
+    tools.write("go", "")
+    assert watched.text("read_job", job_id=2, wait=60) == "late\n[Job 2 ended with exit code 0.]"
+    assert [job.id for job in eventually(jobs.unread_endings)] == [1]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_kept_job_outlives_its_shell_and_goes_on_writing(tools, root, terminal):
+    wait = "for _ in $(seq 3000); do [ -e go ] && break; sleep 0.02; done"
+    tools.run(f"{wait}; mktemp >/dev/null && echo still here", background=True, terminal=terminal)
+    owner = tools.confinement.shell if tools.confinement else tools.shell
+    (kept,) = owner.keep_jobs()
+    owner.close()
+    (root / "go").touch()
+    eventually(lambda: "still here" in Path(kept.log).read_text())

@@ -5,13 +5,17 @@ The watchdog runs this file as a script, so it imports only the standard library
 """
 
 import os
+import re
 import signal
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import Literal
 
 TERM_GRACE_SECONDS = 0.3
+# "occupied": asleep until a timer, a child or the like wakes it. "listening": asleep, perhaps for input.
+Activity = Literal["working", "listening", "occupied"]
 
 if sys.platform == "darwin":
     import ctypes
@@ -35,14 +39,34 @@ if sys.platform == "darwin":
             time.sleep(0.05)
         raise ChildProcessError
 
+    def _activities(pid: int) -> Iterator[Activity]:
+        info = (ctypes.c_int * 24)()
+        proc_pidtaskinfo, running_threads = 4, 22
+        _system.proc_pidinfo(pid, proc_pidtaskinfo, ctypes.c_uint64(0), info, ctypes.sizeof(info))
+        yield "working" if info[running_threads] else "listening"
+
 else:
+    _OCCUPIED = re.compile(rb"nanosleep|do_wait|pipe_|futex|sigsuspend|sigtimedwait")
 
     def _all_pids() -> set[int]:
         return {int(name) for name in os.listdir("/proc") if name.isdigit()}
 
+    def _state(folder: str) -> bytes:
+        with open(f"{folder}/stat", "rb") as stat:
+            return stat.read().rpartition(b")")[2].split()[0]
+
     def _is_running(pid: int) -> bool:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            return stat.read().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+        return _state(f"/proc/{pid}") not in (b"Z", b"X")
+
+    def _activities(pid: int) -> Iterator[Activity]:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            folder, sleeps_in = f"/proc/{pid}/task/{thread}", b""
+            with suppress(OSError), open(f"{folder}/wchan", "rb") as wchan:
+                sleeps_in = wchan.read()
+            if _state(folder) in (b"R", b"D"):
+                yield "working"
+            else:
+                yield "occupied" if _OCCUPIED.search(sleeps_in) else "listening"
 
     def _wait(pid: int) -> tuple[int, int]:
         info = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -72,6 +96,17 @@ def members(session: int) -> list[int]:
             except OSError:
                 continue
     return found
+
+
+def activity(session: int, group: int) -> Activity:
+    """What the liveliest thread of a process group is doing."""
+    found: set[Activity] = set()
+    for pid in members(session):
+        try:
+            found.update(_activities(pid) if os.getpgid(pid) == group else ())
+        except OSError:  # it has just ended, which will wake another
+            return "working"
+    return "working" if "working" in found else "listening" if "listening" in found else "occupied"
 
 
 def end_sessions(sessions: Iterable[int]) -> None:

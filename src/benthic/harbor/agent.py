@@ -9,6 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -139,12 +140,12 @@ async def attempt(
         return turn.result()
 
     def work() -> events.TurnEnded | None:
-        connection = Connection(container, "container")
-        with Session(replace(launch, sandbox=connection, web_tools=False), emit) as session:
-            try:
-                return None if cancelled.is_set() else asyncio.run(converse(session))
-            finally:
-                connection.channel.abandon()  # a server that the agent started must be there to verify
+        with (
+            closing(Connection(container, "container")) as connection,
+            Session(replace(launch, sandbox=connection, web_tools=False), emit) as session,
+        ):
+            session.jobs.exit_after_turn(keep=True)  # a server that the agent started must be there to verify
+            return None if cancelled.is_set() else asyncio.run(converse(session))
 
     pool = ThreadPoolExecutor(1, "benthic-trial")
     working = asyncio.wrap_future(pool.submit(work))

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from benthic.base.text import visible
 from benthic.remote.channel import Channel, SandboxFailed
 from benthic.remote.wire import HelperReply
 from benthic.workspace.files import CHUNK_BYTES, Deadline, Entry, Prefilter, read_whole, require_file
-from benthic.workspace.shell import CommandResult, Job, Output
+from benthic.workspace.shell import CommandResult, Job, KeptJob, Output
 
 _FIRST_PAGE_BYTES = 4 * CHUNK_BYTES
 _LARGEST_PAGE_BYTES = 32 * CHUNK_BYTES
@@ -164,12 +165,15 @@ class RemoteShell:
         cancelled: threading.Event,
         on_output: Callable[[str], None],
         background: bool = False,
+        terminal: bool = False,
+        detach: threading.Event | None = None,
     ) -> CommandResult:
         if cancelled.is_set():
             return CommandResult("interrupted", None, 0, Output("", 0, 0, None), cwd, None)
         self._used, self._seen_folder = True, ("", 0.0)
         options = {"command": command, "cwd": cwd, "timeout": timeout, "background": background}
-        fields, ends_in_folder = self._task("run", options | self._private, cancelled, on_output)
+        options |= {"terminal": terminal, "detach": detach is not None, **self._private}
+        fields, ends_in_folder = self._task("run", options, cancelled, on_output, detach)
         if ends_in_folder:
             self._seen_folder = (fields["cwd"], time.monotonic())
         return CommandResult(**fields | {"output": _output(fields["output"])})
@@ -189,11 +193,21 @@ class RemoteShell:
         )
 
     def read_job(self, job_id: int, wait: float, cancelled: threading.Event) -> tuple[Job, Output]:
-        job, output = self._task("read_job", {"job_id": job_id, "wait": wait}, cancelled, lambda text: None)
+        job, output = self._task("read_job", {"job_id": job_id, "wait": wait}, cancelled)
+        return Job(**job), _output(output)
+
+    def write_job(
+        self, job_id: int, text: str, wait: float, cancelled: threading.Event
+    ) -> tuple[Job, Output]:
+        job, output = self._task("write_job", {"job_id": job_id, "text": text, "wait": wait}, cancelled)
         return Job(**job), _output(output)
 
     def stop_job(self, job_id: int) -> None:
         self._channel.call("stop_job", shell=self._name, job_id=job_id)
+
+    def keep_jobs(self) -> list[KeptJob]:
+        kept = self._channel.call("keep_jobs", shell=self._name).value if self._used else []
+        return [KeptJob(**job) for job in kept]
 
     def close(self) -> None:
         if self._used:
@@ -201,34 +215,37 @@ class RemoteShell:
                 self._channel.call("close", shell=self._name)
 
     def _task(
-        self, name: str, options: dict[str, Any], cancelled: threading.Event, on_output: Callable[[str], None]
+        self,
+        name: str,
+        options: dict[str, Any],
+        cancelled: threading.Event,
+        on_output: Callable[[str], None] = lambda text: None,
+        detach: threading.Event | None = None,
     ) -> Any:
         task = secrets.token_hex(8)
-        told = False
+        unsent = {"cancel": cancelled, "detach": detach}
 
-        def pass_on_cancellation() -> None:
-            nonlocal told
-            if cancelled.is_set() and not told:
-                told = True
-                self._channel.call("cancel", task=task)
+        def pass_on_signals() -> None:
+            for signal, event in list(unsent.items()):
+                if event and event.is_set():
+                    del unsent[signal]
+                    self._channel.call("signal", task=task, name=signal)
 
         try:
-            reply = self._channel.call(
-                name, shell=self._name, task=task, tick=pass_on_cancellation, **options
-            )
+            reply = self._channel.call(name, shell=self._name, task=task, tick=pass_on_signals, **options)
             while True:
                 live, outcome = reply.value
                 if live:
                     on_output(live)
                 if outcome is not None:
                     return outcome
-                reply = self._channel.call("poll", task=task, tick=pass_on_cancellation)
+                reply = self._channel.call("poll", task=task, tick=pass_on_signals)
         except BaseException:  # a command that we no longer follow must not go on
             with suppress(SandboxFailed):
-                self._channel.call("cancel", task=task)
+                self._channel.call("signal", task=task, name="cancel")
             raise
 
 
 def _output(fields: dict[str, Any]) -> Output:
     """Cleaned again, because whatever runs in the sandbox can speak in the helper's place."""
-    return Output(visible(fields["text"]), fields["lines"], fields["size"], fields["log"])
+    return replace(Output(**fields), text=visible(fields["text"]))

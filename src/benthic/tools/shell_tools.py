@@ -1,21 +1,27 @@
-"""`execute`, `read_job` and `stop_job`."""
+"""`execute`, `read_job`, `write_job` and `stop_job`."""
 
+import re
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Protocol
 
 from pydantic import Field
 
-from benthic.base.text import visible
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line, visible
 from benthic.policy.actions import Action, Harmless, RunCommand
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import CommandEnd, Summary, summary
-from benthic.workspace.local_command import MAX_LOG_BYTES
+from benthic.tools.jobs import LOG_FULL, Jobs, state_of
 from benthic.workspace.shell import CommandResult, Job, Output, Shell
 
 DEFAULT_TIMEOUT = 120
 MAX_TIMEOUT = 3600
+MAX_TYPED = 20_000
+ANSWER_SECONDS = 30  # for a job to wait for input again
 # Long enough for a mistyped background command to fail in its own result.
 _BACKGROUND_START_SECONDS = 0.25
+_NAME_OF_A_KEY = re.compile(r"(?i)\\(x[01].|u00[01].|0\d\d|[enr])|<?(\^|c-|ctrl[-+])[a-z]>?|<(enter|esc|cr)>")
 _HOW_TO_LEAVE = (
     "This ran in the sandbox: no network, .git read-only, secret files unreadable, writes only in the "
     "project and $TMPDIR. If that is why it failed, send it again with outside_sandbox."
@@ -31,8 +37,16 @@ class ConfinedCommands(Protocol):
     def is_on(self) -> bool: ...
 
 
-def shell_tools(shell: Shell, cwd: str, confinement: ConfinedCommands | None = None) -> list[Tool[Any]]:
-    return [Execute(shell, cwd, confinement), ReadJob(shell), StopJob(shell)]
+def shell_tools(
+    shell: Shell, cwd: str, confinement: ConfinedCommands | None = None, jobs: Jobs | None = None
+) -> list[Tool[Any]]:
+    jobs = jobs or Jobs(shell)
+    return [Execute(shell, cwd, confinement, jobs), ReadJob(jobs), WriteJob(jobs, confinement), StopJob(jobs)]
+
+
+@dataclass(frozen=True)
+class Executed(ToolResult):
+    printed: str = ""  # the output alone, without our remarks to the model
 
 
 class ExecuteArguments(Arguments):
@@ -41,6 +55,7 @@ class ExecuteArguments(Arguments):
         None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}. Not for background."
     )
     background: bool = Field(False, description="Start a job, such as a server, and return at once.")
+    terminal: bool = Field(False, description="For an interactive program; see write_job.")
     outside_sandbox: str | None = Field(
         default=None,
         description="Only if a sandbox blocks the command: why it must run outside. The user is asked.",
@@ -50,14 +65,17 @@ class ExecuteArguments(Arguments):
 class Execute(Tool[ExecuteArguments]):
     name = "execute"
     description = (
-        "Run a bash command, with no stdin or terminal. `cd` lasts between calls; variables don't. "
+        "Run a bash command, with no stdin. `cd` lasts between calls; variables don't. "
         "Long output is cut in the middle and saved whole to a file."
     )
     arguments = ExecuteArguments
     runs_alone = True
 
-    def __init__(self, shell: Shell, cwd: str, confinement: ConfinedCommands | None = None) -> None:
+    def __init__(
+        self, shell: Shell, cwd: str, confinement: ConfinedCommands | None = None, jobs: Jobs | None = None
+    ) -> None:
         self._shell = shell
+        self._jobs = jobs or Jobs(shell)
         self._confinement = confinement
         self._start = cwd
         self._note = Note.FOLDER.key(cwd)  # a thread that is resumed elsewhere starts afresh
@@ -86,19 +104,23 @@ class Execute(Tool[ExecuteArguments]):
             return ToolResult(text, failed=True, notes={self._note: cwd})
 
         timeout = args.timeout or DEFAULT_TIMEOUT
-        result = shell.run(
-            args.command,
-            cwd=cwd,
-            log_dir=context.log_dir,
-            timeout=_BACKGROUND_START_SECONDS if args.background else timeout,
-            cancelled=context.cancelled,
-            on_output=context.report_output,
-            background=args.background,
-        )
+        with self._jobs.detachable() as detach:
+            result = shell.run(
+                args.command,
+                cwd=cwd,
+                log_dir=context.log_dir,
+                timeout=_BACKGROUND_START_SECONDS if args.background else timeout,
+                cancelled=context.cancelled,
+                on_output=context.report_output,
+                background=args.background,
+                terminal=args.terminal,
+                detach=detach,
+            )
+        output = self._jobs.as_text(result.job_id, result.output, goes_on=result.job_id is not None)
         remarks = [_ending(result, timeout)]
         if result.job_id is not None:
-            what = "Running" if result.status == "background" else "Processes that it started go on"
-            remarks.append(f"{what} as job {result.job_id}; use read_job or stop_job.")
+            self._jobs.unread.add(result.job_id)
+            remarks += [_how_it_goes_on(result, args, bool(detach and detach.is_set())), self._jobs.fate]
         if action.confined and result.exit_code:
             remarks.append(_HOW_TO_LEAVE)
         new_cwd = self._usable(shell, result.cwd)
@@ -106,12 +128,13 @@ class Execute(Tool[ExecuteArguments]):
             remarks.append(_lost_folder(result.cwd, new_cwd))
         elif new_cwd != cwd:
             remarks.append(f"The working folder is now {visible(new_cwd)}")
-        return ToolResult(
-            _text(result.output, remarks),
-            _display(result, result.output),
+        return Executed(
+            _text(output, remarks),
+            _display(result, output),
             failed=result.status != "background" and result.exit_code != 0,
             notes={self._note: new_cwd},
             ran_command=True,
+            printed=output.text,
         )
 
     def _shell_for(self, confined: bool) -> Shell:
@@ -133,13 +156,17 @@ class ReadJobArguments(JobArguments):
     wait: int = Field(0, ge=0, le=MAX_TIMEOUT, description="Seconds to wait for the job to end.")
 
 
+class WriteJobArguments(JobArguments):
+    text: str
+
+
 class ReadJob(Tool[ReadJobArguments]):
     name = "read_job"
     description = "Get a background job's state and its output since the last read."
     arguments = ReadJobArguments
 
-    def __init__(self, shell: Shell) -> None:
-        self._shell = shell
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
 
     def subject(self, args: ReadJobArguments) -> str:
         return f"job {args.job_id}"
@@ -148,7 +175,61 @@ class ReadJob(Tool[ReadJobArguments]):
         return Harmless()
 
     def run(self, args: ReadJobArguments, context: CallContext) -> ToolResult:
-        return _job_result(*self._shell.read_job(args.job_id, args.wait, context.cancelled))
+        with self._jobs.reading(args.job_id):
+            job, output = self._jobs.shell.read_job(args.job_id, args.wait, context.cancelled)
+            return _job_result(self._jobs, job, output)
+
+
+class WriteJob(Tool[WriteJobArguments]):
+    name = "write_job"
+    description = (
+        r"Type into a terminal job (\n is Enter, \u0003 Ctrl+C). Returns its output once it waits again."
+    )
+    arguments = WriteJobArguments
+    runs_alone = True
+
+    def __init__(self, jobs: Jobs, confinement: ConfinedCommands | None = None) -> None:
+        self._jobs = jobs
+        self._confinement = confinement
+
+    def subject(self, args: WriteJobArguments) -> str:
+        return f"job {args.job_id}: {visible(args.text.replace(chr(10), '⏎'))}"
+
+    def action(self, args: WriteJobArguments, context: CallContext) -> Action:
+        job = self._job(args.job_id)
+        if len(args.text) > MAX_TYPED:
+            raise BenthicError(f"At most {MAX_TYPED:,} characters can be typed. Put the text in a file.")
+        if _NAME_OF_A_KEY.fullmatch(args.text):
+            raise BenthicError(
+                f"Not typed: {args.text} names a key. Send the key's own character, as one JSON escape: "
+                r"\n for Enter, \u0003 for Ctrl+C, \u0004 for Ctrl+D, \u001b for Esc, \u001b[A for Up."
+            )
+        if not args.text:
+            return Harmless()
+        return RunCommand(args.text, job.cwd, job.confined, typed_into=job.command)
+
+    def run(self, args: WriteJobArguments, context: CallContext) -> ToolResult:
+        is_confined = isinstance(context.action, RunCommand) and context.action.confined
+        shell = self._confinement.shell if is_confined and self._confinement else self._jobs.shell
+        with self._jobs.reading(args.job_id):
+            if not args.text:
+                return _job_result(
+                    self._jobs, *shell.read_job(args.job_id, ANSWER_SECONDS, context.cancelled)
+                )
+            job, output = shell.write_job(args.job_id, args.text, ANSWER_SECONDS, context.cancelled)
+            return _job_result(self._jobs, job, output, args.text)
+
+    def _job(self, job_id: int) -> Job:
+        running = {job.id: job for job in self._jobs.shell.jobs() if job.status == "background"}
+        if job_id in running and running[job_id].terminal:
+            return running[job_id]
+        if job_id in running:
+            raise BenthicError(f"Job {job_id} has no terminal. Stop it, and execute it with terminal=true.")
+        others = [f"{job.id} ({one_line(job.command, 40)})" for job in running.values() if job.terminal]
+        raise BenthicError(
+            f"Nothing was typed: job {job_id} is not running. read_job tells how it ended. "
+            + (f"Jobs on a terminal: {', '.join(others)}." if others else "Start one with terminal=true.")
+        )
 
 
 class StopJob(Tool[JobArguments]):
@@ -157,8 +238,8 @@ class StopJob(Tool[JobArguments]):
     arguments = JobArguments
     runs_alone = True
 
-    def __init__(self, shell: Shell) -> None:
-        self._shell = shell
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
 
     def subject(self, args: JobArguments) -> str:
         return f"job {args.job_id}"
@@ -167,11 +248,9 @@ class StopJob(Tool[JobArguments]):
         return Harmless()  # it can end only what the agent was allowed to start
 
     def run(self, args: JobArguments, context: CallContext) -> ToolResult:
-        self._shell.stop_job(args.job_id)
-        return _job_result(*self._shell.read_job(args.job_id, 0, context.cancelled))
-
-
-_LOG_FULL = f"its output passed the log's limit of {MAX_LOG_BYTES // 1_000_000} MB or filled the disk."
+        with self._jobs.reading(args.job_id):
+            self._jobs.shell.stop_job(args.job_id)
+            return _job_result(self._jobs, *self._jobs.shell.read_job(args.job_id, 0, context.cancelled))
 
 
 def _ending(result: CommandResult, timeout: int) -> str:
@@ -179,18 +258,36 @@ def _ending(result: CommandResult, timeout: int) -> str:
         "exited": f"Exit code {result.exit_code}.",
         "timed_out": f"Timed out after {timeout} s and was stopped. Raise timeout, or use background.",
         "interrupted": "Interrupted before it finished.",
-        "log_full": f"Stopped: {_LOG_FULL}",
+        "log_full": f"Stopped: {LOG_FULL}",
         "background": "",
     }[result.status]
 
 
-def _job_result(job: Job, output: Output) -> ToolResult:
-    state = {
-        "background": f"is running, for {job.seconds:.0f} s so far.",
-        "exited": "has ended." if job.exit_code is None else f"ended with exit code {job.exit_code}.",
-        "log_full": f"was stopped: {_LOG_FULL}",
-    }.get(job.status, "was stopped.")
-    return ToolResult(_text(output, [f"Job {job.id} {state}"]), _display(job, output), ran_command=True)
+def _how_it_goes_on(result: CommandResult, args: ExecuteArguments, by_user: bool) -> str:
+    job = f"as job {result.job_id}"
+    if result.status != "background":
+        return f"Processes that it started go on {job}; use read_job or stop_job."
+    if by_user:
+        return f"The user moved it to the background {job}. Don't wait for it; you are told when it ends."
+    if result.awaits_input:
+        return f"Waiting for input {job}; use write_job or stop_job."
+    if args.terminal:
+        return f"Running {job}; use read_job, write_job or stop_job."
+    if args.background:
+        return f"Running {job}; use read_job or stop_job."
+    return (
+        f"Not finished after {result.seconds:.0f} s, so it goes on {job}; use read_job to wait, or stop_job."
+    )
+
+
+def _job_result(jobs: Jobs, job: Job, output: Output, typed: str = "") -> ToolResult:
+    output = jobs.as_text(job.id, output, goes_on=job.status == "background")
+    remarks = [f"Job {job.id} {state_of(job)}"]
+    if job.status != "background":
+        jobs.unread.discard(job.id)
+    elif typed and typed.isprintable() and output.text.endswith(typed[-20:]):
+        remarks.append(r"Enter was not pressed; send \n for that.")
+    return ToolResult(_text(output, remarks), _display(job, output), ran_command=True)
 
 
 def _lost_folder(lost: str, fallback: str) -> str:

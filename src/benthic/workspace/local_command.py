@@ -3,7 +3,6 @@
 import codecs
 import fcntl
 import os
-import re
 import selectors
 import subprocess
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 from benthic.base import processes
 from benthic.base.children import Watchdog
 from benthic.base.text import counted, visible
+from benthic.workspace.pseudo_terminal import CLOSED, ESCAPES, PseudoTerminal
 from benthic.workspace.shell import Output, Status
 
 MAX_LOG_BYTES = 100_000_000
@@ -25,14 +25,23 @@ TAIL_CHARACTERS = 16_000
 LIVE_BATCH_BYTES = 8_000
 # Far more than is shown, because colour codes and progress bars shrink when they are cleaned.
 _RAW_END_BYTES = 128_000
-
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])")
+_DRAWN_HEAD_BYTES, _DRAWN_TAIL_BYTES = 16_000, 64_000  # emulating a terminal is slow
 
 
 def clean(raw: bytes) -> str:
     """Drop terminal codes, and keep only the last state of a line that was redrawn."""
-    lines = _ESCAPES.sub("", raw.decode(errors="replace")).split("\n")
+    lines = ESCAPES.sub("", raw.decode(errors="replace")).split("\n")
     return visible("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+
+
+def join_ends(start: str, end: str, remark: str) -> str:
+    """As much of the two ends of long output as the model is shown."""
+    start, end = start[:HEAD_CHARACTERS], end[-TAIL_CHARACTERS:]
+    # Cut between lines, unless that would cost a long one.
+    if (cut := start.rfind("\n", -500)) > 0:
+        start = start[:cut]
+    end = end[end.find("\n", 0, min(500, len(end) - 1)) + 1 :]
+    return f"{start}\n[... middle left out: {remark} ...]\n{end}"
 
 
 class CommandLog:
@@ -82,16 +91,27 @@ class CommandLog:
         with self._lock:
             raw, skipped = self._live, self._live_size - len(self._live)
             self._live, self._live_size = b"", 0
-        text = _ESCAPES.sub("", self._live_decoder.decode(raw))
+        text = ESCAPES.sub("", self._live_decoder.decode(raw))
         return f"\n[... {counted(skipped, 'byte')} skipped ...]\n{text}" if skipped else text
 
-    def take(self) -> Output:
-        """The output since the last call, for the model."""
+    @property
+    def has_news(self) -> bool:
+        return self._size > 0
+
+    def take(self, *, drawn: bool = False) -> Output:
+        """The output since the last call, for the model. What was `drawn` on a terminal is not cleaned."""
         with self._lock:
             head, tail, size, newlines = self._head, self._tail, self._size, self._newlines
             self._head = self._tail = b""
             self._size = self._newlines = 0
         lines = newlines + (size > 0 and not (tail or head).endswith(b"\n"))
+        if drawn:
+            raw, is_long = (head + tail).decode("latin-1"), size > HEAD_CHARACTERS + TAIL_CHARACTERS
+            if size > _DRAWN_HEAD_BYTES + _DRAWN_TAIL_BYTES:
+                gap = f"\r\n[... more is in {self.path} ...]\r\n"
+                raw = raw[:_DRAWN_HEAD_BYTES] + gap + raw[-_DRAWN_TAIL_BYTES:]
+            self._ever_cut |= is_long
+            return Output("", lines, size, self.path if is_long else None, raw)
         if size > len(head) + len(tail):
             start, end = clean(head), clean(tail)
         else:
@@ -99,15 +119,9 @@ class CommandLog:
             if len(start) <= HEAD_CHARACTERS + TAIL_CHARACTERS:
                 return Output(start, lines, size, log=None)
         self._ever_cut = True
-        start, end = start[:HEAD_CHARACTERS], end[-TAIL_CHARACTERS:]
-        # Cut between lines, unless that would cost a long one.
-        if (cut := start.rfind("\n", -500)) > 0:
-            start = start[:cut]
-        end = end[end.find("\n", 0, min(500, len(end) - 1)) + 1 :]
         counts = f"{counted(lines, 'line')}, {counted(size, 'byte')} in all"
         kept = "Whole log" if self._room else "More of both ends"
-        marker = f"[... middle left out: {counts}. {kept}: {self.path} ...]"
-        return Output(f"{start}\n{marker}\n{end}", lines, size, self.path)
+        return Output(join_ends(start, end, f"{counts}. {kept}: {self.path}"), lines, size, self.path)
 
     def remove_if_all_taken(self) -> None:
         if not self._ever_cut and not self._size:
@@ -127,8 +141,16 @@ _SCRIPT = (
     "{ __status=$?; set +x; __report_folder; } 2>/dev/null; "
     'exit "$__status"'
 )
+# The command gets a process group of its own, or Ctrl+C would also kill a sandbox's program around it.
+# An editor that suspends itself is resumed.
+_TERMINAL_SCRIPT = (
+    "IFS= read -r -d '' __command <&FD; set -m; "
+    '(set +m; eval "$__command"); '
+    '__status=$?; while [ -n "$(jobs -s)" ]; do fg >/dev/null; __status=$?; done; exit "$__status"'
+)
 _FIRST_UNUSUAL_FD = 111  # scripts like to redirect 3-9, 100 and 200
 _PIPE_CAPACITY = 1 << 20
+_TERMINAL_READS = 32  # of 4 kB each, which is more than one holds
 # What `> >(tee log)` or a last `kill $!` leaves behind is gone by then, and is not worth a job.
 _LINGER_SECONDS = 0.1
 
@@ -143,8 +165,13 @@ class LocalCommand:
         env: Mapping[str, str],
         bash: Sequence[str],
         watchdog: Watchdog,
+        *,
+        on_terminal: bool,
+        confined: bool,
     ) -> None:
         self.command = command
+        self.confined = confined
+        self.kept = False
         self.cwd = self.final_cwd = cwd
         self.exit_code: int | None = None
         self.outlived_shell = False
@@ -165,14 +192,18 @@ class LocalCommand:
             self._exchange = on_failure.enter_context(tempfile.TemporaryFile(dir=log_dir, buffering=0))
             self._command_size = self._exchange.write(command.encode(errors="replace") + b"\0")
             self._exchange.seek(0)
+            terminal = self.terminal = PseudoTerminal() if on_terminal else None
+            if terminal:
+                on_failure.enter_context(terminal.master)
+            launcher, script = (terminal.launcher, _TERMINAL_SCRIPT) if terminal else ([], _SCRIPT)
             fd = fcntl.fcntl(self._exchange, fcntl.F_DUPFD_CLOEXEC, _FIRST_UNUSUAL_FD)
             try:
                 # A pipe, not the log itself: `echo > /dev/stderr` would truncate a file.
                 self._process = subprocess.Popen(
-                    [*bash, "--norc", "-c", _SCRIPT.replace("FD", str(fd)), "bash"],
+                    [*launcher, *bash, "--norc", "-c", script.replace("FD", str(fd)), "bash"],
                     bufsize=0,
                     stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
+                    stdout=terminal.slave if terminal else subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     pass_fds=[fd],
                     cwd=cwd,
@@ -181,13 +212,16 @@ class LocalCommand:
                 )
             finally:
                 os.close(fd)
+                if terminal:
+                    os.close(terminal.slave)
             on_failure.enter_context(self._process)
             self.session = self._process.pid
             watchdog.watch(self.session)
             on_failure.pop_all()
 
-        assert self._process.stdout is not None
-        self._pipe = self._process.stdout
+        pipe = terminal.master if terminal else self._process.stdout
+        assert pipe is not None
+        self._pipe = pipe
         os.set_blocking(self._pipe.fileno(), False)
         threading.Thread(target=self._pump, name="command-output", daemon=True).start()
         threading.Thread(target=self._follow, name="command-exit", daemon=True).start()
@@ -201,6 +235,40 @@ class LocalCommand:
         assert self._process.stdin is not None
         with suppress(BrokenPipeError), self._process.stdin as gate:
             gate.write(b"\n")
+
+    def take(self) -> Output:
+        return self.log.take(drawn=self.terminal is not None)
+
+    def type(self, text: str, given_up: Callable[[], bool], cancelled: threading.Event) -> None:
+        """Type each line when the program is ready for it. Once we have given up, the rest is typed ahead."""
+        assert self.terminal
+        for keys in self.terminal.keystrokes(text):
+            if not (cancelled.is_set() or self.ended.is_set()):
+                with suppress(*CLOSED):
+                    self.terminal.type(keys, given_up)
+                self.settle(given_up)
+
+    def settle(self, given_up: Callable[[], bool]) -> None:
+        """Wait until the program on the terminal wants input, or has exited."""
+        assert self.terminal
+        exited = self.shell_exited
+        while not (exited.is_set() or given_up()):
+            with suppress(*CLOSED):
+                self.terminal.settle(self.session, self._drain, lambda: exited.is_set() or given_up())
+                return
+            exited.wait(0.05)
+
+    def keep(self) -> None:
+        """Hand the output over to a `cat` that outlives us, and ends when the last writer does."""
+        with self._pipe_lock, self._reap_lock, open(self.log.path, "ab") as log:
+            if not self._pipe.closed:
+                copier = ["/bin/sh", "-c", "exec 3<&0 2>/dev/null; command -p cat <&3 &"]
+                os.set_blocking(self._pipe.fileno(), True)
+                subprocess.check_call(
+                    copier, stdin=self._pipe, stdout=log, stderr=log, cwd="/", env={}, start_new_session=True
+                )
+            self.kept = True
+            self._watchdog.forget(self.session)
 
     def stop(self, status: Status) -> None:
         with self._reap_lock:
@@ -224,13 +292,21 @@ class LocalCommand:
     def _drain(self) -> bool:
         """Move all that the pipe holds into the log. False when no more will be taken."""
         with self._pipe_lock:
-            if self._pipe.closed or self.stopped_as == "log_full":
+            if self._pipe.closed or self.kept or self.stopped_as == "log_full":
                 return False
-            chunk = self._pipe.read(_PIPE_CAPACITY)
-            if chunk and not self.log.write(chunk):
-                self.stopped_as = "log_full"
-                return False
-            return chunk != b""
+            for _ in range(_TERMINAL_READS if self.terminal else 1):
+                try:
+                    chunk = self._pipe.read(_PIPE_CAPACITY)
+                except OSError:  # how Linux ends a terminal's output
+                    return False
+                if not chunk:
+                    return chunk is None
+                if not self.log.write(chunk):
+                    self.stopped_as = "log_full"
+                    return False
+                if self.terminal:
+                    self.terminal.saw(chunk)
+            return True
 
     def _follow(self) -> None:
         self.exit_code = processes.wait_without_reaping(self.session)

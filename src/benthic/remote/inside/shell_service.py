@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,9 @@ class HidingLog(CommandLog):
             masked, self._held = self._hider.mask_start(self._held + chunk)
             return super().write(masked)
 
-    def take(self) -> Output:
+    def take(self, *, drawn: bool = False) -> Output:
         self._flush()
-        return super().take()
+        return super().take(drawn=drawn)
 
     def close(self) -> None:
         self._flush()
@@ -84,16 +84,17 @@ class ShellService:
         self._lock = threading.Lock()
         self._shells: dict[str, LocalShell] = {}
         self._tasks: dict[str, _Task] = {}
-        # Apart from the tasks, because a cancellation can overtake the start.
-        self._cancelled: dict[str, threading.Event] = defaultdict(threading.Event)
+        # Apart from the tasks, because a signal can overtake the start.
+        self._signals: dict[str, dict[str, threading.Event]] = defaultdict(dict)
         self._new_log = partial(HidingLog, hider)
 
     def operations(self) -> dict[str, Callable[..., HelperReply]]:
-        names = "run read_job poll cancel is_folder jobs stop_job close"
+        names = "run read_job write_job poll signal is_folder jobs stop_job keep_jobs close"
         return {name: getattr(self, name) for name in names.split()}
 
     def run(self, shell: str, task: str, env: dict[str, str] | None = None, **options: Any) -> HelperReply:
-        runner, cancelled = self._shell(shell, env), self._cancellation(task)
+        runner, cancelled = self._shell(shell, env), self._signal(task, "cancel")
+        options["detach"] = self._signal(task, "detach") if options["detach"] else None
 
         def work(report: Callable[[str], None]) -> Any:
             result = runner.run(log_dir=self._log_dir, cancelled=cancelled, on_output=report, **options)
@@ -103,8 +104,13 @@ class ShellService:
         return self.poll(task)
 
     def read_job(self, shell: str, task: str, job_id: int, wait: float) -> HelperReply:
-        runner, cancelled = self._shell(shell), self._cancellation(task)
+        runner, cancelled = self._shell(shell), self._signal(task, "cancel")
         self._tasks[task] = _Task(lambda _: [asdict(x) for x in runner.read_job(job_id, wait, cancelled)])
+        return self.poll(task)
+
+    def write_job(self, shell: str, task: str, **options: Any) -> HelperReply:
+        write = partial(self._shell(shell).write_job, cancelled=self._signal(task, "cancel"), **options)
+        self._tasks[task] = _Task(lambda _: [asdict(x) for x in write()])
         return self.poll(task)
 
     def poll(self, task: str) -> HelperReply:
@@ -113,11 +119,11 @@ class ShellService:
         live, over = self._tasks[task].wait()
         if not over:
             return HelperReply([live, None])
-        self._cancelled.pop(task, None)
+        self._signals.pop(task, None)
         return HelperReply([live, self._tasks.pop(task).outcome.result()])
 
-    def cancel(self, task: str) -> HelperReply:
-        self._cancellation(task).set()
+    def signal(self, task: str, name: str) -> HelperReply:
+        self._signal(task, name).set()
         return HelperReply()
 
     def is_folder(self, shell: str, path: str) -> HelperReply:
@@ -129,6 +135,14 @@ class ShellService:
     def stop_job(self, shell: str, job_id: int) -> HelperReply:
         self._shell(shell).stop_job(job_id)
         return HelperReply()
+
+    def keep_jobs(self, shell: str) -> HelperReply:
+        """Their logs move out of the helper's folder, which is removed when it quits."""
+        kept = []
+        for job in self._shell(shell).keep_jobs():
+            log = Path(job.log).rename(self._log_dir.parents[1] / f"benthic-{Path(job.log).name}")
+            kept.append(asdict(replace(job, log=str(log))))
+        return HelperReply(kept)
 
     def close(self, shell: str) -> HelperReply:
         self._shell(shell).close()
@@ -144,6 +158,6 @@ class ShellService:
                 self._shells[name] = LocalShell({**self.env, **(env or {})}, self._new_log)
             return self._shells[name]
 
-    def _cancellation(self, task: str) -> threading.Event:
+    def _signal(self, task: str, name: str) -> threading.Event:
         with self._lock:
-            return self._cancelled[task]
+            return self._signals[task].setdefault(name, threading.Event())
