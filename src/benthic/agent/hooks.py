@@ -18,6 +18,7 @@ MAX_STOP_HOOK_ROUNDS = 8
 # Hooks know tools by the names that Claude Code gives them. Matchers may use either.
 _HOOK_NAMES = {
     "execute": "Bash",
+    "write_job": "Bash",  # or a shell on a terminal would be a way past every guard
     "write_file": "Write",
     "edit_file": "Edit",
     "read_file": "Read",
@@ -42,6 +43,8 @@ def before_call(
 def with_input(call: ToolCall, prepared: PreparedCall | None, given: dict[str, Any]) -> ToolCall:
     if (external := _external(prepared)) and external.tool != call["name"]:
         given = {"name": external.tool, "arguments": given}
+    if call["name"] == "write_job":
+        given = {**call["args"], "text": given.get("command")}
     return {**call, "args": given}
 
 
@@ -108,6 +111,8 @@ def _fire_for_call(
 ) -> HookOutcome:
     names, external = _names(call, prepared), _external(prepared)
     given = dict(external.arguments if external else call["args"])
+    if call["name"] == "write_job":
+        given["command"] = given.pop("text", "")
     spelling = ""
     if prepared and "file_path" in given and isinstance(prepared.action, Read | Write):
         spelling, given["file_path"] = str(given["file_path"]), prepared.action.path

@@ -28,6 +28,7 @@ class RunCommand:
     cwd: str
     confined: bool = False  # it will run in the OS sandbox, whatever the mode is by then
     why_outside: str | None = None  # the model's reason for leaving the sandbox
+    typed_into: str | None = None  # a job's command, when `command` is only keys for that program
 
 
 @dataclass(frozen=True)

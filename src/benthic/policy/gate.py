@@ -156,7 +156,7 @@ class Gate:
         """Whether a command is known to change no file."""
         from benthic.policy.shell.review import only_reads  # loads the bash grammar
 
-        return only_reads(action.command, action.cwd, self.env)
+        return action.typed_into is None and only_reads(action.command, action.cwd, self.env)
 
     def _judge_command(self, action: RunCommand) -> Verdict:
         verdict = self._judge_by_rules(action)
@@ -167,6 +167,8 @@ class Gate:
 
     def _judge_by_rules(self, action: RunCommand) -> Verdict:
         mode = self.mode
+        if action.typed_into is not None:
+            return self._judge_typing(action.typed_into, action.confined)
         if mode is not Mode.CONFINED:
             return self._review(action, self.saved_rules, planning=mode is Mode.PLAN)
         if action.confined:
@@ -180,6 +182,17 @@ class Gate:
         if verdict.outcome == "allow":
             return verdict
         return Verdict("ask", "The sandbox is not available, so it would run unconfined.", flag=verdict.flag)
+
+    def _judge_typing(self, program: str, confined: bool) -> Verdict:
+        """Only the program knows what its input means, so no rule or hook for commands vouches for it."""
+        reason, rule = f"It types into `{one_line(program)}`, which may do anything.", f"type into: {program}"
+        if self.mode is Mode.PLAN:
+            return Verdict("refuse", f"{reason} {_PLAN_ONLY}")
+        if self.mode is Mode.CONFINED:
+            return ALLOW if confined else Verdict("ask", f"{reason} It is not confined.", needs_person=True)
+        if self.allow_list.allows_all or rule in self.saved_rules:
+            return ALLOW
+        return Verdict("ask", reason, (rule,) if rule == one_line(rule) else (), "-S all", needs_person=True)
 
     def _review(self, action: RunCommand, saved_rules: frozenset[str], *, planning: bool) -> Verdict:
         allowed = self.allow_list | allowed_commands(saved_rules)
