@@ -36,7 +36,7 @@ class OsSandbox:
         """Raises, with the cause and the fix, unless a trial command runs with the real flags."""
         with ExitStack() as resources:
             scratch = tempfile.TemporaryDirectory(prefix="benthic-", ignore_cleanup_errors=True)
-            folder = os.path.realpath(resources.enter_context(scratch))
+            folder = self._folder = os.path.realpath(resources.enter_context(scratch))
             self._planner = PolicyPlanner(settings, options, folder, also_config)
             self.base = self._planner.base
             self._env = confined_environment(settings, self._planner)
@@ -74,6 +74,10 @@ class OsSandbox:
     def hidden_in_project(self) -> list[str]:
         with self._lock:
             return _hidden_in_project(self._plan(self.base.cwd, self._scan.take())[0])
+
+    def keep_folders(self) -> None:
+        """Move the private folders out of the way of `close`. The mounts of running jobs follow them."""
+        os.rename(self._folder, f"{self._folder}-kept")
 
     def close(self) -> None:
         self._resources.close()

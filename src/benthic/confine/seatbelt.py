@@ -29,7 +29,8 @@ _BASE = """\
 (allow file-read*)
 (deny file-read-data (regex #"^/dev/ttys"))
 (allow file-write-data file-ioctl (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
-(allow file-write-data file-ioctl (literal "/dev/ptmx"))
+(allow file-write-data file-ioctl (literal "/dev/ptmx") (literal "/dev/tty"))
+(allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))
 (allow file-read* file-write* file-ioctl
   (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow system-socket (socket-domain AF_UNIX))"""

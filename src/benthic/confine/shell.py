@@ -14,7 +14,7 @@ from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import LocalShell
-from benthic.workspace.shell import CommandResult, Job, Output
+from benthic.workspace.shell import CommandResult, Job, KeptJob, Output
 
 
 class ConfinedShell:
@@ -67,6 +67,8 @@ class ConfinedShell:
         cancelled: threading.Event,
         on_output: Callable[[str], None],
         background: bool = False,
+        terminal: bool = False,
+        detach: threading.Event | None = None,
     ) -> CommandResult:
         sandbox = self._started()
         wrapper, check = sandbox.prepare(cwd)
@@ -79,6 +81,8 @@ class ConfinedShell:
                 cancelled=cancelled,
                 on_output=on_output,
                 background=background,
+                terminal=terminal,
+                detach=detach,
                 wrapper=wrapper,
             )
         finally:
@@ -109,6 +113,22 @@ class ConfinedShell:
 
     def read_job(self, job_id: int, wait: float, cancelled: threading.Event) -> tuple[Job, Output]:
         return self._plain.read_job(job_id, wait, cancelled)
+
+    def write_job(
+        self, job_id: int, text: str, wait: float, cancelled: threading.Event
+    ) -> tuple[Job, Output]:
+        sandbox = self._started()
+        check = sandbox.prepare(sandbox.base.cwd)[1]
+        try:
+            job, output = self._plain.write_job(job_id, text, wait, cancelled)
+        finally:
+            remarks = "".join(f"[{remark}]\n" for remark in sandbox.settle(check))
+        return job, replace(output, text=output.text + remarks)
+
+    def keep_jobs(self) -> list[KeptJob]:
+        if kept := self._plain.keep_jobs():
+            self._started().keep_folders()
+        return kept
 
     def stop_job(self, job_id: int) -> None:
         self._plain.stop_job(job_id)
