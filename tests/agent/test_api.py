@@ -99,7 +99,7 @@ def test_the_prompt_follows_interactive_unless_overridden(make_agent, server, pr
 @pytest.mark.parametrize(
     ("options", "gone"),
     [
-        ({"enable_shell": False}, {"execute", "read_job", "stop_job"}),
+        ({"enable_shell": False}, {"execute", "read_job", "write_job", "stop_job"}),
         ({"enable_ask_user": False}, {"ask_user"}),
         ({"interactive": False}, {"ask_user"}),
     ],

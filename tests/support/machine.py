@@ -100,9 +100,9 @@ def settings_for(project, **env):
 class Tools:
     """The file and shell tools of one conversation. Call one by name to get its result."""
 
-    def __init__(self, files, shell, confinement=None):
-        self.files, self.shell = files, shell
-        tools = [*file_tools(files), *shell_tools(shell, files.cwd, confinement)]
+    def __init__(self, files, shell, confinement=None, jobs=None):
+        self.files, self.shell, self.confinement = files, shell, confinement
+        tools = [*file_tools(files), *shell_tools(shell, files.cwd, confinement, jobs)]
         self._tools = {tool.name: tool for tool in tools}
         self._notes = {}
         self._logs = Path(tempfile.mkdtemp(dir=os.environ["HOME"]))

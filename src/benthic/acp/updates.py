@@ -23,7 +23,7 @@ _KINDS = {
     "read": ("read_file", "read_job"),
     "edit": ("write_file", "edit_file"),
     "search": ("ls", "glob", "grep", "search_memory"),
-    "execute": ("execute", "stop_job"),
+    "execute": ("execute", "write_job", "stop_job"),
     "fetch": ("web_search", "fetch_url", "http_request"),
     "think": ("task", "write_todos"),
 }

@@ -29,6 +29,7 @@ from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
+from benthic.tools.jobs import Jobs
 from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
 from benthic.tools.masking import Masker
 from benthic.tools.shell_tools import ConfinedCommands, shell_tools
@@ -117,11 +118,12 @@ def workspace_tools(
     web: bool = True,
     confinement: ConfinedCommands | None = None,
     search_threads: ThreadSearch | None = None,
+    jobs: Jobs | None = None,
 ) -> list[Tool[Any]]:
     """The tools that subagents have too."""
     settings, tools = knowledge.settings, file_tools(workspace.files)
     if workspace.shell:
-        tools += shell_tools(workspace.shell, workspace.files.cwd, confinement)
+        tools += shell_tools(workspace.shell, workspace.files.cwd, confinement, jobs)
     if web:
         tools += web_tools(settings.variable("TAVILY_API_KEY"), settings.variable("TAVILY_API_URL"))
     return with_knowledge(tools, knowledge, search_threads, workspace.zones.is_local)

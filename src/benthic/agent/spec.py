@@ -96,6 +96,8 @@ class RunControl:
     has_budget: Callable[[], bool] = lambda: True
     # Given the lead's answer, it may say why the turn can't end yet.
     objection: Callable[[str, "Step"], Awaitable[str | None]] | None = None
+    # Given the lead's conversation, it may have notes for the next request.
+    news: Callable[[Sequence[AnyMessage]], Awaitable[list[HumanMessage]]] | None = None
     turns: int = 0
     stopped: threading.Event = field(default_factory=threading.Event)
     steering: deque[HumanMessage] = field(default_factory=deque)

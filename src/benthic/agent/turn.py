@@ -83,6 +83,7 @@ class Agent:
         steering = [] if step.parent else list(control.steering)
         added: list[AnyMessage] = [*(steering or nudges.loop_warning(stored, self.spec.toolbox.runs_alone))]
         added += await self.context.updates([*stored, *added], step)
+        added += await control.news([*stored, *added]) if control.news and not step.parent else []
         step.emit(events.ModelStarted(len(steering)))
 
         replied = await self._call_model(request, added, call, step)

@@ -102,6 +102,7 @@ class _InSandbox(Tool[Any]):
         if self.arguments is ExecuteArguments:
             self.json_schema = compact_schema(ExecuteArguments)
             del self.json_schema["properties"]["outside_sandbox"]
+            del self.json_schema["properties"]["terminal"]  # typing would pass an author's guards on execute
             self.json_schema["properties"]["timeout"]["description"] = f"Seconds, default {timeout}."
 
     def subject(self, args: Any) -> str:
@@ -113,7 +114,7 @@ class _InSandbox(Tool[Any]):
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
         if isinstance(args, ExecuteArguments):
-            args = args.model_copy(update={"timeout": args.timeout or self._timeout})
+            args = args.model_copy(update={"timeout": args.timeout or self._timeout, "terminal": False})
         sandbox = current_call.get().sandbox
         assert sandbox
         return sandbox().tools[self.name].run(args, context)

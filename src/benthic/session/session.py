@@ -35,11 +35,12 @@ from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally, price
 from benthic.session.finishing import Finish
+from benthic.session.jobs import SessionJobs
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
 from benthic.session.turn import RunningTurn, SessionHooks, describe
 from benthic.tools.base import CallContext, Tool, ToolResult
-from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments
+from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments, Executed
 from benthic.undo.session import SessionUndo
 from benthic.workspace.local_shell import LocalShell
 
@@ -107,6 +108,10 @@ class Session:
         if launch.sandbox:
             resources.callback(self.shell.close)
         confined = resources.enter_context(closing(ConfinedShell(local, settings, also_config)))
+        self.jobs = SessionJobs(
+            self.shell, None if launch.sandbox else confined, workspace.mask, self._notify
+        )
+        resources.callback(self.jobs.close)
         rules = self._rules.load() if attended else frozenset()
         self.gate = workspace.gate(
             launch.mode, attended, launch.allow_list, saved_rules=rules, kept_from_commands=confined.protects
@@ -157,7 +162,7 @@ class Session:
         """Take one turn. However it ends, the last event is the `TurnEnded` that is returned."""
         finish = Finish(prompt.until, prompt.schema, self._run_check)
         limits = RunControl(self._logs, self._launch.max_turns, has_budget=self._has_budget)
-        limits.objection = finish.objection
+        limits.objection, limits.news = finish.objection, self.jobs.news
         turn = self._turn = RunningTurn(
             self.thread.id, limits, self._observe, self._responder, lambda new: self.change_rules(add=new)
         )
@@ -172,6 +177,7 @@ class Session:
         finally:
             self._turn = None
             turn.close()
+        await self.jobs.end_turn()
         if status == "interrupted" and control.turns:
             so_far = turn.unfinished_reply
             self.note(f"{_INTERRUPTED} Your reply had got this far:\n{so_far}" if so_far else _INTERRUPTED)
@@ -254,9 +260,11 @@ class Session:
         context = CallContext(self._logs, cancelled=self._stop_command, report_output=report)
         args = ExecuteArguments.parse({"command": command, "timeout": MAX_TIMEOUT})
         self._emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
-        result = await asyncio.to_thread(Execute(self.shell, self.files.cwd).run, args, context)
+        tool = Execute(self.shell, self.files.cwd, jobs=self.jobs)
+        result = await asyncio.to_thread(tool.run, args, context)
         status: Any = "failed" if result.failed else "ok"
-        self._emit(events.ToolFinished(call_id, "execute", status, result.text, result.display))
+        shown = result.printed if isinstance(result, Executed) else result.text
+        self._observe(events.ToolFinished(call_id, "execute", status, shown, result.display))
         told = f"The user ran a command themselves.\n$ {command}\n{result.text}"
         self.note(self._coding.workspace.mask(told))
 
@@ -356,6 +364,7 @@ class Session:
                 web=self._launch.web_tools,
                 confinement=self.confinement,
                 search_threads=partial(self._store.recall, self.thread),
+                jobs=self.jobs,
             )
             tools += offer.tools({*taken, *(tool.name for tool in tools)}) if offer else []
             return map(self.undo.wrap, tools)
@@ -394,6 +403,8 @@ class Session:
 
     def _observe(self, event: events.Event) -> None:
         self.tally.observe(event)
+        if isinstance(event, events.ToolFinished):
+            self.jobs.watch()
         if isinstance(event, events.Reply) and event.parent is None:
             self.context_tokens = event.usage.input_tokens + event.usage.output_tokens
         elif isinstance(event, events.Compacted) and event.parent is None:

@@ -20,6 +20,7 @@ _LABELS = {
     "task": "Subagent",
     "web_search": "Search the web",
     "write_file": "Write",
+    "write_job": "Type into",
     "write_todos": "Todos",
 }
 
