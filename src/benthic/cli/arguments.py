@@ -137,6 +137,7 @@ def _add_headless_options(parser: Parser) -> None:
     add("--max-turns", type=positive_integer, metavar="N", help="stop after N model calls")
     add("--max-cost", type=_dollars, metavar="DOLLARS", help="stop once the run has cost this much")
     add("--until", metavar="COMMAND", help="send the agent back to work until this command passes")
+    add("--keep-jobs", action="store_true", help="leave servers and other jobs running at exit")
     add("--output-schema", type=Path, metavar="FILE", help="print only JSON that fits this JSON Schema")
     add("--timeout", type=_seconds, metavar="SECONDS", help="stop after this long")
 

@@ -23,7 +23,7 @@ from benthic.session.launch import LaunchOptions
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 
-_HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout", "until", "output_schema")
+_HEADLESS_ONLY = ("quiet", "no_stream", "json", "timeout", "until", "output_schema", "keep_jobs")
 TOUR = Path(__file__).with_name("tour")
 PROMPT = "fix the failing test"
 
@@ -79,6 +79,8 @@ def _interactive(args: argparse.Namespace) -> int:
 def _headless(args: argparse.Namespace) -> int:
     if args.until is not None and not args.until.strip():
         raise UsageError("--until needs a command, such as --until 'make test'.")
+    if args.keep_jobs and _sandbox(args) and not args.sandbox_id:
+        raise UsageError("--keep-jobs needs --sandbox-id, since a new sandbox is deleted at exit.")
     schema = AnswerSchema(args.output_schema) if args.output_schema else None
     printer: Printer = AnswerPrinter() if args.quiet or schema else ProgressPrinter(stream=not args.no_stream)
     if args.json:
@@ -86,7 +88,9 @@ def _headless(args: argparse.Namespace) -> int:
     printer.resume_flags = _resume_flags(args)
     prompt = args.prompt or args.message or ""
     piped = PipedInput(patient=args.stdin or not (prompt.strip() or args.skill))
-    job = HeadlessJob(prompt, piped, args.skill, args.timeout, _sandbox(args), args.until, schema)
+    job = HeadlessJob(
+        prompt, piped, args.skill, args.timeout, _sandbox(args), args.until, schema, args.keep_jobs
+    )
     return run_headless(_options(args, Mode.HEADLESS), job, printer)
 
 
@@ -102,6 +106,7 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "--sandbox-id": args.sandbox_id,
     }
     flags = [word for flag, value in valued.items() if value for word in (flag, value)]
+    flags += ["--keep-jobs"] if args.keep_jobs else []
     return flags + (["--auto-approve"] if args.auto_approve else [])
 
 

@@ -84,6 +84,7 @@ class HeadlessJob:
     sandbox: SandboxOptions | None = None
     until: str | None = None
     schema: AnswerSchema | None = None
+    keep_jobs: bool = False
 
 
 def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> int:
@@ -98,6 +99,7 @@ def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> 
                 prompt = _prompt(job, launch.settings, deadline, printer)
                 sandbox = resources.enter_context(opened_sandbox(job.sandbox, launch.settings))
                 session = resources.enter_context(Session(replace(launch, sandbox=sandbox), listener))
+            session.jobs.exit_after_turn(keep=job.keep_jobs)
             return asyncio.run(
                 listener.run(session, replace(prompt, until=job.until, schema=job.schema), deadline)
             )

@@ -37,6 +37,7 @@ _KEYS = [
     ("Alt+M", "Next mode"),
     ("Up, Down, Ctrl+R", "Walk or search the history"),
     ("Ctrl+E", "Write in your editor"),
+    ("Ctrl+B", "Move the running command to the background"),
     ("Ctrl+O", "Show the last folded output, diff or reasoning"),
     ("Ctrl+D", "Exit"),
     ("@FILE", "Attach a file or an image"),

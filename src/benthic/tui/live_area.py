@@ -119,6 +119,10 @@ def session_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions, gua
     keys.add("c-t")(lambda event: terminal.sessions.toggle_auto())
     keys.add("escape", "m")(lambda event: terminal.sessions.cycle_mode())
     keys.add("c-o")(lambda event: terminal.transcript.unfold())
+    sessions = terminal.sessions
+    keys.add("c-b", filter=Condition(lambda: bool(sessions.current and sessions.current.jobs.can_detach)))(
+        lambda event: terminal.session.jobs.detach()
+    )
     keys.add("c-z")(lambda event: event.app.suspend_to_background())
     return keys
 

@@ -118,6 +118,8 @@ class Activity:
         facts = ([counted(running.steps, "call")] if running.steps > 0 else []) + (
             [duration(seconds)] if seconds >= 2 else []
         )
+        if seconds >= 5 and running.call.name == "execute" and not running.call.id.startswith("until_"):
+            facts.append("ctrl+b backgrounds it")
         lines = [blocks.call_line(("class:accent", "○ "), running.call, ("dim", ", ".join(facts)), width)]
         if latest := running.latest:
             return lines + blocks.output_tail(f"{label(latest.name)} {one_line(latest.subject)}", width, 1)
