@@ -44,6 +44,8 @@ def test_the_helper_runs_on_python_3_9(tmp_path):
         assert "job 1" in tools.run("sleep 60", background=True) and "stopped" in tools.text(
             "stop_job", job_id=1
         )
+        tools.run("read a; echo got $a", terminal=True)
+        assert "got it" in tools.text("write_job", job_id=2, text="it\n")
         tools.edit("x/a-b-c", "1", "2")
         assert tools.text("grep", pattern="hit") == "x/a-b-c:1:hit 2"
 

@@ -252,10 +252,16 @@ def test_a_slow_command_becomes_a_job_where_a_session_watches(tools, root):
     assert [job.id for job in eventually(jobs.unread_endings)] == [1]
 
 
+@pytest.fixture
+def own_temp(tmp_path_factory, monkeypatch):
+    """A confined job that is kept leaves its private folders behind."""
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("temp")))
+
+
 @pytest.mark.parametrize("terminal", [False, True])
-def test_a_kept_job_outlives_its_shell_and_goes_on_writing(tools, root, terminal):
+def test_a_kept_job_outlives_its_shell_and_goes_on_writing(own_temp, tools, root, terminal):
     wait = "for _ in $(seq 3000); do [ -e go ] && break; sleep 0.02; done"
-    tools.run(f"{wait}; mktemp >/dev/null && echo still here", background=True, terminal=terminal)
+    tools.run(f'{wait}; rm "$(mktemp)" && echo still here', background=True, terminal=terminal)
     owner = tools.confinement.shell if tools.confinement else tools.shell
     (kept,) = owner.keep_jobs()
     owner.close()

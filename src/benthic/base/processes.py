@@ -98,12 +98,12 @@ def members(session: int) -> list[int]:
     return found
 
 
-def activity(session: int, group: int) -> Activity:
-    """What the liveliest thread of a process group is doing."""
+def activity(session: int, group: int | None) -> Activity:
+    """What the liveliest thread of a session, or of one of its groups, is doing."""
     found: set[Activity] = set()
     for pid in members(session):
         try:
-            found.update(_activities(pid) if os.getpgid(pid) == group else ())
+            found.update(_activities(pid) if group in (None, os.getpgid(pid)) else ())
         except OSError:  # it has just ended, which will wake another
             return "working"
     return "working" if "working" in found else "listening" if "listening" in found else "occupied"

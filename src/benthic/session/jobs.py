@@ -60,13 +60,14 @@ class SessionJobs(Jobs):
     async def end_turn(self) -> None:
         if self._keeps is None:
             return
+        if self._watcher:
+            self._watcher.cancel()  # nothing may follow the run's result
         await self._announce()
         try:
             for text in await asyncio.to_thread(self._keep if self._keeps else self._end):
                 self._notify(text)
         except (BenthicError, OSError) as error:
             self._notify(f"The jobs could not be {'kept' if self._keeps else 'listed'}. {error}")
-        self.close()
 
     def close(self) -> None:
         self.unread.clear()

@@ -89,7 +89,7 @@ class PseudoTerminal:
                 # In this order: a program that has taken its input shows as working until it has answered.
                 has_input = _has_input(slave)
                 is_reading = not has_input and _has_reader(slave)
-                activity = processes.activity(session, os.tcgetpgrp(self.master.fileno()))
+                activity = processes.activity(session, self._foreground())
                 drain()
                 patience, is_sure = self._patience(is_reading, _edits_lines(slave))
                 now = time.monotonic()
@@ -119,6 +119,12 @@ class PseudoTerminal:
         if shows_prompt or self._modes.get(_FULL_SCREEN) or not self._modes[_CURSOR]:
             return (0.1 if self._printed_at > self._typed_at else 1), True
         return 5, False
+
+    def _foreground(self) -> int | None:
+        try:
+            return os.tcgetpgrp(self.master.fileno())
+        except OSError:  # some sandboxes' kernels tell only the terminal's own session
+            return None
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
