@@ -60,7 +60,17 @@ READING = cases(r"""
     git check-ignore .env   timeout 5 cat f   time ls   env LC_ALL=C sort f   command -v rm
     ls | xargs wc -l --   ps aux   ps -ef   set -euo pipefail; ls   export CI=1; ls   printf '%s\n' "$(ls)"
     ls >/dev/null 2>&1   ls &>/dev/null   { ls; }   grep x$ f   grep "x$" f   echo a\ b   ls 2>&-   du -sh *
-    head -n 5 f 2>/dev/null a.py
+    head -n 5 f 2>/dev/null a.py   find . -name '*.py' | xargs wc -l   git ls-files | xargs wc -l
+    find . -type f -print0 2>/dev/null | xargs -0 wc -l | sort -n   find . | grep -v x | sort | xargs du -h
+    find . -name '*.py' -exec grep -l foo {} +   find src -type f -exec cat {} \;   find . -exec ls {} +
+    find . \( -name '*.py' -o -name '*.md' \) -not -path './x/*' | xargs grep -n x   grep -rl x src | xargs wc
+    git diff $(git merge-base HEAD main)   git log "$(git merge-base HEAD main)..HEAD" --oneline
+    base=$(git merge-base HEAD main); git diff --stat $base   git show $(git rev-parse HEAD~1)
+    cd "$(git rev-parse --show-toplevel)" && cat f   git symbolic-ref --short HEAD   git cherry -v main
+    git -c color.ui=never log   python3 --version   node -v   java -version 2>&1   du -sh .e* *   wc -l .env
+    awk '/foo|bar/ {print}' a.py   awk '{print $1 "|" $2 " -> "}' f   awk '/a/ {print} /b|c/ && NR>5 {print}' f
+    ls \⏎-l   grep -n x \⏎  a.py \⏎  b.py | \⏎ head   ls && \⏎ pwd   free -h   shasum f
+    echo "$(cat <<'END'⏎Don't (ever) "run" `rm`⏎END⏎)"
 """)
 ACTING = cases(r"""
     ls; rm x   ls⏎rm x   ls & rm x   ls | sh   ls || (rm x)   if ls; then rm x; fi
@@ -68,7 +78,7 @@ ACTING = cases(r"""
     cat <<E⏎$(rm x)⏎E   wc <<< $(rm x)   echo $((1 + $(rm x)))   echo ${n:-$(rm x)}   cat <<-E⏎	$(rm x)⏎	E
     cat <<E && rm x⏎a⏎E   cat <<E⏎`rm x`⏎E   cat a > b   cat a >> b   ls &> b   ls >& b   ls 2> b   ls >| b
     > b   (ls) > b   cat <> b   cat <<E > b⏎a⏎E   cat < /dev/tcp/localhost/1   find . -delete
-    find . >/dev/null -delete   find . -exec ls {} +   find . -de''lete   find . -{delete,print}
+    find . >/dev/null -delete   find . -exec rm {} +   find . -de''lete   find . -{delete,print}
     n=-delete; find . $n   find . $(echo -delete)   echo -delete | xargs find .   git push
     git diff --output=x   git log --outp x   git -c core.pager=x log   git grep -nOx y   git branch x
     git branch -D x   git tag v1   git stash   git stash -v list   git config a.b c   git reflog expire
@@ -80,7 +90,16 @@ ACTING = cases(r"""
     printf %n PATH   [ -v 'a[$(rm x)]' ]   [[ 'a[$(rm x)]' -eq 1 ]]   [ $(ls) ]   set -k   ./ls   /bin/ls
     ./env ls   $(echo ls)   env rm x   timeout 1 rm x   time rm x   nice -n 1 rm x   env -S 'rm x' ls
     env PATH=. ls   ls | xargs -I ls ls   ls() { rm x; }   command cd conf   bash -c ls   eval ls
-    coproc ls
+    coproc ls   find . | xargs rm   find . | xargs sort   find . | xargs sed -n p   find . -exec sort {} +
+    find . -exec ls {} + -delete   find . -exec ls {} \; -exec rm {} \;   find . -execdir ls {} +
+    find . -name -exec -o -delete   find . -exec sh -c ls \;   find . -exec {} \;   find . -exec \;
+    find . -fprintf -exec ls \;   find . -exec ls -delete \;   git symbolic-ref HEAD refs/heads/x
+    git symbolic-ref -d HEAD   git diff $(git rev-parse --output=x)   git branch $(git rev-parse HEAD)
+    awk $(git merge-base a b) 'BEGIN {system("x")}'   n=$(git merge-base a b); awk $n '{print > "x"}'
+    python3 --version x   python3 -v   yarn --version   ./python3 --version   awk '{print | "sh"}' f
+    awk '/a|b/ {print $1,⏎$2 > "x"}' f   awk '{print 4 / 2 > "x"; n = 1 / 2}' f   awk '{print ";" > "x"}' f
+    awk '/[/"]/ {print > "x"} /["/]/' f   find . \⏎-delete   find . -del\⏎ete   ls # \⏎rm x   ls \\⏎rm x
+    cat <<E⏎E \⏎⏎$(rm x)⏎E   echo "$\⏎(rm x)"
 """)
 SECRET = cases(r"""
     cat .env   cat .ENV   cat '.e'nv   cat .e\nv   cat < .env   cat .en?   cat .[e]nv   cat .e*
@@ -93,6 +112,10 @@ SECRET = cases(r"""
     git show :conf/.env   git -C conf blame notes   git diff --no-index src conf   grep -r x
     grep -rn x conf   grep -R x --exclude=.env --exclude='*.pem' .   diff -r src conf   diff src conf
     rg --hidden x   rg -u x   rg x certs   rg -g '*' x   rg -t sh x   cat /proc/self/cwd/conf/notes
+    find . | xargs cat   find . -exec cat {} +   find . -name '.e*' | xargs head   find conf -name notes | xargs cat
+    find . ! -name '*.py' -exec cat {} +   find . -name '*.py' -o -type f | xargs cat   wc --files0-from=.env
+    find . -exec cat {} + -name '*.py'   find . -name conf | xargs grep -r x   find .env -name '*.py' | xargs cat
+    find . -name '*.py' -print -o -print | xargs cat   find src | xargs cat .env
     echo $OPENAI_API_KEY   echo "${GH_TOKEN:-x}"   echo $DB   cat <<E⏎$OPENAI_API_KEY⏎E
 """)
 HIDDEN = cases(r"""
@@ -100,11 +123,14 @@ HIDDEN = cases(r"""
     awk 'BEGIN {print ENVIRON["A"]}'   cat $(echo .env)   ls -a | xargs cat   echo .env; cat $_
     echo $OPENAI_API_{KEY,}   echo {$,}OPENAI_API_KEY   echo ${!FILE}   cat $'\x2eenv'   strings @f
     sort --files0-from=f   grep --recur x   grep -d recurse x .   grep -r x /dev/stdin < .
-    cat .[[:alpha:]]nv   cat .{d..f}nv   cd - && cat notes
+    cat .[[:alpha:]]nv   cat .{d..f}nv   cd - && cat notes   echo --files0-from=.env | xargs wc
+    find src -printf .env | xargs cat   find src | xargs cat < f   find src | sed s/.*/.env/ | xargs cat
+    find src | grep -v x f | xargs cat   git ls-files | xargs cat   find src -exec cat {}/../.env \;
+    find -O1 conf -exec cat {} +   find src | xargs -d x cat
 """)
 UNCLEAR = [
     *cases(
-        r"""echo `ls`   ls 'a   ls (   ls a⏎\rm b   ls \⏎-l   ((n))   echo $[1]   {ls;}   ls {n}>/dev/null"""
+        r"""echo `ls`   ls 'a   ls (   ls a⏎\rm b   ls\⏎-l   ((n))   echo $[1]   {ls;}   ls {n}>/dev/null"""
     ),
     *[
         "ls\rrm x",

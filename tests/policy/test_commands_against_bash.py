@@ -31,11 +31,13 @@ SHAPES = [
     "@; @", "@ && @", "@ || @", "@ | @", "@\n@", "( @ )", "{ @; }", "! @", "@ & @",
     "if @; then @; else @; fi", "for n in % %; do @; done", "echo $( @ )", 'echo "$( @ )"', "cat <( @ )",
     "n=%; @", "cd sub && @", "cd sub; @", "cat <<E\n%\nE\n@", "cat <<'E' && @\n%\nE",
-    "cat <<-E\n\t$( @ )\n\tE", "@ # %\n@", "cat <<< %", "time @",
+    "cat <<-E\n\t$( @ )\n\tE", "@ # %\n@", "cat <<< %", "time @", "@ && \\\n @", "find \\\n % \\\n%",
+    "echo \"$(cat <<'END'\n% %\nEND\n)\"; @",
 ]  # fmt: skip
 NOISE = [
     *" \t\n\\'\"`$#;&|(){}<>!=*~-,[]0E",
     "\\\n",
+    " \\\n",
     "\r",
     "$(",
     "evil",

@@ -2,7 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
+
+
+class Access(StrEnum):
+    """What a confined command can be granted, and otherwise stay confined."""
+
+    NETWORK = "network"
+    GIT = "git"  # the repository's own folder, apart from whatever tells git what to run
 
 
 @dataclass(frozen=True)
@@ -28,12 +36,15 @@ class RunCommand:
     cwd: str
     confined: bool = False  # it will run in the OS sandbox, whatever the mode is by then
     why_outside: str | None = None  # the model's reason for leaving the sandbox
+    # Stored approvals hold an action's repr, so the fields that were added later stay out of it.
+    access: frozenset[Access] = field(default=frozenset(), repr=False)
 
 
 @dataclass(frozen=True)
 class Network:
     url: str
     only_reads: bool = field(default=True, compare=False)
+    searches: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Delegate:
     """Starts a subagent, whose own calls are judged one by one unless it is remote."""
 
     remote: str | None = None  # its name
+    local: str = field(default="", compare=False, repr=False)  # the name of one that is not remote
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ MAX_NAMES = 200_001  # more than a review will look through
 
 Question = tuple[str, str]  # `listdir` or a function of `os.path`, and a path
 Look = Callable[[list[Question], int], list[Any]]
+IsSecret = Callable[[str], bool]
 T = TypeVar("T")
 
 # The answers so far, and the questions that have none yet.
@@ -123,13 +124,15 @@ def names_in(folder: str, budget: Budget) -> list[str]:
     return names
 
 
-def leads_to_secret(path: str, cwd: str) -> bool:
+def leads_to_secret(path: str, cwd: str, is_secret: IsSecret = is_secret) -> bool:
     full = os.path.join(cwd, path)
     plain = os.path.normpath(full)
     return bool(_PROCESS_LINK.match(plain)) or is_secret(plain) or is_secret(realpath(full))
 
 
-def secret_in(argument: str, cwd: str, home: str, budget: Budget) -> str | None:
+def secret_in(
+    argument: str, cwd: str, home: str, budget: Budget, is_secret: IsSecret = is_secret
+) -> str | None:
     """Look in every place where programs take a path: `x`, `--file=x`, `-fx`, `@x`, `HEAD:x`, `a,x`."""
     if len(argument) > _PATH_MAX:
         return None
@@ -141,12 +144,14 @@ def secret_in(argument: str, cwd: str, home: str, budget: Budget) -> str | None:
         budget.spend(5 + path.count("/"))
         path = home + path[1:] if path.startswith("~/") else path
         is_prose = " " in path and not lexists(os.path.join(cwd, path))  # -m "Ignore .env"
-        if path and not is_prose and leads_to_secret(path, cwd):
+        if path and not is_prose and leads_to_secret(path, cwd, is_secret):
             return path
     return None
 
 
-def secret_under(search: FolderSearch, cwd: str, budget: Budget) -> str | None:
+def secret_under(
+    search: FolderSearch, cwd: str, budget: Budget, is_secret: IsSecret = is_secret
+) -> str | None:
     pending, seen = [os.path.join(cwd, search.root)], set()
     if is_remote():
         if isdir(pending[0]):
@@ -166,7 +171,7 @@ def secret_under(search: FolderSearch, cwd: str, budget: Budget) -> str | None:
                 continue
             if is_folder:
                 pending.append(entry.path)
-            elif leads_to_secret(entry.path, cwd) if is_link else is_secret(entry.path):
+            elif leads_to_secret(entry.path, cwd, is_secret) if is_link else is_secret(entry.path):
                 return os.path.relpath(entry.path, cwd)
     return None
 

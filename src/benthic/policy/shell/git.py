@@ -12,7 +12,8 @@ from benthic.policy.shell.syntax import Uncovered
 _SHOW_NAMES = {"status", "ls-files", "ls-tree", "check-ignore", "rev-parse", "merge-base", "count-objects"}
 _SHOW_CONTENT = {
     "diff", "log", "show", "blame", "grep", "shortlog", "describe", "rev-list", "cat-file", "diff-tree",
-    "show-ref", "for-each-ref", "name-rev", "version", "--version",
+    "show-ref", "for-each-ref", "name-rev", "version", "--version", "whatchanged", "cherry", "show-branch",
+    "diff-files", "diff-index", "range-diff", "check-attr", "annotate",
 }  # fmt: skip
 # Subcommands that read only with one of these next; "" stands for nothing at all.
 _VERBS = {
@@ -21,6 +22,7 @@ _VERBS = {
     "submodule": {"status"},
     "reflog": {"", "show"},
     "remote": {"", "get-url"},
+    "sparse-checkout": {"list"},
 }
 _LISTING = """-l --list --contains --no-contains --merged --no-merged --points-at= --sort= --format= --color
     --no-color --column --no-column"""
@@ -32,14 +34,22 @@ _GREP = """-nilLwvhHIEFPGcoqpWz -efmABC= --cached --line-number --ignore-case --
     --name-only --files-with-matches --fixed-strings --extended-regexp --perl-regexp
     --heading --break --color --no-color"""
 _QUIET_GLOBALS = ("--no-pager", "-P", "--no-optional-locks")
+_QUIET_SETTING = re.compile(r"(color\.\w+|core\.quotepath)=\w+|core\.pager=(cat)?", re.IGNORECASE)
 
 
 def locate(arguments: Sequence[str], cwd: str) -> tuple[list[str], str]:
-    """Take off the leading options that change nothing but the folder or the paging."""
+    """Take off the leading options that change nothing but the folder or the looks."""
     rest = list(arguments)
-    while rest and (rest[0] in _QUIET_GLOBALS or (rest[0] == "-C" and len(rest) > 1)):
-        if rest.pop(0) == "-C":
-            cwd = os.path.join(cwd, rest.pop(0))
+    while True:
+        match rest:
+            case ["-C", folder, *rest]:
+                cwd = os.path.join(cwd, folder)
+            case ["-c", setting, *_] if _QUIET_SETTING.fullmatch(setting):
+                del rest[:2]
+            case [flag, *_] if flag in _QUIET_GLOBALS:
+                del rest[0]
+            case _:
+                break
     for folder in ancestors(cwd):
         if os.path.basename(folder) == ".git" or disk.isfile(os.path.join(folder, ".git", "HEAD")):
             break
@@ -78,6 +88,10 @@ def git(arguments: Sequence[str], cwd: str) -> Use:
         lists = options.has("-l --list --contains --no-contains --merged --no-merged")
         if options.unknown_flags or (options.operands and not lists):
             use.extras += options.unknown_flags or [f"{subcommand} NAME"]
+    elif subcommand == "symbolic-ref":
+        options = scan(rest, "-q --quiet --short")
+        if options.unknown_flags or len(options.operands) != 1:
+            use.extras.append(subcommand)
     elif subcommand == "config":
         options = scan(rest, "--get --get-all --global --local", in_order=True)
         if (

@@ -5,6 +5,7 @@ must belong to a token that we know or be a blank, and every token must end wher
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from functools import cache
 
@@ -56,7 +57,7 @@ _Item = SimpleCommand | Compound | str
 
 
 @cache
-def _language() -> Language:
+def language() -> Language:
     return Language(tree_sitter_bash.language())
 
 
@@ -65,16 +66,19 @@ def parse(source: str) -> Statement:
         raise Uncovered(f"is too long to check (over {MAX_LENGTH:,} characters)")
     if not source.replace("\n", "").replace("\t", "").isprintable():
         raise unclear("a control character or unusual whitespace")
-    if "\\\n" in source:
-        raise unclear("a line continuation")
     # One byte a character keeps the tree's offsets valid in the source.
-    root = Parser(_language()).parse(source.encode("ascii", "replace")).root_node
+    root = Parser(language()).parse(_joined(source).encode("ascii", "replace")).root_node
     if root.has_error:
         raise unclear("syntax that could not be parsed")
     reader = _Reader(source, _substitutions(root))
     script = reader.block(root.children)
     reader.skip_to(len(source))
     return script
+
+
+def _joined(text: str) -> str:
+    """With blanks in place of each line continuation that follows a blank."""
+    return text.replace(" \\\n", "   ")
 
 
 def _substitutions(root: Node) -> dict[int, Node]:
@@ -117,6 +121,9 @@ def _grouped(items: list[_Item]) -> Statement:
         links, before = [], "&&"
         for pipeline, after in _split(chain, ("&&", "||")):
             stages: list[Statement] = [item for item in pipeline if not isinstance(item, str)]
+            for feeder, pipe, fed in zip(pipeline, pipeline[1:], pipeline[2:], strict=False):
+                if pipe == "|" and isinstance(feeder, SimpleCommand) and isinstance(fed, SimpleCommand):
+                    fed.piped_from = feeder
             if len(stages) != 1:
                 stages = [Subshell(stage) for stage in stages]
             links.append((before, stages[0] if len(pipeline) == len(stages) == 1 else Steps(stages)))
@@ -134,7 +141,7 @@ class _Reader:
 
     def skip_to(self, offset: int, same_line: bool = False) -> bool:
         """Pass over blanks, and say whether a line ended."""
-        gap = self.source[self.at : offset]
+        gap = _joined(self.source[self.at : offset])
         if offset < self.at or gap.strip(" \t" if same_line else " \t\n"):
             raise unclear("spacing that bash may read differently")
         self.at = offset
@@ -328,7 +335,10 @@ class _Reader:
                 self.flatten(node, items)
         self.skip_to(start - 1, same_line=True)
         text = self.source[start : closing.start()]
-        if self.nesting and not _PLAIN_PROSE.fullmatch(text):
+        if "\\\n" in self.source[opening.end() : closing.start()]:
+            raise unclear("a line continuation in a here-document")
+        is_inert = opening[1] and sys.platform != "darwin" and opening[2] not in text
+        if self.nesting and not (is_inert or _PLAIN_PROSE.fullmatch(text)):
             raise unclear("quotes or brackets in a here-document inside a substitution")
         body: Word = (LiteralText(text, True),)
         if not opening[1]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import cast
 
-from benthic.policy.shell import git
+from benthic.policy.shell import git, listings
 from benthic.policy.shell.allow_list import RULE_WORD, AllowList
-from benthic.policy.shell.disk import Budget, secret_in, secret_under
-from benthic.policy.shell.expansion import Argument, Unknown
+from benthic.policy.shell.disk import Budget, FolderSearch, secret_in, secret_under
+from benthic.policy.shell.expansion import Argument, Matched, Unknown
 from benthic.policy.shell.options import Use, scan
-from benthic.policy.shell.readers import ANY_ARGUMENTS, READERS
+from benthic.policy.shell.readers import ANY_ARGUMENTS, MEASURE_FILES, PRINT_FILES, READERS, prints_version
 from benthic.policy.shell.syntax import Uncovered
 
 MAX_WRAPPERS = 8
@@ -38,6 +38,9 @@ _UNKNOWN = (
     "has an argument that is known only when it runs, and could be a flag or a secret file; spell it out"
 )
 
+# No file's name, even one that looks like a flag, makes these write or launch anything.
+_TAKE_FOUND_FILES = {*PRINT_FILES, *MEASURE_FILES, *ANY_ARGUMENTS, "grep", "egrep", "fgrep"}
+
 Rules = set[tuple[str, ...]]
 
 
@@ -56,7 +59,10 @@ class Programs:
     budget: Budget
     guards_secrets: bool = True
 
-    def check(self, assignments: list[str], arguments: list[Argument], cwd: str) -> None:
+    def check(
+        self, assignments: list[str], arguments: list[Argument], cwd: str, lister: Sequence[str] = ()
+    ) -> None:
+        """`lister` is the command whose list of files is piped in."""
         words = cast(list[str], list(takewhile(lambda argument: isinstance(argument, str), arguments)))
         tail = arguments[len(words) :]  # from the first unknown on
         rules: Rules = set(self.allow_list.prefixes)
@@ -64,6 +70,7 @@ class Programs:
         for _ in range(MAX_WRAPPERS):
             # A rule may spell out the wrappers and assignments too: `PYTHONPATH=src pytest`.
             spelled = {rule[len(skipped) :] for rule in _matching(rules, [*skipped, *words])} - {()}
+            spelled |= {tuple(words)} if skipped and self.allow_list.spells_out(skipped, words) else set()
             if risky := [assignment for assignment in assignments if not is_harmless(assignment)]:
                 if not spelled:
                     raise Uncovered(f"sets {risky[0].partition('=')[0]}, which may change what runs")
@@ -81,6 +88,11 @@ class Programs:
             assignments, command = unwrap(name, words[1:])
             skipped, words = words[: len(words) - len(command)], command
             if name == "xargs":
+                plain = all(re.fullmatch("xargs|-[0r]+|-[nP]?[0-9]*", word) for word in skipped)
+                if plain and not tail and lister[:1] == ["find"] and words[0] in _TAKE_FOUND_FILES:
+                    return self._check_on_found([*words, "{}"], lister[1:], cwd)
+                if plain and not tail and lister and words[0] in MEASURE_FILES:
+                    continue
                 if any(re.match(r"-\w*I", flag) for flag in skipped):
                     words, tail = words[:1], []  # input can replace any later word
                 tail = [*tail, Unknown()]
@@ -90,6 +102,21 @@ class Programs:
         for argument in arguments if self.guards_secrets else ():
             if secret := secret_in(argument, cwd, self.home, self.budget):
                 raise Uncovered(f"could read {secret}, which may hold secrets")
+
+    def _check_on_found(self, command: list[str], find_arguments: Sequence[str], cwd: str) -> None:
+        """Judge a command whose `{}` stands for the files that find selects."""
+        for search in listings.found_by(find_arguments):
+            words = [Matched(search.root) if word == "{}" else word for word in command]
+            self._check_program(words, [], set(self.allow_list.prefixes), cwd)
+            if command[0] not in (*MEASURE_FILES, *ANY_ARGUMENTS):
+                self._check_searches([search], cwd)
+
+    def _check_searches(self, searches: Sequence[FolderSearch], cwd: str) -> None:
+        for search in searches if self.guards_secrets else ():
+            if secret := secret_under(search, cwd, self.budget):
+                raise Uncovered(
+                    f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"
+                )
 
     def _check_program(self, words: list[str], tail: list[Argument], rules: Rules, cwd: str) -> None:
         program, *arguments = words
@@ -105,23 +132,31 @@ class Programs:
             )
         if name in LAUNCHERS:
             matching = {rule for rule in matching if len(rule) > 1 and not rule[-1].startswith("-")}
+        if program == "find" and not tail:
+            own, commands = listings.without_commands(arguments)
+            if commands and all(map(_only_takes_found_files, commands)):
+                arguments = own
+                for command in commands:
+                    self._check_on_found(command, own, cwd)
         reader = READERS.get(name)
         use = reader(arguments, cwd) if reader else Use(arguments)
-        if tail and not _tolerates_unknown(program, arguments, tail):
+        by_pattern = self.allow_list.matches(words, more=bool(tail))
+        if tail and not (
+            _tolerates_unknown(program, arguments, tail) or (by_pattern and not self.guards_secrets)
+        ):
             raise Uncovered(_UNKNOWN)
         self.check_files(use.files, cwd)
-        for search in use.searches if self.guards_secrets else ():
-            if secret := secret_under(search, cwd, self.budget):
-                raise Uncovered(
-                    f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"
-                )
+        self._check_searches(use.searches, cwd)
+        if by_pattern or (self.allow_list.recommended and prints_version(words)):
+            return
 
         def covers(rule: tuple[str, ...]) -> bool:
             """A rule allows more than reading only where its own words do."""
             return not reader or set(use.extras) <= set(reader(rule[1:], cwd).extras if rule[1:] else ())
 
         built_in = program in READERS and (
-            self.allow_list.recommended or (program in _GLUE and bool(self.allow_list.prefixes))
+            self.allow_list.recommended
+            or (program in _GLUE and bool(self.allow_list.prefixes or self.allow_list.patterns))
         )
         if (built_in and not use.extras) or any(map(covers, matching)):
             return
@@ -132,6 +167,17 @@ class Programs:
             if all(RULE_WORD.fullmatch(word) for word in rule) and covers(rule):
                 raise Unlisted(reason, " ".join(rule))
         raise Uncovered(reason)
+
+
+def _only_takes_found_files(command: list[str]) -> bool:
+    program, *arguments = command or [""]
+    # Where find takes -exec for a test's value, what looks like the command's arguments are find's own.
+    hides_action = READERS["find"](arguments, "").extras
+    return (
+        program in _TAKE_FOUND_FILES
+        and not hides_action
+        and all(w == "{}" or "{}" not in w for w in arguments)
+    )
 
 
 def _matching(rules: Rules, words: Sequence[str]) -> Rules:

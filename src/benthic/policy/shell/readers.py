@@ -13,12 +13,20 @@ Reader = Callable[[Sequence[str], str], Use]
 ANY_ARGUMENTS = {
     "ls", "dir", "pwd", "which", "type", "uname", "whoami", "id", "groups", "uptime", "nproc", "lscpu",
     "lsmem", "tr", "echo", "true", "false", ":", "exit", "sleep", "seq", "basename", "dirname", "realpath",
-    "readlink", "stat", "df",
+    "readlink", "stat", "df", "free", "arch", "cal", "locale", "getconf", "expr", "tty", "sw_vers",
 }  # fmt: skip
-_PRINT_FILES = (
-    "cat", "head", "tail", "wc", "cut", "md5sum", "sha1sum", "sha256sum", "sha512sum", "cksum",
-    "nl", "tac", "rev", "od", "cmp", "comm", "paste", "fold", "column",
+PRINT_FILES = (
+    "cat", "head", "tail", "cut", "md5sum", "sha1sum", "sha256sum", "sha512sum", "cksum",
+    "nl", "tac", "rev", "od", "cmp", "comm", "paste", "fold", "column", "shasum", "b2sum", "hexdump",
+    "expand", "fmt", "join",
 )  # fmt: skip
+MEASURE_FILES = ("wc", "du")
+# Not yarn, pnpm, cargo, go or mvn: a project's files choose what those run, even to print a version.
+_PRINTS_VERSION = re.compile(
+    r"(python[0-9.]*|pip3?|uv|ruff|node|npm|deno|bun|tsc|ruby|perl|php|java|javac|gcc|g\+\+|cc|clang|make|cmake"
+    r"|bash|zsh|curl|wget|docker|gh|psql|sqlite3|tar|sed|awk|jq) --version"
+    r"|python[0-9.]* -V|(node|npm|ruby|perl|php) -v|javac? -version"
+)
 _FIND_ACTIONS = {
     "-delete", "-exec", "-execdir", "-ok", "-okdir", "-fprint", "-fprint0", "-fprintf", "-fls",
     "-files0-from",
@@ -37,12 +45,27 @@ _REPLACE = "|".join(
 )
 _SED_COMMAND = rf"(?:[pPdDnNqQlgGhHx=]|{_REPLACE})(?= *(?:[\n;}}]|$))"
 _SED_SCRIPT = re.compile(rf"(?:[ \n;}}]|(?:{_ADDRESS}(?:, *{_ADDRESS})?)? *+!? *+(?:\{{|{_SED_COMMAND}))*+")
-_AWK_BEYOND_PRINTING = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|extension|@|(?<!\|)\|(?!\|)")
+_AWK_BEYOND_PRINTING = re.compile(r"system|getline|ENVIRON|ARG[VC]|SYMTAB|extension|@|\\\n")
+_AWK_REDIRECTION = r">|(?<!\|)\|(?!\|)"
+# A string, or a regex where no division could be, with brackets that every awk ends at the same place.
+_AWK_LITERAL = re.compile(
+    r'"(?:[^"\\\n]|\\.)*+"|(?:^|(?<=[~(,!&|;{}])) *'
+    r"/(?:[^/\\\[\n]|\\.|\[\^?+(?:\[:[a-z]+:\]|[^\[\]/\\\n])++\])++/"
+)
 _PS_EVERY_PROCESS = re.compile(r"-e[fFlwH]*|-eo [a-z%,=]+")
 
 
 def _unless(flags: str = "", valued: str = "") -> Reader:
     return lambda arguments, cwd: Use(arguments, among(arguments, flags, valued))
+
+
+def prints_version(words: Sequence[str]) -> bool:
+    return len(words) == 2 and bool(_PRINTS_VERSION.fullmatch(" ".join(words)))
+
+
+def _measure(arguments: Sequence[str], cwd: str) -> Use:
+    """Sizes show nothing of a file, but a file of names is quoted in errors."""
+    return Use(arguments if among(arguments, "--files0-from") else ())
 
 
 def _find(arguments: Sequence[str], cwd: str) -> Use:
@@ -73,9 +96,17 @@ def _awk(arguments: Sequence[str], cwd: str) -> Use:
     options = scan(arguments, "-Fv=", in_order=True)
     script, *files = options.operands or [""]
     extras = options.unknown_flags + [file for file in files if file.startswith(("-", "/inet"))]
-    if _AWK_BEYOND_PRINTING.search(fixed(script)) or ">" in script.partition("print")[2] or "\\\n" in script:
+    if _AWK_BEYOND_PRINTING.search(fixed(script)) or _redirects(script):
         extras.append(script)
     return Use(arguments if extras else files, extras)
+
+
+def _redirects(script: str) -> bool:
+    """Whether one of awk's print statements may go to a file or a command."""
+    code = _AWK_LITERAL.sub(" 0 ", script)
+    if re.search('["/#]', code):  # where its statements end can't be told
+        return bool(re.search(_AWK_REDIRECTION, script.partition("print")[2]))
+    return any(re.search(_AWK_REDIRECTION, each.partition("print")[2]) for each in re.split("[;{}]", code))
 
 
 def _jq(arguments: Sequence[str], cwd: str) -> Use:
@@ -147,7 +178,8 @@ def _set(arguments: Sequence[str], cwd: str) -> Use:
 
 READERS: dict[str, Reader] = {
     **dict.fromkeys(ANY_ARGUMENTS, lambda arguments, cwd: Use()),
-    **dict.fromkeys(_PRINT_FILES, _unless()),
+    **dict.fromkeys(PRINT_FILES, _unless()),
+    **dict.fromkeys(MEASURE_FILES, _measure),
     **dict.fromkeys(("grep", "egrep", "fgrep"), searches.grep),
     "rg": searches.rg,
     "diff": searches.diff,
@@ -155,7 +187,6 @@ READERS: dict[str, Reader] = {
     "sort": _unless("-o -T --output --temporary-directory --compress-program --files0-from", valued="ktS"),
     "file": _unless("-C -z -Z --compile --uncompress", valued="mfFeP"),
     "tree": _unless("-o -R"),
-    "du": _unless(),
     "strings": _strings,
     "find": _find,
     "sed": _sed,

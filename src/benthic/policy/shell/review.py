@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
-from benthic.policy.shell import disk
+from benthic.policy.shell import disk, listings
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Budget
 from benthic.policy.shell.expansion import Argument, Lookup, expand, value_of
@@ -39,6 +39,10 @@ from benthic.policy.shell.syntax import (
 MAX_STATES = 64
 # Bash and other programs give meaning to upper-case names; these are the script's own.
 _OWN_VARIABLE = re.compile(r"[a-z][a-z0-9_]*|[A-Z]")
+# A commit's ID, or nothing if git fails. Only git's own viewers are sure to take both in their stride.
+_COMMIT = "\0commit"
+_PRINTS_COMMIT = re.compile(r"git (merge-base( --fork-point)?( \w\S*)+|rev-parse( --short)? HEAD[~^0-9]*)")
+_TAKES_COMMITS = re.compile(r"git( --no-pager)? (diff|log|show|shortlog|rev-list|diff-tree)( |$)")
 _SET_BY_BASH = re.compile(
     r"_|BASH.*|OLDPWD|IFS|SHLVL|S?RANDOM|SECONDS|LINENO|PPID|OPT.*|PS[0-4]|PIPESTATUS|DIRSTACK"
 )
@@ -53,7 +57,13 @@ class Review:
 
 
 def review_command(
-    command: str, cwd: str, allow_list: AllowList, env: Mapping[str, str], look: disk.Look | None = None
+    command: str,
+    cwd: str,
+    allow_list: AllowList,
+    env: Mapping[str, str],
+    look: disk.Look | None = None,
+    *,
+    guards_secrets: bool = True,
 ) -> Review:
     """Check a command against the rules. It would run in `env`; `look` reaches a remote disk."""
     if allow_list.allows_all:
@@ -63,7 +73,7 @@ def review_command(
         return review or Review(
             False, _sentence(command, Uncovered("goes through too many folders to check"))
         )
-    walk = _Walk(allow_list, env, command)
+    walk = _Walk(allow_list, env, command, guards_secrets)
     try:
         walk.run(parse(command), {_State(cwd)})
     except Uncovered as refusal:
@@ -78,13 +88,7 @@ def review_command(
 
 def only_reads(command: str, cwd: str, env: Mapping[str, str]) -> bool:
     """Whether every part of a command is a reading form, whatever it reads."""
-    walk = _Walk(AllowList(recommended=True), env, command)
-    walk.programs = replace(walk.programs, guards_secrets=False)
-    try:
-        walk.run(parse(command), {_State(cwd)})
-    except Uncovered:
-        return False
-    return not walk.missing
+    return review_command(command, cwd, AllowList(recommended=True), env, guards_secrets=False).allowed
 
 
 def _sentence(part: str, refusal: Uncovered) -> str:
@@ -104,10 +108,12 @@ _States = set[_State]
 
 
 class _Walk:
-    def __init__(self, allow_list: AllowList, env: Mapping[str, str], command: str) -> None:
+    def __init__(
+        self, allow_list: AllowList, env: Mapping[str, str], command: str, guards_secrets: bool
+    ) -> None:
         self.env = env
         self.budget = Budget()
-        self.programs = Programs(allow_list, env.get("HOME", ""), self.budget)
+        self.programs = Programs(allow_list, env.get("HOME", ""), self.budget, guards_secrets)
         self.part = command  # the one being judged
         self.missing: dict[str, str] = {}  # rule to reason
 
@@ -186,12 +192,13 @@ class _Walk:
         return succeeded, failed
 
     def effect(self, command: SimpleCommand, state: _State) -> _States:
-        arguments = self.arguments(command.words, state)
+        commit = "HEAD" if _TAKES_COMMITS.match(_spelling(command)) else None
+        arguments = self.arguments(command.words, state, commit)
         assignments = []
         scope = state
         for name, word in command.assignments:
             self.inspect(word, scope)
-            value = value_of(word, self.lookup(scope), self.budget)
+            value = value_of(word, self.lookup(scope, None if arguments else _COMMIT), self.budget)
             scope = scope.setting(name, value)
             assignments.append(f"{name}={'$?' if value is None else value}")
         if not arguments:
@@ -214,10 +221,23 @@ class _Walk:
                 state = state.setting(name, value)
         else:
             try:
-                self.programs.check(assignments, arguments, state.cwd)
+                self.programs.check(assignments, arguments, state.cwd, self.lister(command, state))
             except Unlisted as refusal:
                 self.missing.setdefault(refusal.rule, _sentence(self.part, refusal))
         return {state}
+
+    def lister(self, command: SimpleCommand, state: _State) -> list[str]:
+        """The command that lists the files which are piped to xargs."""
+        feeder = command.piped_from if _spelling(command).startswith("xargs ") else None
+        while feeder and all(
+            literal(each.target) == "/dev/null" for each in command.redirects + feeder.redirects
+        ):
+            arguments = self.arguments(feeder.words, state)
+            words = [word for word in arguments if isinstance(word, str)]
+            if words == arguments and listings.lists_names(words):
+                return words
+            feeder = feeder.piped_from if words == arguments and listings.is_filter(words) else None
+        return []
 
     def spelled_out(self, arguments: list[Argument]) -> list[str]:
         known = [argument for argument in arguments if isinstance(argument, str)]
@@ -257,10 +277,11 @@ class _Walk:
             elif target != "/dev/null" and not (operator in (">&", "<&") and _is_descriptor(redirect.target)):
                 raise Uncovered("writes a file by redirection; use the write_file or edit_file tool")
 
-    def arguments(self, words: list[Word], state: _State) -> list[Argument]:
+    def arguments(self, words: list[Word], state: _State, commit: str | None = None) -> list[Argument]:
         for word in words:
             self.inspect(word, state)
-        return [each for word in words for each in expand(word, state.cwd, self.lookup(state), self.budget)]
+        lookup = self.lookup(state, commit)
+        return [each for word in words for each in expand(word, state.cwd, lookup, self.budget)]
 
     def inspect(self, word: Word, state: _State) -> None:
         """Judge what merely expanding the word runs or reveals."""
@@ -273,24 +294,38 @@ class _Walk:
                 if not is_own and is_secret_variable(part.name, self.env.get(part.name, "")):
                     raise Uncovered(f"reads ${part.name}, which may hold a secret")
 
-    def lookup(self, state: _State) -> Lookup:
+    def lookup(self, state: _State, commit: str | None) -> Lookup:
+        """`commit` stands in for the ID of one, which with None is an unknown value."""
+
         def value(part: Variable | Substitution) -> str | None:
             if isinstance(part, Substitution):
-                return "/dev/fd/63" if part.as_file else _output(part.body, state.cwd)
+                return "/dev/fd/63" if part.as_file else _output(part, state.cwd)
             if part.altered or _SET_BY_BASH.fullmatch(part.name):
                 return None
             return {"PWD": state.cwd, **dict(state.variables)}.get(part.name, self.env.get(part.name))
 
-        return value
+        def with_commits(part: Variable | Substitution) -> str | None:
+            text = value(part)
+            return commit and text.replace(_COMMIT, commit) if text and _COMMIT in text else text
+
+        return with_commits
+
+
+def _spelling(command: SimpleCommand) -> str:
+    return " ".join(re.sub(r"\s", "_", literal(word) or "$") for word in command.words)
 
 
 def _is_descriptor(word: Word) -> bool:
     return len(word) == 1 and not word[0].quoted and literal(word) in ("0", "1", "2", "-")
 
 
-def _output(statement: Statement, cwd: str) -> str | None:
-    """What `$(pwd)` and `$(cat <<'END' ...)` print; of any other command it can't be known."""
-    match statement:
+def _output(substitution: Substitution, cwd: str) -> str | None:
+    """What a few commands such as `$(pwd)` and `$(cat <<'END' ...)` print; of others it can't be known."""
+    match substitution.body:
+        case Steps([Chain([(_, SimpleCommand(_, [], [_, _, *_], []) as command)])]):
+            if _spelling(command) == "git rev-parse --show-toplevel" and substitution.quoted:
+                return disk.repository_of(cwd)
+            return _COMMIT if _PRINTS_COMMIT.fullmatch(_spelling(command)) else None
         case Steps([Chain([(_, SimpleCommand(_, [], [word], []))])]) if literal(word) == "pwd":
             return cwd
         case Steps([Chain([(_, SimpleCommand(_, [], [word], [Redirect("<<", body)]))])]) if (

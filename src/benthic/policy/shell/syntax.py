@@ -55,6 +55,7 @@ class SimpleCommand:
     assignments: list[tuple[str, Word]] = field(default_factory=list)
     words: list[Word] = field(default_factory=list)
     redirects: list[Redirect] = field(default_factory=list)
+    piped_from: "SimpleCommand | None" = None
 
 
 @dataclass
@@ -118,6 +119,8 @@ def read_word(
     while at < end:
         char, following = source[at], source[at + 1 : min(at + 2, end)]
         after = at + 1
+        if char == "\\" and following == "\n":
+            raise unclear("a line continuation inside a word")
         if char == "\\" and following and (not quoted or following in ("$`\\" if heredoc else '$`\\"')):
             parts.append(LiteralText(following, True))
             after += 1
