@@ -63,12 +63,14 @@ READING = cases(r"""
     head -n 5 f 2>/dev/null a.py   find . -name '*.py' | xargs wc -l   git ls-files | xargs wc -l
     find . -type f -print0 2>/dev/null | xargs -0 wc -l | sort -n   find . | grep -v x | sort | xargs du -h
     find . -name '*.py' -exec grep -l foo {} +   find src -type f -exec cat {} \;   find . -exec ls {} +
-    find . \( -name '*.py' -o -name '*.md' \) -not -path './x/*' | xargs grep -n x   grep -rl x src | xargs wc
+    find . \( -name '*.py' -o -name '*.md' \) -not -path './x/*' | xargs grep -n x
+    grep -rl x src | xargs wc
     git diff $(git merge-base HEAD main)   git log "$(git merge-base HEAD main)..HEAD" --oneline
     base=$(git merge-base HEAD main); git diff --stat $base   git show $(git rev-parse HEAD~1)
     cd "$(git rev-parse --show-toplevel)" && cat f   git symbolic-ref --short HEAD   git cherry -v main
     git -c color.ui=never log   python3 --version   node -v   java -version 2>&1   du -sh .e* *   wc -l .env
-    awk '/foo|bar/ {print}' a.py   awk '{print $1 "|" $2 " -> "}' f   awk '/a/ {print} /b|c/ && NR>5 {print}' f
+    awk '/foo|bar/ {print}' a.py   awk '{print $1 "|" $2 " -> "}' f
+    awk '/a/ {print} /b|c/ && NR>5 {print}' f
     ls \⏎-l   grep -n x \⏎  a.py \⏎  b.py | \⏎ head   ls && \⏎ pwd   free -h   shasum f
     echo "$(cat <<'END'⏎Don't (ever) "run" `rm`⏎END⏎)"
 """)
@@ -112,9 +114,11 @@ SECRET = cases(r"""
     git show :conf/.env   git -C conf blame notes   git diff --no-index src conf   grep -r x
     grep -rn x conf   grep -R x --exclude=.env --exclude='*.pem' .   diff -r src conf   diff src conf
     rg --hidden x   rg -u x   rg x certs   rg -g '*' x   rg -t sh x   cat /proc/self/cwd/conf/notes
-    find . | xargs cat   find . -exec cat {} +   find . -name '.e*' | xargs head   find conf -name notes | xargs cat
+    find . | xargs cat   find . -exec cat {} +   find . -name '.e*' | xargs head
+    find conf -name notes | xargs cat
     find . ! -name '*.py' -exec cat {} +   find . -name '*.py' -o -type f | xargs cat   wc --files0-from=.env
-    find . -exec cat {} + -name '*.py'   find . -name conf | xargs grep -r x   find .env -name '*.py' | xargs cat
+    find . -exec cat {} + -name '*.py'   find . -name conf | xargs grep -r x
+    find .env -name '*.py' | xargs cat
     find . -name '*.py' -print -o -print | xargs cat   find src | xargs cat .env
     echo $OPENAI_API_KEY   echo "${GH_TOKEN:-x}"   echo $DB   cat <<E⏎$OPENAI_API_KEY⏎E
 """)

@@ -2,15 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any
 
-
-class Access(StrEnum):
-    """What a confined command can be granted, and otherwise stay confined."""
-
-    NETWORK = "network"
-    GIT = "git"  # the repository's own folder, apart from whatever tells git what to run
+from benthic.policy.modes import Access
 
 
 @dataclass(frozen=True)

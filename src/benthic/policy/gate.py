@@ -4,18 +4,28 @@ import posixpath
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from benthic.base.secrets import is_secret, secret_among
 from benthic.base.text import one_line
-from benthic.policy.actions import Action, CallExternal, Delegate, Harmless, Network, Read, RunCommand, Write
-from benthic.policy.modes import Mode
+from benthic.policy import grants
+from benthic.policy.actions import (
+    Action,
+    CallExternal,
+    Delegate,
+    Harmless,
+    Network,
+    Read,
+    RunCommand,
+    Write,
+)
+from benthic.policy.modes import Access, Mode
+from benthic.policy.permissions import Permissions
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Look
+from benthic.policy.shell.syntax import Uncovered
 from benthic.policy.zones import Zone, Zones
-from benthic.settings.paths import JsonStore, UserPaths
 
 EDIT_PROJECT = "edit: files in this project"
 START_SUBAGENTS = "task: any subagent"
@@ -33,21 +43,6 @@ def network_rule(url: str) -> str:
 
 def allowed_commands(rules: Iterable[str]) -> AllowList:
     return AllowList.parse(rule.removeprefix(_RUN) for rule in rules if rule.startswith(_RUN))
-
-
-class SavedRules:
-    def __init__(self, paths: UserPaths, project: Path) -> None:
-        self._store = JsonStore(paths, "rules.json")
-        self._project = str(project)
-
-    def load(self) -> frozenset[str]:
-        return frozenset(self._store.read().get(self._project, ()))
-
-    def change(self, *, add: Iterable[str] = (), remove: Iterable[str] = ()) -> frozenset[str]:
-        with self._store.update() as projects:
-            rules = frozenset({*projects.get(self._project, ()), *add} - set(remove))
-            projects[self._project] = sorted(rules)
-        return rules
 
 
 @dataclass(frozen=True)
@@ -79,10 +74,19 @@ class Gate:
     look: Look | None = None  # at a remote sandbox's disk
     kept_from_commands: Callable[[str], bool] = lambda path: False  # a program that confinement protects
     why_no_snapshot: Callable[[], str | None] = lambda: None  # if a command could not be undone now
+    permissions: Permissions = field(default_factory=Permissions)
+    reads_freely: bool = False  # the user's default allows read-only commands and subagents
 
     def judge(self, action: Action) -> Verdict:
-        judge = self._judge_unasked if self.mode is Mode.AUTO else self._judge
-        verdict = judge(action)
+        restricted = self._restriction(action)
+        if restricted and restricted.outcome == "refuse":
+            return restricted
+        verdict = self._judge_unasked(action) if self.mode is Mode.AUTO else self._judge(action)
+        if restricted and verdict.outcome != "refuse":
+            outcome: Literal["ask", "refuse"] = "ask" if self.attended else "refuse"
+            nobody = "" if self.attended else "Nobody can be asked in this run."
+            reason = " ".join(filter(None, (verdict.reason, restricted.reason, nobody)))
+            return Verdict(outcome, reason, needs_person=True)
         if verdict.outcome == "ask" and not self.attended:
             reason = f"{verdict.reason} That needs approval, and nobody can be asked in this run."
             # --auto-approve can't be added to another --mode.
@@ -90,6 +94,18 @@ class Gate:
             flag = (verdict.flag or allow_all) if self._judge_unasked(action) is ALLOW else None
             return replace(verdict, outcome="refuse", reason=reason, flag=flag)
         return verdict
+
+    def _restriction(self, action: Action) -> Verdict | None:
+        """What deny and ask rules say. No mode, flag, saved rule or hook lifts it."""
+        try:
+            rule = self.permissions.restriction(action)
+        except Uncovered as problem:
+            return Verdict("refuse", f"The command {problem} against the user's rules. Write it more simply.")
+        if rule and rule.effect == "deny":
+            unclear = " If a variable or $(...) only makes it look so, spell that out."
+            advice = unclear if isinstance(action, RunCommand) and "$" in action.command else ""
+            return Verdict("refuse", f"The rule {rule} denies it, so don't try another way.{advice}")
+        return Verdict("ask", f"The rule {rule} asks about it.") if rule else None
 
     def _judge_unasked(self, action: Action) -> Verdict:
         """Whoever gives a sandboxed agent a free hand doesn't mean on their own machine."""
@@ -105,11 +121,16 @@ class Gate:
             case Harmless():
                 return ALLOW
             case Read(path):
-                return Verdict("ask", f"{path} may hold secrets.") if _holds_secrets(action) else ALLOW
+                asks = _holds_secrets(action) and not self.permissions.allows(action)
+                return Verdict("ask", f"{path} may hold secrets.") if asks else ALLOW
             case Write():
                 return self._judge_write(action)
             case RunCommand():
                 return self._judge_command(action)
+            case Network() if self.permissions.allows(action):
+                return ALLOW
+            case Delegate() if self.mode is not Mode.PLAN and self.permissions.allows(action):
+                return ALLOW
             case Network(url, only_reads):
                 ask = self._ask_unless if only_reads else self._ask_to_change
                 return ask(network_rule(url), f"It reaches {url} over the network.")
@@ -121,14 +142,15 @@ class Gate:
     def _judge_external(self, action: CallExternal) -> Verdict:
         if path := secret_among(action.arguments):
             return Verdict("ask", f"{one_line(path, _MAX_REASON)} may hold secrets.")
-        reason = f"{action.tool} is not marked read-only."
-        return ALLOW if action.read_only else self._ask_to_change(f"tool: {action.tool}", reason)
+        if action.read_only or (self.mode is not Mode.PLAN and self.permissions.allows(action)):
+            return ALLOW
+        return self._ask_to_change(f"tool: {action.tool}", f"{action.tool} is not marked read-only.")
 
     def _judge_delegation(self, remote: str | None) -> Verdict:
         if remote and self.mode is not Mode.HEADLESS:
             reason = f"It gives work to {remote}, a remote agent whose calls you won't be asked about."
             return self._ask_to_change(f"task: remote agent {remote}", reason)
-        asks = self.mode is Mode.ASK
+        asks = self.mode is Mode.ASK and not self.reads_freely
         return self._ask_unless(START_SUBAGENTS, "It starts a subagent.") if asks else ALLOW
 
     def _ask_to_change(self, rule: str, reason: str) -> Verdict:
@@ -145,6 +167,8 @@ class Gate:
         zone = Zone.SECRET if _holds_secrets(action) else self.zones.classify(path)
         if zone is Zone.PROJECT and self.mode is Mode.CONFINED and self.kept_from_commands(path):
             return Verdict("ask", f"{path} is among the programs that run outside the sandbox.")
+        if zone in (Zone.PROJECT, Zone.OUTSIDE) and self.permissions.allows(action):
+            return ALLOW
         if zone is Zone.PROJECT and self.mode is Mode.ASK:
             return self._ask_unless(EDIT_PROJECT, "It changes a file in the project.")
         if zone is Zone.INSTRUCTIONS:  # a person who is there sees the diff, and can restore the file
@@ -170,10 +194,10 @@ class Gate:
         if mode is not Mode.CONFINED:
             return self._review(action, self.saved_rules, planning=mode is Mode.PLAN)
         if action.confined:
-            return ALLOW
+            return self._judge_access(action)
         if action.why_outside:
             why = one_line(action.why_outside, _MAX_REASON)
-            reason = f'It would run outside the sandbox. The model\'s reason: "{why}".'
+            reason = f'It would run outside the sandbox. The model\'s reason: "{why}"'
             return Verdict("ask", reason, needs_person=True)
         # Whoever chose this mode expects a sandbox, so rules saved in another mode don't count.
         verdict = self._review(action, frozenset(), planning=False)
@@ -181,8 +205,32 @@ class Gate:
             return verdict
         return Verdict("ask", "The sandbox is not available, so it would run unconfined.", flag=verdict.flag)
 
+    def granted(self, command: str, cwd: str) -> set[Access]:
+        """What the rules give a confined command unasked."""
+        return grants.granted(command, cwd, self.env, self._with_saved_grants())
+
+    def _with_saved_grants(self) -> AllowList:
+        return self.allow_list | grants.saved_grants(self.saved_rules)
+
+    def _judge_access(self, action: RunCommand) -> Verdict:
+        context = (action.command, action.cwd, self.env, self._with_saved_grants())
+        lacking = sorted(action.access - grants.granted(*context)) if action.access else []
+        if not lacking:
+            return ALLOW
+        prefixes = {access: grants.prefixes_to_grant(access, *context) for access in lacking}
+        wanted = [(access, each) for access in lacking for each in prefixes[access] if all(prefixes.values())]
+        entries = ",".join(f"{access}:{prefix}" for access, prefix in wanted)
+        extra = " and ".join(grants.MEANINGS[access] for access in lacking)
+        return Verdict(
+            "ask",
+            f"It would stay in the sandbox, and also get {extra}.",
+            tuple(grants.grant_rule(*each) for each in wanted),
+            f"-S {shlex.quote(entries)}" if entries else None,
+            needs_person=True,
+        )
+
     def _review(self, action: RunCommand, saved_rules: frozenset[str], *, planning: bool) -> Verdict:
-        allowed = self.allow_list | allowed_commands(saved_rules)
+        allowed = self.allow_list | allowed_commands(saved_rules) | AllowList(recommended=self.reads_freely)
         allowed = AllowList.parse(["recommended"]) if planning else allowed
         if allowed.allows_all:
             return ALLOW

@@ -18,3 +18,10 @@ MODES = {
     Mode.CONFINED: "Edit the project, and run commands in a sandbox, unasked",
     Mode.AUTO: "Never ask",
 }
+
+
+class Access(StrEnum):
+    """What a confined command can be granted, and otherwise stay confined."""
+
+    NETWORK = "network"
+    GIT = "git"  # the repository's own folder, apart from whatever tells git what to run

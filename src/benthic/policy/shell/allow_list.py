@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
-from benthic.policy.actions import Access
+from benthic.policy.modes import Access
+from benthic.settings.permissions import PermissionRule
 
 RULE_WORD = re.compile(r"[\w./:@%+=^-]+")
 _GRANT = re.compile(rf"({'|'.join(Access)}): ?(.*)")
@@ -40,6 +41,11 @@ class AllowList:
             allows_all="all" in keywords.values(),
             grants=frozenset((Access(grant[1]), grant[2]) for grant in grants.values()),
         )
+
+    @classmethod
+    def from_rules(cls, rules: Iterable[PermissionRule]) -> "AllowList":
+        patterns = {rule.pattern for rule in rules if (rule.effect, rule.subject) == ("allow", "command")}
+        return cls(allows_all="" in patterns, patterns=frozenset(patterns - {""}))
 
     def __or__(self, other: "AllowList") -> "AllowList":
         return AllowList(

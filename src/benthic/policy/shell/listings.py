@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from benthic.policy.shell.disk import FolderSearch
 from benthic.policy.shell.syntax import Uncovered
@@ -44,7 +44,7 @@ def found_by(arguments: Sequence[str]) -> list[FolderSearch]:
         raise Uncovered(f"gives find the flag {arguments[0]}, which rules don't cover")
     roots = list(takewhile(lambda word: not word.startswith(("-", "(", "!")), arguments))
     tests = list(takewhile(lambda word: not word.startswith("-print"), arguments))
-    globs = [glob for test, glob in zip(tests, tests[1:], strict=False) if test in _NAME_TESTS]
+    globs = [glob for test, glob in pairwise(tests) if test in _NAME_TESTS]
     padded = ["", "", *arguments, ""]
     widens = any(
         word in (",", "-or")

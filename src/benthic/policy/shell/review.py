@@ -66,7 +66,7 @@ def review_command(
     guards_secrets: bool = True,
 ) -> Review:
     """Check a command against the rules. It would run in `env`; `look` reaches a remote disk."""
-    if allow_list.allows_all:
+    if allow_list.allows_all or (command in allow_list.patterns and not command.endswith("*")):
         return Review(True)
     if look:
         review = disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
