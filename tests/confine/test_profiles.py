@@ -97,3 +97,14 @@ def test_bubblewrap_mounts_from_the_widest_to_the_narrowest():
         "--ro-bind /tmp/a/b /tmp/a/b --ro-bind /p/.git /p/.git --ro-bind /empty /p/app/.env "
         "--tmpfs /home/.ssh --remount-ro /home/.ssh --chdir /p/app --"
     )
+
+
+def test_both_backends_open_gits_folder_and_then_guard_what_is_in_it():
+    policy = replace(POLICY, git_folders=("/p/.git",), read_only=("/p/.git", "/p/.git/config"))
+    found = rules(policy)
+    opened = found.index(["allow", "file-write*", ["subpath", "/p/.git"]])
+    assert found[opened - 1][:3] == ["deny", "file-write*", ["subpath", "/p/.git"]]
+    assert found[opened + 1] == ["deny", "file-write*", ["subpath", "/p/.git/config"]]
+    assert ["literal", "/p/.git"] in found[opened + 2]
+    argv = " ".join(bubblewrap_argv(policy, "bwrap"))
+    assert "--bind /p/.git /p/.git --ro-bind /p/.git/config /p/.git/config" in argv

@@ -48,6 +48,8 @@ class Confined:
         tool = self.tools[name]
         args = tool.arguments(**arguments)
         action = tool.action(args, self.context)
+        if name == "execute" and "needs" not in arguments and self.gate.judge(action).outcome != "allow":
+            action = replace(action, access=frozenset())  # as when nobody is there to grant it
 
         def run():
             result = tool.run(args, replace(self.context, action=action))

@@ -15,6 +15,7 @@ _INSTALL = {
 }
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _BOUND_SOCKET = re.compile(rb"^\S+:(?: +\S+){6} (/.*)$", re.MULTILINE)
+_LISTENING = re.compile(r"^ *\d+: \w+:(\w+) \S+ 0A ", re.MULTILINE)
 
 
 def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
@@ -33,8 +34,8 @@ def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
     for path in sorted(layers):
         argv += [*layers[path], path]
 
-    for path in sorted(policy.read_only):
-        argv += ["--ro-bind", path, path]
+    for path, writable in policy.overlays():
+        argv += ["--bind" if writable else "--ro-bind", path, path]
     for path, stand_in in policy.hidden_files.items():
         argv += ["--ro-bind", stand_in, path]
     for path in policy.hidden_folders:
@@ -70,7 +71,7 @@ class Bubblewrap:
             self._enter = [nsenter, "--preserve-credentials", f"--user={user}", f"--net={net}", "--"]
 
     def argv(self, policy: Policy) -> Sequence[str]:
-        return [*self._enter, *bubblewrap_argv(policy, self._bwrap)]
+        return [*([] if policy.network else self._enter), *bubblewrap_argv(policy, self._bwrap)]
 
     def explain(self, output: str) -> str:
         if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
@@ -115,6 +116,12 @@ def host_sockets() -> set[str]:
     """A read-only mount doesn't stop a connection to a socket on it, so each has to be hidden."""
     table = Path("/proc/net/unix")
     return set(map(os.fsdecode, _BOUND_SOCKET.findall(table.read_bytes()))) if table.exists() else set()
+
+
+def host_ports() -> set[int]:
+    """The TCP ports that something listens on outside the sandbox."""
+    tables = (table for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists())
+    return {int(port, 16) for table in tables for port in _LISTENING.findall(table.read_text())}
 
 
 def _required(programs: dict[str, str | None], name: str) -> str:

@@ -155,6 +155,11 @@ class PolicyPlanner:
             )
         return policy
 
+    def with_network(self, policy: Policy) -> Policy:
+        """The resolver's settings are often a link into /run, which commands don't see."""
+        resolver = [path for path in _existing(["/etc/resolv.conf"]) if not policy.shows(path)]
+        return replace(policy, network=True, readable=(*policy.readable, *resolver))
+
     def _lasting_policy(self, options: ConfinementSettings) -> Policy:
         """Resolved once, so that no link made by a command can widen it."""
         project, home = str(self._settings.project.root), self._settings.paths.home
@@ -163,8 +168,6 @@ class PolicyPlanner:
         readable = [str(home), "/run/current-system", self.skip_lists, *search_path(self._settings)]
         # A virtualenv's programs need the packages beside them.
         readable += [str(Path(path).parent) for path in readable if os.path.isfile(f"{path}/../pyvenv.cfg")]
-        if options.network:
-            readable.append("/etc/resolv.conf")
         readable += [git for git in git_folders(f"{project}/.git") if os.path.isfile(f"{git}/HEAD")]
         if sys.platform == "linux":
             with suppress(OSError):
@@ -178,7 +181,8 @@ class PolicyPlanner:
             for path in _existing(readable)
             if enclosing(os.path.dirname(path), replaced) and not enclosing(path, writable)
         ]
-        return Policy(project, project, writable, options.network, replaced, tuple(readable))
+        policy = Policy(project, project, writable, False, replaced, tuple(readable))
+        return self.with_network(policy) if options.network else policy
 
     def _controls(self, found: ScanResult) -> list[str]:
         """What is run or obeyed outside the sandbox, unasked."""

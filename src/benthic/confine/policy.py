@@ -28,12 +28,19 @@ class Policy:
     hidden_folders: tuple[str, ...] = ()
     hidden_files: Mapping[str, str] = field(default_factory=dict)  # each with the file to show in its place
     folder_stand_in: str | None = None  # to show in place of each hidden folder, rather than an empty one
+    git_folders: tuple[str, ...] = ()  # writable after all, but for what `read_only` names inside them
 
     def shows(self, path: str) -> bool:
         """Whether the command finds the host's own `path` there."""
         layers = {**dict.fromkeys(self.replaced, False), **dict.fromkeys(self.readable + self.writable, True)}
         innermost = enclosing(path, layers)
         return (innermost is None or layers[innermost]) and not enclosing(path, self.hidden_folders)
+
+    def overlays(self) -> list[tuple[str, bool]]:
+        """The read-only paths and git's open folders, outermost first, each with whether it is writable."""
+        return sorted(
+            {**dict.fromkeys(self.read_only, False), **dict.fromkeys(self.git_folders, True)}.items()
+        )
 
     def on_host(self, path: str) -> str:
         """Where the host keeps what the command calls `path`."""

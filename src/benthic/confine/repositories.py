@@ -118,7 +118,7 @@ class PostCommandCheck:
         self._policy = policy
         self._repositories = set(repositories)
         self._absent = [path for path in config if not os.path.lexists(path)]
-        self._links = {path: target for path in (*repositories, *config) if (target := _target(path))}
+        self._links = {path: target for path in (*repositories, *config) if (target := link_target(path))}
         self._masked = [
             path
             for path in policy.hidden_files
@@ -134,15 +134,15 @@ class PostCommandCheck:
             f"{_named(path)} is new. Coding agents may run what it names, so the user should read it."
             for path in filter(os.path.lexists, self._absent)
         ]
-        remarks += [_set_aside(path, link) for path, link in self._links.items() if _target(path) != link]
+        remarks += [set_aside(path, link) for path, link in self._links.items() if link_target(path) != link]
         return remarks + [
-            _set_aside(path, None)
+            set_aside(path, None)
             for path in repositories
             if path not in self._repositories and could_run_code(path, self._policy.read_only)
         ]
 
 
-def _set_aside(path: str, link: str | None) -> str:
+def set_aside(path: str, link: str | None) -> str:
     remark = f"{_named(path)} was made or changed in a way that could run code outside the sandbox."
     try:
         if os.path.lexists(path):
@@ -157,7 +157,7 @@ def _set_aside(path: str, link: str | None) -> str:
     return remark
 
 
-def _target(path: str) -> str | None:
+def link_target(path: str) -> str | None:
     try:
         return os.readlink(path)
     except OSError:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -16,17 +16,26 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.confine.bubblewrap import Bubblewrap
+from benthic.confine.git_folder import SIZE_AND_TIME, OpenGitFolder, looking_unchanged
 from benthic.confine.hiding import PlainFiles, SkipLists
 from benthic.confine.planner import PolicyPlanner, ScanResult, SecretScan, search_path
 from benthic.confine.policy import ConfinementSettings, Policy, enclosing
 from benthic.confine.repositories import IndexCopies, PostCommandCheck
 from benthic.confine.seatbelt import Seatbelt
+from benthic.policy.modes import Access
 from benthic.settings.load import Settings
+from benthic.workspace.git import git_folders
 from benthic.workspace.local_shell import Wrapper
 
 _HELPER_SECONDS = 30
 _HOST_SERVICES = {"DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "TMUX"}
 _PROXIES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}
+# With no network, to try again is only to wait: npm would take 70 s. pip names the cause only as it retries.
+_NO_RETRIES = {
+    **dict.fromkeys(["npm_config_fetch_retries", "YARN_HTTP_RETRY", "UV_HTTP_RETRIES"], "0"),
+    **dict.fromkeys(["CARGO_NET_RETRY", "BUNDLE_RETRY", "CONDA_REMOTE_MAX_RETRIES"], "0"),
+    "PIP_RETRIES": "1",
+}
 _GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 _GIT_LOGIN = re.compile(r"extraheader|credential|://[^/]*@", re.IGNORECASE)
 
@@ -39,7 +48,9 @@ class OsSandbox:
             folder = os.path.realpath(resources.enter_context(scratch))
             self._planner = PolicyPlanner(settings, options, folder, also_config)
             self.base = self._planner.base
-            self._env = confined_environment(settings, self._planner)
+            self._env = confined_environment(settings, self._planner, options.network)
+            self._online_env = confined_environment(settings, self._planner, network=True)
+            self._first_git_folders = git_folders(f"{self.base.project}/.git")
             self._scan = SecretScan(self.base.project)
             self._indexes = IndexCopies(self._planner.stand_ins)
             self._plain_files = PlainFiles(settings)
@@ -53,15 +64,35 @@ class OsSandbox:
                 raise BenthicError(self._backend.explain(one_line(output, 500)))
             self._resources = resources.pop_all()
 
-    def prepare(self, cwd: str) -> tuple[Wrapper, PostCommandCheck]:
+    def prepare(
+        self, cwd: str, access: Collection[Access] = ()
+    ) -> tuple[Wrapper, PostCommandCheck, OpenGitFolder | None]:
         with self._lock:
             found = self._scan.take()
             policy, plain = self._plan(os.path.realpath(cwd), found)
-            env = self._env | self._skip_lists.variables(_hidden_in_project(policy), plain)
-            if isinstance(self._backend, Bubblewrap):
+            env = self._online_env if Access.NETWORK in access else self._env
+            env = env | self._skip_lists.variables(_hidden_in_project(policy), plain)
+            folders = self.git_folders() if Access.GIT in access else None
+            if isinstance(self._backend, Bubblewrap) and not folders:
                 policy = self._with_index_copies(policy, found.repositories)
+            elif isinstance(self._backend, Bubblewrap) and _hidden_in_project(policy):
+                # Git can't replace an index that is mounted over, so hidden files get a disguise instead.
+                policy, env = looking_unchanged(policy, self._planner.stand_ins), env | SIZE_AND_TIME
         check = PostCommandCheck(policy, found.repositories, self._planner.config_paths())
-        return Wrapper(self._backend.argv(policy), env), check
+        if Access.NETWORK in access:
+            policy = self._planner.with_network(policy)
+        opened = OpenGitFolder(*folders) if folders else None
+        return Wrapper(self._backend.argv(opened.added_to(policy) if opened else policy), env), check, opened
+
+    def git_folders(self) -> tuple[str, str] | None:
+        """The project's, if they can be opened. One elsewhere must have been the project's from the start."""
+        folders = git_folders(f"{self.base.project}/.git")
+        is_own = folders == self._first_git_folders or all(
+            enclosing(each, [self.base.project]) for each in folders
+        )
+        # With the reftable format, git can't lock its refs beside the placeholder for `commondir`.
+        can_open = os.path.isfile(f"{folders[0]}/HEAD") and not os.path.exists(f"{folders[1]}/reftable")
+        return folders if is_own and can_open else None
 
     def settle(self, check: PostCommandCheck) -> list[str]:
         with self._lock:
@@ -134,7 +165,7 @@ def _backend(settings: Settings, policy: Policy) -> Bubblewrap | Seatbelt:
     return Bubblewrap(programs, policy.network)
 
 
-def confined_environment(settings: Settings, planner: PolicyPlanner) -> dict[str, str]:
+def confined_environment(settings: Settings, planner: PolicyPlanner, network: bool) -> dict[str, str]:
     given = settings.launch_env
     providers = settings.config.table("models").table("providers").tables().values()
     dropped = _HOST_SERVICES | {name for provider in providers for name in provider.strings("api_key_env")}
@@ -143,10 +174,11 @@ def confined_environment(settings: Settings, planner: PolicyPlanner) -> dict[str
         name: value
         for name, value in given.items()
         if not (name in dropped or name in git or is_secret_variable(name, value))
-        and (planner.base.network or name.upper() not in _PROXIES)  # or loopback would be sought through one
+        and (network or name.upper() not in _PROXIES)  # or loopback would be sought through one
     }
     if not any(map(_GIT_LOGIN.search, git.values())):  # git fails if only some of these are there
         env |= git
+    env |= {} if network else _NO_RETRIES
     env |= dict.fromkeys(["TMPDIR", "TMP", "TEMP"], planner.temp)
     if "XDG_CACHE_HOME" in env or planner.cache not in planner.base.replaced.values():
         env["XDG_CACHE_HOME"] = planner.cache

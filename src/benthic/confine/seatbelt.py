@@ -1,7 +1,7 @@
 """Confinement on macOS. Seatbelt can't mount, so it refuses access to what bubblewrap would replace."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from benthic.confine.policy import Policy
 
@@ -67,10 +67,20 @@ def seatbelt_argv(policy: Policy) -> list[str]:
         _rule("allow file-read-data", "subpath", [*policy.readable, *policy.writable]),
         _rule("allow file-write*", "subpath", policy.writable),
         _rule("deny file-write*", "subpath", [*policy.read_only, *hidden]),
-        _rule("deny file-write-unlink", "literal", [*policy.writable, *policy.pinned()]),
+        *_git_rules(policy),
+        _rule("deny file-write-unlink", "literal", [*policy.writable, *policy.pinned(), *policy.git_folders]),
         _rule("deny file-read-data file-link", "subpath", hidden),  # git can still see that nothing changed
     ]
     return [PROGRAM, "-p", "\n".join(filter(None, rules)), "--"]
+
+
+def _git_rules(policy: Policy) -> Iterator[str]:
+    for folder in sorted(policy.git_folders):
+        guarded = [*policy.read_only, *policy.hidden_folders, *policy.hidden_files]
+        yield _rule("allow file-write*", "subpath", [folder])
+        yield _rule(
+            "deny file-write*", "subpath", [path for path in guarded if path.startswith(f"{folder}/")]
+        )
 
 
 def quote(text: str) -> str:

@@ -1,17 +1,22 @@
 """A `Shell` whose commands run in the sandbox, and its tie to the gate's mode."""
 
+import copy
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
+from benthic.confine import blocks
+from benthic.confine.git_folder import OpenGitFolder
 from benthic.confine.policy import confinement_settings
 from benthic.confine.sandbox import OsSandbox
+from benthic.policy.actions import RunCommand
 from benthic.policy.gate import Gate
-from benthic.policy.modes import Mode
+from benthic.policy.grants import known_needs
+from benthic.policy.modes import Access, Mode
 from benthic.settings.load import Settings
 from benthic.workspace.local_shell import LocalShell
 from benthic.workspace.shell import CommandResult, Job, Output
@@ -25,6 +30,19 @@ class ConfinedShell:
         self._also_config = also_config
         self._sandbox: OsSandbox | None = None
         self.problem: str | None = None  # why `start` failed, and the fix
+        self._access: Collection[Access] = ()
+        self._open_git: dict[OpenGitFolder, int | None] = {}  # each with the job that still has it
+        self._settling = threading.Lock()
+
+    def granting(self, access: Collection[Access]) -> "ConfinedShell":
+        """The same shell, for a command that gets more."""
+        shell = copy.copy(self)
+        shell._access = access
+        return shell
+
+    @property
+    def can_open_git(self) -> bool:
+        return self._started().git_folders() is not None
 
     @property
     def ready(self) -> bool:
@@ -69,7 +87,8 @@ class ConfinedShell:
         background: bool = False,
     ) -> CommandResult:
         sandbox = self._started()
-        wrapper, check = sandbox.prepare(cwd)
+        wrapper, check, opened = sandbox.prepare(cwd, self._access)
+        job_id = None
         try:
             result = self._plain.run(
                 command,
@@ -81,14 +100,28 @@ class ConfinedShell:
                 background=background,
                 wrapper=wrapper,
             )
+            job_id = result.job_id
         finally:
-            remarks = "".join(f"[{remark}]\n" for remark in sandbox.settle(check))
+            self._open_git.update({opened: job_id} if opened else {})
+            remarks = "".join(f"[{remark}]\n" for remark in (*self._settle_git(), *sandbox.settle(check)))
         text = result.output.text
         if remarks:
             on_output(remarks)
             text += ("\n" if text[-1:] not in "\n" else "") + remarks
         # By the host's name, a private folder is the same place for a later command that is not confined.
         return replace(result, output=replace(result.output, text=text), cwd=sandbox.base.on_host(result.cwd))
+
+    def _settle_git(self) -> list[str]:
+        """A job keeps git's folder, so that is checked after each command until the job has ended."""
+        remarks = []
+        with self._settling:
+            for opened, job_id in list(self._open_git.items()):
+                has_ended = not any(job.id == job_id and job.status == "background" for job in self.jobs())
+                remarks += opened.settle()
+                if has_ended:
+                    del self._open_git[opened]
+                    opened.close()
+        return remarks
 
     def is_folder(self, path: str) -> bool:
         return self._plain.is_folder(path) and self._started().base.shows(os.path.realpath(path))
@@ -115,6 +148,7 @@ class ConfinedShell:
 
     def close(self) -> None:
         self._plain.close()
+        self._settle_git()
         if self._sandbox:
             self._sandbox.close()
 
@@ -154,6 +188,28 @@ class Confinement:
     def is_on(self) -> bool:
         return self._gate.mode is Mode.CONFINED and self.shell.ready
 
+    def shell_with(self, access: Collection[Access]) -> ConfinedShell:
+        return self.shell.granting(access)
+
+    def access_for(self, command: str, cwd: str, asked: Collection[Access]) -> frozenset[Access]:
+        """What a command is to run with: what the rules grant it, and what somebody is to be asked about."""
+        gate = self._gate
+        # With nobody to ask, a command that only seems to need more gets its chance without.
+        wanted = {*asked, *(known_needs(command, cwd, gate.env) if gate.attended else ())}
+        access = wanted | gate.granted(command, cwd)
+        if not wanted and access and gate.only_reads(RunCommand(command, cwd)):
+            return frozenset()
+        return frozenset(access - self._needless())
+
+    def _needless(self) -> set[Access]:
+        has = {Access.NETWORK: self.shell.has_network, Access.GIT: not self.shell.can_open_git}
+        return {access for access in Access if has[access]}
+
+    def hint(self, action: RunCommand, result: CommandResult) -> str:
+        """For the model, if the sandbox stopped the command."""
+        lacking = set(Access) - action.access - self._needless()
+        return blocks.hint(action, result, lacking, self._gate, self.shell.hidden_in_project)
+
     def take_notice(self) -> str | None:
         """For the user, once after each start that leaves something unconfined."""
         notice, self._notice = self._notice, None
@@ -172,7 +228,7 @@ class Confinement:
         return (
             f"Commands run unasked in a sandbox: {network}writes only in the project and $TMPDIR, .git "
             f"read-only, secret files unreadable{hidden and f' ({hidden})'}. "
-            "For one that needs more, set outside_sandbox."
+            "For one that needs more, set needs, or failing that outside_sandbox."
         )
 
     def forget_note(self) -> None:
