@@ -11,6 +11,8 @@ from acp import schema
 from benthic.acp.updates import Outbox, Updates, escaped, heading, plain, preview
 from benthic.agent.events import ApprovalRequest, Decision, Question
 from benthic.base.text import one_line
+from benthic.policy.modes import Mode
+from benthic.policy.saved import Default
 from benthic.session.command import Choice
 
 _YES = schema.PermissionOption(option_id="yes", name="Yes", kind="allow_once")
@@ -22,12 +24,18 @@ _NO_TO_THE_REST = schema.PermissionOption(
 
 class Questions:
     def __init__(
-        self, client: acp.Client, outbox: Outbox, updates: Updates, stop: Callable[[], None]
+        self,
+        client: acp.Client,
+        outbox: Outbox,
+        updates: Updates,
+        stop: Callable[[], None],
+        set_mode: Callable[[Mode], None],
     ) -> None:
         self._client = client
         self._outbox = outbox
         self._updates = updates
         self._stop = stop
+        self._set_mode = set_mode
         self._reply: asyncio.Future[Any] | None = None
         self._takes: Callable[[str], bool] = bool
         self.asked = asyncio.Event()  # set while a question waits for the user's next message
@@ -40,12 +48,21 @@ class Questions:
         cwd = self._updates.cwd
         self._updates.begin_call(request, "pending")
         call = schema.ToolCallUpdate(content=preview(request, cwd), **heading(request, cwd))
-        options = [_YES, always, _NO] if rules else [_YES, _NO]
+        offers = {str(offer.default): offer for offer in request.offers}
+        offered = [
+            schema.PermissionOption(option_id=key, name=offer.label, kind="allow_always")
+            for key, offer in offers.items()
+        ]
+        options = [_YES, *[always] * bool(rules), *offered, _NO]
         if request.count > 1:
             call.title = f"{call.title} ({request.position} of {request.count})"
         if request.position < request.count:
             options.append(_NO_TO_THE_REST)
         chosen = await self._request(call, options)
+        if chosen and (offer := offers.get(chosen.option_id)):
+            if offer.default is Default.CONFINED:
+                self._set_mode(Mode.CONFINED)
+            return Decision(approved=True, offer=offer)
         return Decision(
             chosen in (_YES, always), remember=chosen == always, rejects_rest=chosen == _NO_TO_THE_REST
         )

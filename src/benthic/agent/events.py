@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from benthic.policy.saved import DEFAULTS, Default
 from benthic.tools.display import Display
 
 UNANSWERED = "Not run: the turn ended while it waited for an approval."
@@ -154,6 +155,20 @@ def type_of(event: Event) -> str:
 
 
 @dataclass(frozen=True)
+class Offer:
+    """An answer that approves a call, and sets the user's default for all projects."""
+
+    default: Default
+    rules: Sequence[str] = ()  # it saves these too, which the call needs
+
+    @property
+    def label(self) -> str:
+        rules = ", ".join(f"“{rule}”" for rule in self.rules)
+        also = f". Here, always allow {rules}" if rules else ""
+        return f"Yes, and in all projects from now on, {DEFAULTS[self.default]}{also}"
+
+
+@dataclass(frozen=True)
 class ApprovalRequest:
     id: str
     name: str
@@ -165,6 +180,13 @@ class ApprovalRequest:
     parent: str | None = None
     position: int = 1  # among the calls of its reply
     count: int = 1
+    offers: Sequence[Offer] = ()
+
+    @property
+    def args_to_show(self) -> dict[str, Any]:
+        """Without those about the sandbox, where the reason has told of them."""
+        told = ("outside_sandbox", "needs") if self.name == "execute" and "the sandbox" in self.reason else ()
+        return {name: value for name, value in self.args.items() if name not in told}
 
 
 @dataclass(frozen=True)
@@ -176,6 +198,7 @@ class Decision:
     edited_name: str | None = None
     edited_args: dict[str, Any] | None = None  # run the call with these instead
     stand_in: str | None = None  # don't run it, and give the model this as its result
+    offer: Offer | None = None  # the one of the request's that was taken
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from benthic.agent.events import ApprovalRequest, Decision, Question
 from benthic.base.text import counted, one_line
+from benthic.policy.saved import Default
 from benthic.tools.display import label, outcome_line, shows_all
 from benthic.tui import blocks
 from benthic.tui.dialogs import Dialog, Focus, Menu, Option, TextField
@@ -16,6 +17,7 @@ from benthic.tui.transcript import Transcript
 
 _ROWS_FOR_THE_REST = 10  # gaps, a draft, queued messages and the hint
 _OTHER = "0"
+_OFFER_KEYS = {Default.CONFINED: "c", Default.READS: "o"}
 
 
 class ApprovalDialogs:
@@ -29,7 +31,9 @@ class ApprovalDialogs:
         always = [Option("a", f"Yes, and always allow {rules}")] if rules else []
         later = request.count - request.position
         rest = [Option("r", f"No to this and the {counted(later, 'call')} after it")] if later else []
-        menu = Menu(self._screen, "", [Option("y", "Yes"), *always, Option("n", "No, and say why"), *rest])
+        offers = {_OFFER_KEYS[offer.default]: offer for offer in request.offers}
+        yes = [Option("y", "Yes"), *always, *(Option(key, offer.label) for key, offer in offers.items())]
+        menu = Menu(self._screen, "", [*yes, Option("n", "No, and say why"), *rest])
         task = self._transcript.asked_about(request)
         details = cache(lambda width: request_lines(request, width, task))
         printed = False
@@ -54,6 +58,10 @@ class ApprovalDialogs:
             key = await self._focus.ask(menu, "agent")
         finally:
             self._screen.before_frame.remove(place_details)
+        if key in offers:
+            saved = "Saved for all projects. /rules changes it."
+            self._transcript.print(paragraph(saved, self._screen.width, "dim", ("class:good", "✓ ")))
+            return Decision(approved=True, offer=offers[key])
         if key not in ("n", "r"):
             return Decision(approved=key in ("y", "a"), remember=key == "a")
         field = TextField(self._screen, "Rejected. What should the agent do instead? (optional)")
@@ -96,7 +104,7 @@ _ASKING = ("class:caution bold", "? ")
 
 def request_lines(request: ApprovalRequest, width: int, task: str = "") -> list[Line]:
     """Everything that the call would run or change."""
-    preview, args = request.preview, dict(request.args)
+    preview, args = request.preview, request.args_to_show
     heading: Line = [("bold", label(request.name))]
     body: list[Line] = []
     if preview and preview["kind"] == "diff":
