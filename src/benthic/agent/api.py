@@ -66,6 +66,8 @@ def create_cli_agent(
     a key or the configuration is wrong.
     """
     settings = load_settings(_project(cwd, project_context), assistant_id)
+    # A program's arguments say what runs unasked, so only the rules that restrict apply.
+    settings = replace(settings, permissions=tuple(r for r in settings.permissions if r.effect != "allow"))
     knowledge = Knowledge(settings, memory=enable_memory, skills=enable_skills)
     for notice in (*settings.notices, *knowledge.start()):
         warnings.warn(notice, stacklevel=2)

@@ -23,10 +23,12 @@ from benthic.policy.actions import Action
 from benthic.policy.gate import ALLOW, Gate, Verdict
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
+from benthic.policy.permissions import Permissions
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Look
 from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
+from benthic.settings.permissions import PermissionRule
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
 from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
@@ -54,9 +56,23 @@ class Workspace:
     logs: Path
     is_repository: bool
     look: Look | None = None
+    rules: Sequence[PermissionRule] = ()
+
+    @property
+    def permissions(self) -> Permissions:
+        return Permissions(self.rules, self.zones.project, self.files.cwd, self.env, self.look)
 
     def gate(self, mode: Mode, attended: bool, allow_list: AllowList, **more: Any) -> Gate:
-        return Gate(self.zones, mode, attended, allow_list, self.env, look=self.look, **more)
+        return Gate(
+            self.zones,
+            mode,
+            attended,
+            allow_list,
+            self.env,
+            look=self.look,
+            permissions=self.permissions,
+            **more,
+        )
 
 
 def open_workspace(
@@ -74,7 +90,17 @@ def open_workspace(
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
         is_repository = settings.project.project_root is not None
-        return Workspace(files, local_shell, facts, zones, settings.launch_env, mask, logs, is_repository)
+        return Workspace(
+            files,
+            local_shell,
+            facts,
+            zones,
+            settings.launch_env,
+            mask,
+            logs,
+            is_repository,
+            rules=settings.permissions,
+        )
     from benthic.remote.workspace import describe_sandbox
 
     routed, there = (
@@ -93,6 +119,7 @@ def open_workspace(
         logs,
         bool(there.git_root),
         sandbox.look,
+        settings.permissions,
     )
 
 
@@ -119,7 +146,7 @@ def workspace_tools(
     search_threads: ThreadSearch | None = None,
 ) -> list[Tool[Any]]:
     """The tools that subagents have too."""
-    settings, tools = knowledge.settings, file_tools(workspace.files)
+    settings, tools = knowledge.settings, file_tools(workspace.files, workspace.permissions.hides)
     if workspace.shell:
         tools += shell_tools(workspace.shell, workspace.files.cwd, confinement)
     if web:

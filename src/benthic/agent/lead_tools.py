@@ -97,7 +97,7 @@ class Task(Tool[TaskArguments]):
             raise BenthicError(
                 f"There is no subagent {args.subagent_type!r}. Use: {', '.join(self._subagents)}."
             )
-        return Delegate()
+        return Delegate(local=args.subagent_type)
 
     def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
         graph = self._subagents[args.subagent_type].graph

@@ -45,14 +45,15 @@ def is_secret(path: str) -> bool:
     return bool(_SECRET.search(path)) and not _PUBLIC.search(path)
 
 
-def secret_among(arguments: Mapping[str, object]) -> str | None:
-    """A secret file that a call to another program's tool names, as far as its parameters' names tell."""
+def files_among(arguments: Mapping[str, object]) -> Iterator[str]:
+    """The files that a call to another program's tool names, as far as its parameters' names tell."""
     for name, value in arguments.items():
         paths = value if isinstance(value, list) else [value]
-        for path in paths if _NAMES_A_FILE.search(name) else ():
-            if isinstance(path, str) and is_secret(path):
-                return path
-    return None
+        yield from (path for path in paths if isinstance(path, str) and _NAMES_A_FILE.search(name))
+
+
+def secret_among(arguments: Mapping[str, object]) -> str | None:
+    return next(filter(is_secret, files_among(arguments)), None)
 
 
 def is_secret_variable(name: str, value: str) -> bool:

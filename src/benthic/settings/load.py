@@ -10,6 +10,7 @@ from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_toml
 from benthic.settings.hooks import Hook, hooks_grant, read_hooks
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext, UserPaths
+from benthic.settings.permissions import PermissionRule, read_permissions
 from benthic.settings.trust import Grant, Trust
 from benthic.settings.variables import filled, read_env_file, split_project_env, stored_variables
 
@@ -50,6 +51,7 @@ class Settings(Configuration):
     hooks: tuple[Hook, ...]
     untrusted: tuple[Grant, ...]
     notices: tuple[str, ...]  # what was skipped, and why
+    permissions: tuple[PermissionRule, ...] = ()
 
     @property
     def agent_dir(self) -> Path:
@@ -83,6 +85,7 @@ def load_settings(
         (from_env,) if from_env else config.table("shell").strings("allow_list")
     ) + offers.shell_rules()
     hooks = (*read_hooks(paths.root / "hooks.json", offers.problems), *offers.hooks())
+    permissions = read_permissions(paths, config, project.root, offers.allows, offers.problems)
     notices = (*offers.problems, *(grant.notice for grant in offers.untrusted))
     return Settings(
         folder=project.user_cwd,
@@ -98,6 +101,7 @@ def load_settings(
         hooks=hooks,
         untrusted=tuple(offers.untrusted),
         notices=notices,
+        permissions=permissions,
     )
 
 

@@ -1,5 +1,6 @@
 """The six file tools over one store."""
 
+from collections.abc import Callable
 from typing import Any
 
 from benthic.tools.base import Tool
@@ -9,5 +10,12 @@ from benthic.tools.files.write import EditFile, WriteFile
 from benthic.workspace.files import Files
 
 
-def file_tools(files: Files) -> list[Tool[Any]]:
-    return [Ls(files), Glob(files), Grep(files), ReadFile(files), WriteFile(files), EditFile(files)]
+def file_tools(files: Files, hides: Callable[[str], bool] = lambda path: False) -> list[Tool[Any]]:
+    return [
+        Ls(files),
+        Glob(files, hides),
+        Grep(files, hides),
+        ReadFile(files),
+        WriteFile(files),
+        EditFile(files),
+    ]

@@ -59,7 +59,7 @@ class WebSearch(Tool[WebSearchArguments]):
         return args.query
 
     def action(self, args: WebSearchArguments, context: CallContext) -> Action:
-        return Network(self._endpoint)
+        return Network(self._endpoint, searches=True)
 
     def run(self, args: WebSearchArguments, context: CallContext) -> ToolResult:
         from benthic.tools.web_client import deadline_of, parse_url, send

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -116,7 +117,8 @@ class Glob(Tool[GlobArguments]):
     )
     arguments = GlobArguments
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, hides: Callable[[str], bool] = lambda path: False) -> None:
+        self._hides = hides
         self._files = files
 
     def subject(self, args: GlobArguments) -> str:
@@ -128,6 +130,7 @@ class Glob(Tool[GlobArguments]):
     def run(self, args: GlobArguments, context: CallContext) -> ToolResult:
         deadline = Deadline(SEARCH_SECONDS, context.cancelled)
         found = find_files(self._files, args.pattern, args.path, MAX_LISTED, deadline)
+        found.paths[:] = [path for path in found.paths if not self._hides(path)]
         lines = fitting([short_path(self._files, path) for path in found.paths])
         count = counted(len(lines), "file")
         if stopped := (f"Stopped at {count}." if len(lines) < len(found.paths) else found.stopped):
@@ -157,7 +160,8 @@ class Grep(Tool[GrepArguments]):
     )
     arguments = GrepArguments
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, hides: Callable[[str], bool] = lambda path: False) -> None:
+        self._hides = hides
         self._files = files
 
     def subject(self, args: GrepArguments) -> str:
@@ -169,7 +173,7 @@ class Grep(Tool[GrepArguments]):
     def run(self, args: GrepArguments, context: CallContext) -> ToolResult:
         pattern = compile_pattern(args.pattern, literal=args.literal, ignore_case=args.ignore_case)
         root = self._files.resolve(args.path or ".")
-        search = Search(self._files, root, pattern, Deadline(SEARCH_SECONDS, context.cancelled))
+        search = Search(self._files, root, pattern, Deadline(SEARCH_SECONDS, context.cancelled), self._hides)
         report = _Report(args)
         notes = [pattern.note] if pattern.note else []
         try:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
@@ -131,10 +131,18 @@ class Line(NamedTuple):
 
 
 class Search:
-    def __init__(self, files: Files, root: str, pattern: Pattern, deadline: Deadline) -> None:
+    def __init__(
+        self,
+        files: Files,
+        root: str,
+        pattern: Pattern,
+        deadline: Deadline,
+        hides: Callable[[str], bool] = lambda path: False,
+    ) -> None:
         """`root` is what the gate has judged, so a secret is searched only if `root` is one and holds it."""
         self._files = files
         self._root = root
+        self._hides = hides
         self._prefix = posixpath.join(root, "")
         self._root_is_secret = is_secret(root)
         self._pattern = pattern
@@ -172,6 +180,8 @@ class Search:
                 yield self._prefix + relative
 
     def _is_off_limits(self, path: str) -> bool:
+        if path != self._root and self._hides(path):
+            return True
         return not (self._root_is_secret and (path + "/").startswith(self._prefix)) and is_secret(path)
 
     def _shortlist_needles(self) -> list[str]:
