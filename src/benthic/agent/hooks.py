@@ -55,7 +55,8 @@ def overrule(verdict: Verdict, said: HookOutcome | None, attended: bool) -> Verd
     if said.permission == "allow" and could_be_approved and not verdict.needs_person:
         return ALLOW
     if said.permission == "ask" and (verdict.outcome == "allow" or could_be_approved):
-        return Verdict("ask" if attended else "refuse", "A hook wants a person to approve it.")
+        reason = f"{verdict.reason if verdict.needs_person else ''} A hook wants a person to approve it."
+        return Verdict("ask" if attended else "refuse", reason.strip())
     return verdict
 
 

@@ -117,7 +117,7 @@ def _add_session_options(parser: Parser) -> None:
         action="append",
         metavar="LIST",
         help="commands that run unasked, with commas between: names, prefixes such as 'git status', "
-        "'recommended' (read-only commands) or 'all'",
+        "'recommended' (read-only commands) or 'all'; when confined, also 'network:PREFIX' and 'git:PREFIX'",
     )
 
 

@@ -101,7 +101,7 @@ class _InSandbox(Tool[Any]):
         self._timeout = timeout
         if self.arguments is ExecuteArguments:
             self.json_schema = compact_schema(ExecuteArguments)
-            del self.json_schema["properties"]["outside_sandbox"]
+            del self.json_schema["properties"]["outside_sandbox"], self.json_schema["properties"]["needs"]
             self.json_schema["properties"]["timeout"]["description"] = f"Seconds, default {timeout}."
 
     def subject(self, args: Any) -> str:

@@ -1,12 +1,14 @@
 """`execute`, `read_job` and `stop_job`."""
 
+from collections.abc import Collection
 from pathlib import PurePosixPath
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
 from benthic.base.text import visible
 from benthic.policy.actions import Action, Harmless, RunCommand
+from benthic.policy.modes import Access
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import CommandEnd, Summary, summary
 from benthic.workspace.local_command import MAX_LOG_BYTES
@@ -16,16 +18,18 @@ DEFAULT_TIMEOUT = 120
 MAX_TIMEOUT = 3600
 # Long enough for a mistyped background command to fail in its own result.
 _BACKGROUND_START_SECONDS = 0.25
-_HOW_TO_LEAVE = (
-    "This ran in the sandbox: no network, .git read-only, secret files unreadable, writes only in the "
-    "project and $TMPDIR. If that is why it failed, send it again with outside_sandbox."
-)
 
 
 class ConfinedCommands(Protocol):
     @property
     def shell(self) -> Shell:
         """Runs commands in the OS sandbox. It shares the plain shell's jobs."""
+
+    def shell_with(self, access: Collection[Access]) -> Shell: ...
+
+    def access_for(self, command: str, cwd: str, asked: Collection[Access]) -> frozenset[Access]: ...
+
+    def hint(self, action: RunCommand, result: CommandResult) -> str: ...
 
     @property
     def is_on(self) -> bool: ...
@@ -41,6 +45,7 @@ class ExecuteArguments(Arguments):
         None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}. Not for background."
     )
     background: bool = Field(False, description="Start a job, such as a server, and return at once.")
+    needs: list[Literal["network", "git"]] | None = Field(None, description="Access to add in a sandbox.")
     outside_sandbox: str | None = Field(
         default=None,
         description="Only if a sandbox blocks the command: why it must run outside. The user is asked.",
@@ -69,7 +74,10 @@ class Execute(Tool[ExecuteArguments]):
         why_outside = (args.outside_sandbox or "").strip() or None
         confined = bool(self._confinement and self._confinement.is_on and not why_outside)
         cwd = self._usable(self._shell_for(confined), self._remembered(context))
-        return RunCommand(args.command, cwd, confined, why_outside)
+        access = frozenset[Access]()
+        if confined and self._confinement:
+            access = self._confinement.access_for(args.command, cwd, list(map(Access, args.needs or ())))
+        return RunCommand(args.command, cwd, confined, why_outside, access)
 
     def preview(self, args: ExecuteArguments, context: CallContext) -> Summary | None:
         cwd = self._remembered(context)
@@ -78,7 +86,8 @@ class Execute(Tool[ExecuteArguments]):
     def run(self, args: ExecuteArguments, context: CallContext) -> ToolResult:
         # The mode may have changed since the gate's verdict, which holds only for the action that it saw.
         action = context.action if isinstance(context.action, RunCommand) else self.action(args, context)
-        shell, remembered = self._shell_for(action.confined), self._remembered(context)
+        access = action.access if action is context.action else ()  # only what the gate has judged
+        shell, remembered = self._shell_for(action.confined, access), self._remembered(context)
         cwd = self._usable(shell, remembered)
         if cwd != remembered:
             # An `rm -r *` that was meant for the lost folder must not run in another one.
@@ -99,8 +108,8 @@ class Execute(Tool[ExecuteArguments]):
         if result.job_id is not None:
             what = "Running" if result.status == "background" else "Processes that it started go on"
             remarks.append(f"{what} as job {result.job_id}; use read_job or stop_job.")
-        if action.confined and result.exit_code:
-            remarks.append(_HOW_TO_LEAVE)
+        if action.confined and self._confinement:
+            remarks.append(self._confinement.hint(action, result))
         new_cwd = self._usable(shell, result.cwd)
         if new_cwd != result.cwd:
             remarks.append(_lost_folder(result.cwd, new_cwd))
@@ -114,8 +123,8 @@ class Execute(Tool[ExecuteArguments]):
             ran_command=True,
         )
 
-    def _shell_for(self, confined: bool) -> Shell:
-        return self._confinement.shell if confined and self._confinement else self._shell
+    def _shell_for(self, confined: bool, access: Collection[Access] = ()) -> Shell:
+        return self._confinement.shell_with(access) if confined and self._confinement else self._shell
 
     def _remembered(self, context: CallContext) -> str:
         return context.recall(self._note) or self._start
