@@ -73,7 +73,7 @@ class Editor:
         self._send(method="session/cancel", params={"sessionId": self.session})
 
     def decide(self, kind):
-        options = {option["kind"]: option["optionId"] for option in self.permissions[-1]["options"]}
+        options = {option["kind"]: option["optionId"] for option in self.permissions[-1]["options"][::-1]}
         selected = kind and {"outcome": "selected", "optionId": options[kind]}
         self._send(outcome=selected or {"outcome": "cancelled"})
 

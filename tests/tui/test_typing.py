@@ -62,6 +62,10 @@ def test_history_lasts_between_runs_and_can_be_searched(terminal, server, tmp_pa
 
 def test_keys_toggle_auto_approve_and_cycle_the_mode(terminal):
     tty = terminal("--mode", "plan")
+    tty.press("shift-tab")
+    tty.wait_for("Nothing has changed yet.")
+    assert "  plan · " in tty.screen
+    tty.pause(0.6)
     for key, mode in [
         ("shift-tab", "auto-approve"),
         ("ctrl-t", "plan"),
@@ -72,6 +76,7 @@ def test_keys_toggle_auto_approve_and_cycle_the_mode(terminal):
         tty.wait_for(f"  {mode} · ")
     tty.wait_idle()
     assert "  ask · context" in tty.screen
+    assert "Auto-approve is on: any edit, command or web request" in tty.text and "is off" in tty.text
 
 
 def test_mentions_complete_and_attach_text_and_images(terminal, server, project):

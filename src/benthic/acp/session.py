@@ -39,7 +39,7 @@ class EditorSession:
         self._options = options
         self._loop = asyncio.get_running_loop()
         self._updates = Updates(self.outbox)
-        self._questions = Questions(client, self.outbox, self._updates, self.stop)
+        self._questions = Questions(client, self.outbox, self._updates, self.stop, self.set_mode)
         self._one_at_a_time = asyncio.Lock()
         self._job: asyncio.Task[None] | None = None  # outlives its request while a question waits
         self._work: set[asyncio.Future[Any]] = set()
@@ -167,6 +167,7 @@ class EditorSession:
         options = replace(
             self._options.going_on_with(session.model),
             mode=self.mode,
+            mode_is_default=False,
             resume=session.thread.id if session.is_saved else None,
             new_thread_id=session.thread.id,
         )

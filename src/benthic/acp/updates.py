@@ -94,7 +94,7 @@ def heading(call: ToolStarted | ApprovalRequest, cwd: str) -> dict[str, Any]:
 
 def preview(request: ApprovalRequest, cwd: str) -> list[Any]:
     """Everything that the call would run or change, since the title may be cut short."""
-    shown, args = request.preview, dict(request.args)
+    shown, args = request.preview, request.args_to_show
     content: list[Any] = [text(plain(request.reason))]
     if shown and shown["kind"] == "diff":
         content += diffs(shown, cwd)

@@ -123,6 +123,7 @@ def _options(args: argparse.Namespace, default_mode: Mode) -> LaunchOptions:
         agent=args.agent,
         resume=args.resume,
         shell_allow_list=args.shell_allow_list,
+        mode_is_default=not args.mode,
         max_turns=args.max_turns,
         max_cost=args.max_cost,
         trusted_kinds=["hooks"] if args.trust_project_hooks else [],

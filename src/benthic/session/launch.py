@@ -41,6 +41,7 @@ class LaunchOptions:
     tuning: Tuning = field(default_factory=Tuning)
     remembered_model: bool = False  # `model` is that of an earlier session, and wasn't just typed
     max_cost: float | None = None  # in US dollars
+    mode_is_default: bool = False  # nobody chose `mode`, so the user's saved default may take its place
 
     def going_on_with(self, model: ModelChoice) -> "LaunchOptions":
         """The options for a session that takes the place of one with this model."""
@@ -67,6 +68,7 @@ class Launch:
     new_thread_id: str | None = None
     web_tools: bool = True  # they use this machine's network, even with a sandbox
     max_cost: float | None = None
+    mode_is_default: bool = False
 
     def thread_to_open(self) -> Thread:
         thread = self.thread or Thread.new(self.settings, self.model.spec, self.new_thread_id)
@@ -108,6 +110,8 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
         notify("LangSmith tracing is off, because neither LANGSMITH_API_KEY nor LANGCHAIN_API_KEY is set.")
     entries = settings.shell_allow_list if options.shell_allow_list is None else options.shell_allow_list
     allow_list = AllowList.parse(entries)
+    if options.shell_allow_list is None:
+        allow_list |= AllowList.from_rules(settings.permissions)
     model = _model(options, settings, thread)
     if model.effort_notice:
         notify(model.effort_notice)
@@ -123,6 +127,7 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
         options.sandbox,
         options.new_thread_id,
         max_cost=options.max_cost,
+        mode_is_default=options.mode_is_default and options.mode is Mode.ASK,
     )
 
 

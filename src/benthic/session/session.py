@@ -28,12 +28,13 @@ from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
-from benthic.policy.gate import SavedRules
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
+from benthic.policy.saved import SavedRules
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally, price
+from benthic.session.defaults import OfferingResponder, start_by_default
 from benthic.session.finishing import Finish
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
@@ -61,7 +62,7 @@ class Session:
         self.context_tokens = 0
         self._launch = launch
         self._emit = emit
-        self._responder = responder
+        self._responder = responder and OfferingResponder(self, responder)
         self._mcp_offer: McpOffer | None = None
         self._store = ThreadStore(settings.paths)
         self._folder = self._store.folder(self.thread.id)
@@ -115,6 +116,8 @@ class Session:
             confined, self.gate, has_hooks=bool(settings.hooks), resumed=self._listed
         )
         self.set_mode(launch.mode)
+        if problem := start_by_default(self, may_set_mode=launch.mode_is_default):
+            self._notify(problem)
 
         undo = SessionUndo(settings, self.thread.id, self.shell, self.gate, remote=launch.sandbox is not None)
         self.undo = resources.enter_context(closing(undo))

@@ -22,6 +22,7 @@ from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
 from benthic.policy.modes import Mode
+from benthic.tui.auto_approve import AutoApproveKeys
 from benthic.tui.dialogs import choice_lines
 from benthic.tui.draft import edit_text
 from benthic.tui.inbox import Inbox
@@ -115,8 +116,9 @@ def session_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions, gua
     on_menu = Condition(lambda: focus.on_dialog) & ~buffer_has_focus
     keys.add(Keys.Any, filter=on_menu)(focus.type_in_draft)
     keys.add(Keys.BracketedPaste, filter=on_menu)(focus.type_in_draft)
-    keys.add("s-tab")(lambda event: terminal.sessions.toggle_auto())
-    keys.add("c-t")(lambda event: terminal.sessions.toggle_auto())
+    auto_approve = AutoApproveKeys(terminal)
+    keys.add("s-tab")(lambda event: auto_approve.shift_tab())
+    keys.add("c-t")(lambda event: auto_approve.toggle())
     keys.add("escape", "m")(lambda event: terminal.sessions.cycle_mode())
     keys.add("c-o")(lambda event: terminal.transcript.unfold())
     keys.add("c-z")(lambda event: event.app.suspend_to_background())

@@ -68,6 +68,7 @@ class Sessions:
         session = await asyncio.shield(self._opening)
         await self._close_current()
         self.current = session
+        self.options = replace(self.options, mode_is_default=False)  # later sessions keep this one's mode
         if self.options.mode is not launch.mode:  # changed while it was loading
             session.set_mode(self.options.mode)
         # The first look-up reads the whole price list.

@@ -11,6 +11,7 @@ from benthic.base.text import duration, one_line
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
+from benthic.session.commands.rules import rules
 from benthic.session.cost import price
 from benthic.session.launch import describe_grants, waiting_grants
 from benthic.session.threads import ThreadStore
@@ -110,18 +111,6 @@ async def set_mode(front: FrontEnd, argument: str) -> None:
     front.say(f"The mode is now {front.mode}.")
 
 
-async def rules(front: FrontEnd, argument: str) -> None:
-    session = front.session
-    if not session.gate.saved_rules:
-        front.say("No rules are saved for this project. Choosing “always allow” at an approval saves one.")
-        return
-    choices = [Choice(rule) for rule in sorted(session.gate.saved_rules)]
-    rule = await front.pick("Always allowed in this project. Pick a rule to remove it", choices)
-    if rule:
-        session.change_rules(remove=[rule])
-        front.say(f"Removed the rule {rule}")
-
-
 async def trust(front: FrontEnd, argument: str) -> None:
     opened = front.session.settings
     settings = load_settings(opened.project, opened.agent_name, opened.launch_env)  # as the files are now
@@ -207,7 +196,7 @@ COMMANDS = [
     Command("model", "Switch the model, keeping the thread", switch_model, usage="[PROVIDER:MODEL]"),
     Command("effort", "Set how hard the model reasons", set_effort, usage="[LEVEL]", complete=efforts),
     Command("mode", "Choose what the agent may do unasked", set_mode, "[NAME]", modes, during_turn=True),
-    Command("rules", "List and remove saved approval rules", rules),
+    Command("rules", "List the rules, remove one, or change the default", rules),
     Command("trust", "Review and allow this project's hooks, servers and rules", trust),
     Command("mcp", "Show MCP servers, restart one, or log in", mcp, usage=_USAGE, complete=_choices),
     Command("jobs", "List or stop background jobs", jobs, "[stop N]", stoppable, during_turn=True),
