@@ -67,7 +67,7 @@ def settings_page():
     yield from ("# Settings", NOTICE, "## config.toml")
     yield (
         "The file is `~/.deepagents/config.toml`. A project's `.deepagents/config.toml` can add only to "
-        "`shell.allow_list`, once [trusted](../use/security.md#trusting-a-project). "
+        "`shell` and `permissions`, and its allow rules need [trust](../use/security.md#trusting-a-project). "
         "Other keys are passed over, and [`dcode doctor`](../use/first-session.md#check-your-setup) "
         "lists them. A part in capitals is a name of your choice."
     )
