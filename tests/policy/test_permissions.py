@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from benthic import create_cli_agent
 from benthic.policy.actions import CallExternal, Delegate, Network, Read, RunCommand, Write
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
@@ -232,6 +233,26 @@ def test_no_line_that_bash_runs_the_denied_program_in_gets_through(guarded, tmp_
             subprocess.run([shutil.which("bash"), "-c", command], env=env, input=b"", capture_output=True)
             assert not (tmp_path / "ran").exists(), command
     assert passed > 50
+
+
+def test_a_remote_workspace_is_judged_by_its_own_disk(guarded):
+    def look(questions, limit):
+        links = {"/there/alias": "/there/private/a"}
+        return [links.get(path, path) if name == "realpath" else [] for name, path in questions]
+
+    permissions = Permissions(settings_of(guarded).permissions, "/there", "/there", {"HOME": "/root"}, look)
+    denied = [permissions.restriction(RunCommand(f"cat {name}", "/there")) for name in ("alias", "link")]
+    assert [rule and rule.text for rule in denied] == ["Read(./private/**)", None]
+
+
+def test_the_python_api_takes_deny_rules_and_no_allow_rules(guarded, home, server, monkeypatch):
+    claude(home, allow=["Edit"])
+    for name, value in server.env("responses").items():
+        monkeypatch.setenv(name, value)
+    server.script(Call("execute", command="rm -rf src"), Call("write_file", file_path="new", content="x"))
+    agent, _ = create_cli_agent("openai:gpt-5.2", "agent", cwd=guarded)
+    state = agent.invoke({"messages": [("user", "go")]}, {"configurable": {"thread_id": "1"}})
+    assert "denies it" in server.requests[-1].results[0] and state["__interrupt__"]
 
 
 def test_any_text_gets_a_verdict(guarded):

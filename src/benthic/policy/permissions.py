@@ -5,10 +5,11 @@ A rule that forbids matches whatever may fall under it, and one that allows only
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -17,12 +18,14 @@ from benthic.policy.actions import Action, CallExternal, Delegate, Network, Read
 from benthic.policy.shell import disk
 from benthic.policy.shell.allow_list import fits
 from benthic.policy.shell.syntax import Uncovered
-from benthic.settings.permissions import Effect, PermissionRule, Subject
+from benthic.settings.permissions import Effect, PermissionRule
 from benthic.workspace.files import is_inside
 from benthic.workspace.wildcards import translate
 
 if TYPE_CHECKING:
     from benthic.policy.shell.calls import Calls
+
+_Place = str | disk.FolderSearch
 
 _REMOVE = {"rm", "rmdir", "unlink", "shred", "mv", "git rm", "git mv"}
 _CHANGE_EACH = {*_REMOVE, "tee", "touch", "truncate", "mkdir", "chmod", "chown", "patch", "dd", "git restore"}
@@ -50,8 +53,9 @@ class Permissions:
         from benthic.policy.shell.calls import calls_in  # loads the bash grammar
 
         def first() -> list[PermissionRule]:
-            calls, budget = calls_in(action.command, action.cwd, self.env), disk.Budget()
-            return [rule for rule in rules if self._catches(rule, action.command, calls, budget)]
+            calls = calls_in(action.command, action.cwd, self.env)
+            groups = (self._catching(self._having(each), action.command, calls) for each in ("deny", "ask"))
+            return list(islice(chain.from_iterable(groups), 1))
 
         found = disk.on_remote_disk(self.look, first) if self.look else first()
         if found is None:
@@ -109,35 +113,44 @@ class Permissions:
     def _paths(self, rule: PermissionRule) -> re.Pattern[str]:
         return _path_regex(rule, self.project, self.cwd, self.env.get("HOME", ""), bool(self.look))
 
-    def _catches(self, rule: PermissionRule, line: str, calls: "Calls", budget: disk.Budget) -> bool:
-        """Whether a command falls under a rule of any subject."""
-        if rule.subject == "command":
-            whole = not rule.pattern or fits(" ".join(line.split()), rule.pattern)
-            return whole or any(_may_be(words, rule.pattern) for words in calls.commands)
-        if not rule.pattern:  # such a rule is about a tool
-            return False
-        if rule.subject == "fetch":
-            urls = (url for words in calls.commands for url in _addresses(words))
-            return any(_covers_url(rule.pattern, url) for url in urls)
-        regex, home = self._paths(rule), self.env.get("HOME", "")
+    def _catching(self, rules: list[PermissionRule], line: str, calls: "Calls") -> Iterator[PermissionRule]:
+        """Those that a command falls under. A rule for other tools counts only if it has a pattern."""
+        for rule in rules:
+            if rule.subject == "command":
+                whole = not rule.pattern or fits(" ".join(line.split()), rule.pattern)
+                if whole or any(_may_be(words, rule.pattern) for words in calls.commands):
+                    yield rule
+            elif rule.subject == "fetch" and rule.pattern:
+                urls = (url for words in calls.commands for url in _addresses(words))
+                if any(_covers_url(rule.pattern, url) for url in urls):
+                    yield rule
+        for subject, find_places in (("read", _read_by), ("write", _written_by)):
+            guards = {self._paths(rule): rule for rule in rules if rule.subject == subject and rule.pattern}
+            for cwd in (folder for folder in calls.folders if guards and "\0" not in folder):
+                yield from self._guarding(guards, find_places(calls, cwd), cwd)
+
+    def _guarding(
+        self, guards: Mapping[re.Pattern[str], PermissionRule], places: Iterable[_Place], cwd: str
+    ) -> list[PermissionRule]:
+        """The rules for the first place that has any. A folder counts if all that could be in it does."""
+        found: list[PermissionRule] = []
 
         def covered(path: str) -> bool:
-            """A folder counts if all that could be in it does."""
-            return bool(regex.match(path) or (regex.match(f"{path}/\x01") and disk.isdir(path)))
+            for regex, rule in guards.items():
+                if regex.match(path) or (regex.match(f"{path}/\x01") and disk.isdir(path)):
+                    found.append(rule)
+            return bool(found)
 
-        finders: dict[Subject, Callable[[Calls, str], Iterator[str | disk.FolderSearch]]]
-        finders = {"read": _read_by, "write": _written_by}
-        folders = [folder for folder in calls.folders if "\0" not in folder]
-        for cwd in folders if rule.subject in finders else ():
-            for place in finders[rule.subject](calls, cwd):
-                if isinstance(place, str):
-                    if "\0" not in place and disk.secret_in(place, cwd, home, disk.Budget(), covered):
-                        return True
-                elif "\0" not in place.root:
-                    with suppress(Uncovered):  # a folder that is remote, or too large to go through
-                        if disk.secret_under(place, cwd, budget, covered):
-                            return True
-        return False
+        budget = disk.Budget()
+        for place in places:
+            with suppress(Uncovered):  # a folder that is remote, or too large to go through
+                if isinstance(place, str) and "\0" not in place:
+                    disk.secret_in(place, cwd, self.env.get("HOME", ""), disk.Budget(), covered)
+                elif isinstance(place, disk.FolderSearch) and "\0" not in place.root:
+                    disk.secret_under(place, cwd, budget, covered)
+            if found:
+                break
+        return found
 
 
 @cache
@@ -211,7 +224,7 @@ def _addresses(words: list[str]) -> Iterator[str]:
             yield f"http://{word}"
 
 
-def _read_by(calls: "Calls", cwd: str) -> Iterator[str | disk.FolderSearch]:
+def _read_by(calls: "Calls", cwd: str) -> Iterator[_Place]:
     from benthic.policy.shell import listings
     from benthic.policy.shell.readers import PRINT_FILES, READERS
 
@@ -236,7 +249,7 @@ def _read_by(calls: "Calls", cwd: str) -> Iterator[str | disk.FolderSearch]:
             yield from arguments
 
 
-def _written_by(calls: "Calls", cwd: str) -> Iterator[str | disk.FolderSearch]:
+def _written_by(calls: "Calls", cwd: str) -> Iterator[_Place]:
     from benthic.policy.shell.calls import from_subcommand
 
     yield from calls.written
