@@ -205,6 +205,7 @@ def test_a_project_that_was_deleted_whole_comes_back(start, tmp_path):
 
 def test_a_change_that_keeps_size_and_time_is_seen(turns, project, monkeypatch):
     monkeypatch.setattr(scan, "stamp", lambda status: [status.st_size])  # a clock that hasn't ticked
+    monkeypatch.setattr(scan, "SETTLED_NS", 600 * 10**9)
     turns.play("echo aaa > f")
     turns.play("touch -r f ../time; echo bbb > f; touch -r ../time f")
     turns.undo()

@@ -96,8 +96,7 @@ class Task(Tool[TaskArguments]):
         return args.description
 
     def action(self, args: TaskArguments, context: CallContext) -> Action:
-        self._find(args.subagent_type)
-        return Delegate()
+        return Delegate(local=self._find(args.subagent_type).name)
 
     def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
         graph = self._find(args.subagent_type).graph

@@ -101,8 +101,8 @@ class _InSandbox(Tool[Any]):
         self._timeout = timeout
         if self.arguments is ExecuteArguments:
             self.json_schema = compact_schema(ExecuteArguments)
-            del self.json_schema["properties"]["outside_sandbox"]
             del self.json_schema["properties"]["terminal"]  # typing would pass an author's guards on execute
+            del self.json_schema["properties"]["outside_sandbox"], self.json_schema["properties"]["needs"]
             self.json_schema["properties"]["timeout"]["description"] = f"Seconds, default {timeout}."
 
     def subject(self, args: Any) -> str:

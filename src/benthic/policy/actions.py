@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from benthic.policy.modes import Access
+
 
 @dataclass(frozen=True)
 class Harmless:
@@ -28,13 +30,16 @@ class RunCommand:
     cwd: str
     confined: bool = False  # it will run in the OS sandbox, whatever the mode is by then
     why_outside: str | None = None  # the model's reason for leaving the sandbox
-    typed_into: str | None = None  # a job's command, when `command` is only keys for that program
+    # Stored approvals hold an action's repr, so the fields that were added later stay out of it.
+    access: frozenset[Access] = field(default=frozenset(), repr=False)
+    typed_into: str | None = field(default=None, repr=False)  # a job's command, if `command` is keys for it
 
 
 @dataclass(frozen=True)
 class Network:
     url: str
     only_reads: bool = field(default=True, compare=False)
+    searches: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Delegate:
     """Starts a subagent, whose own calls are judged one by one unless it is remote."""
 
     remote: str | None = None  # its name
+    local: str = field(default="", compare=False, repr=False)  # the name of one that is not remote
 
 
 @dataclass(frozen=True)

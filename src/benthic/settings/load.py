@@ -12,6 +12,7 @@ from benthic.settings import claude
 from benthic.settings.config import Table, Unused, read_json, read_toml
 from benthic.settings.hooks import Hook, hooks_grant, read_claude_hooks, read_hooks
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext, UserPaths
+from benthic.settings.permissions import PermissionRule, read_permissions
 from benthic.settings.plugins import Plugin, installed_plugins
 from benthic.settings.trust import Grant, Trust, notices_of
 from benthic.settings.variables import filled, read_env_file, split_project_env, stored_variables
@@ -58,6 +59,7 @@ class Settings(Configuration):
     plugins: tuple[Plugin, ...] = ()
     claude_home: Path | None = None  # ~/.claude, unless the user has turned it off
     unused: tuple[Unused, ...] = ()
+    permissions: tuple[PermissionRule, ...] = ()
 
     @property
     def agent_dir(self) -> Path:
@@ -98,6 +100,7 @@ def load_settings(
         *offers.plugin_hooks(plugins),
         *offers.hooks(),
     )
+    permissions = read_permissions(config, claude_home, project.root, offers.allows, offers.problems)
     notices = (*offers.problems, *notices_of(offers.untrusted))
     return Settings(
         folder=project.user_cwd,
@@ -116,6 +119,7 @@ def load_settings(
         plugins=tuple(plugins),
         claude_home=claude_home,
         unused=tuple(offers.unused),
+        permissions=permissions,
     )
 
 

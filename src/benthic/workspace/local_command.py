@@ -302,6 +302,7 @@ class LocalCommand:
                 if not chunk:
                     return chunk is None
                 if not self.log.write(chunk):
+                    self.log.close()  # now, since the result may be given before the pump ends
                     self.stopped_as = "log_full"
                     return False
                 if self.terminal:
