@@ -70,7 +70,7 @@ def open_workspace(
     settings = knowledge.settings
     zones, files = Zones.of(settings, also_config), LocalFiles(settings.project.user_cwd)
     root = settings.project.root  # at home, a search for .env files would enter every other project
-    mask = Masker(settings, None if settings.paths.home.is_relative_to(root) else root)
+    mask = Masker(settings, None if settings.paths.home.is_relative_to(root) else root, *settings.added_dirs)
     if sandbox is None:
         facts = prompt.local_machine(settings, has_shell=local_shell is not None)
         is_repository = settings.project.project_root is not None

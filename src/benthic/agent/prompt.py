@@ -128,6 +128,7 @@ def local_machine(settings: Settings, *, has_shell: bool) -> list[str]:
         f"Git root: {one_line(str(project.root), 1000)}" if project.project_root else "Not a git repository",
         f"System: {platform.system()} {platform.machine()}",
     ]
+    facts += [f"Also part of the project: {one_line(str(folder), 1000)}" for folder in settings.added_dirs]
     if has_shell:
         path = settings.launch_env.get("PATH", os.defpath)
         facts.append(f"On PATH: {', '.join(name for name in _PROGRAMS if shutil.which(name, path=path))}")

@@ -62,13 +62,13 @@ def holds_secrets(path: str, name: str) -> bool:
 
 
 class SecretScan:
-    def __init__(self, project: str) -> None:
-        self._project = project
+    def __init__(self, *folders: str) -> None:
+        self._folders = _outermost(folders)
         self._listings: dict[str, _Listing] = {}
 
     def take(self) -> ScanResult:
         found, listings = ScanResult(), {}
-        pending = [self._project]
+        pending = list(self._folders)
         settled = time.time_ns() - _SETTLED_NS
         while pending:
             folder = pending.pop()
@@ -204,11 +204,13 @@ class PolicyPlanner:
     def is_program(self, path: str, found: ScanResult) -> bool:
         """Whether this file of the project is, or would be, among those that run outside unasked."""
         place = enclosing(path, map(os.path.realpath, self._programs(found)))
-        return place is not None and len(place) > len(self.base.project)
+        root = enclosing(path, [self.base.project, *map(str, self._settings.added_dirs)]) or self.base.project
+        return place is not None and len(place) > len(root)
 
     def config_paths(self) -> list[str]:
         project = self._settings.project
-        usual = [f"{folder}/{name}" for folder in {project.root, project.user_cwd} for name in PROJECT_CONFIG]
+        folders = {project.root, project.user_cwd, *self._settings.added_dirs}
+        usual = [f"{folder}/{name}" for folder in folders for name in PROJECT_CONFIG]
         return [*usual, *self._also_config]
 
     def _host_secrets(self) -> list[str]:

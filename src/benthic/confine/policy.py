@@ -65,7 +65,7 @@ class ConfinementSettings:
 
 def confinement_settings(settings: Settings) -> ConfinementSettings:
     table, home = settings.config.table("confinement"), settings.paths.home
-    writable = []
+    writable = list(map(str, settings.added_dirs))
     for entry in table.strings("writable"):
         path = Path(f"{home}{entry[1:]}" if f"{entry}/".startswith("~/") else entry)
         if "\0" in entry or not path.is_absolute():

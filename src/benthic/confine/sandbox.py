@@ -40,7 +40,7 @@ class OsSandbox:
             self._planner = PolicyPlanner(settings, options, folder, also_config)
             self.base = self._planner.base
             self._env = confined_environment(settings, self._planner)
-            self._scan = SecretScan(self.base.project)
+            self._scan = SecretScan(self.base.project, *map(str, settings.added_dirs))
             self._indexes = IndexCopies(self._planner.stand_ins)
             self._plain_files = PlainFiles(settings)
             self._skip_lists = SkipLists(self._planner.skip_lists, settings)

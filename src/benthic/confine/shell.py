@@ -38,12 +38,12 @@ class ConfinedShell:
         """Raises for bad settings or an unfit project. A machine that can't confine only sets `problem`."""
         if self.ready:
             return
-        project = self._settings.project.root
+        folders = (self._settings.project.root, *self._settings.added_dirs)
         for kept, name in (
             (self._settings.paths.home, "your whole home folder"),
             (Path("/tmp"), "all of /tmp"),
         ):
-            if kept.resolve().is_relative_to(project):
+            if project := next(filter(kept.resolve().is_relative_to, folders), None):
                 raise BenthicError(
                     f"Confined mode lets commands change the project, and {project} holds {name}. "
                     "Start in a project's own folder, or choose another mode."

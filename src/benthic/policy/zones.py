@@ -49,12 +49,14 @@ class Zones:
     instructions: str  # the global AGENTS.md
     config: tuple[str, ...]
     host: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()  # more folders that count as the project
 
     @classmethod
     def of(cls, settings: Settings, also_config: Sequence[Path] = ()) -> "Zones":
         root, home = settings.project.root, settings.paths.home
         # Resolving these protects the target too, where a config file is a link to an ordinary name.
         config = [settings.paths.root, *also_config, *(root / name for name in _PROJECT_CONFIG)]
+        config += [folder / name for folder in settings.added_dirs for name in _PROJECT_CONFIG]
         config += [home / name for name in _HOME_CONFIG]
         if root in (home, *home.parents):
             config += [home / ".config", home / ".local", home / "Library"]
@@ -62,7 +64,8 @@ class Zones:
         memories, instructions = (
             os.path.realpath(settings.agent_dir / name) for name in ("memories", "AGENTS.md")
         )
-        return cls(str(root), memories, instructions, tuple(map(os.path.realpath, config)))
+        added = tuple(map(str, settings.added_dirs))
+        return cls(str(root), memories, instructions, tuple(map(os.path.realpath, config)), added=added)
 
     def in_sandbox(self, project: str, home: str, local_folders: tuple[str, ...]) -> "Zones":
         """The zones of a project in a remote sandbox, where `local_folders` still mean this machine."""
@@ -84,7 +87,8 @@ class Zones:
             return Zone.CONFIG
         if self.on_host(path):
             return Zone.HOST
-        return Zone.PROJECT if is_inside(path, self.project) else Zone.OUTSIDE
+        in_project = any(is_inside(path, folder) for folder in (self.project, *self.added))
+        return Zone.PROJECT if in_project else Zone.OUTSIDE
 
     def on_host(self, path: str) -> bool:
         """Whether an agent in a remote sandbox finds this machine there."""

@@ -50,6 +50,7 @@ class Settings(Configuration):
     hooks: tuple[Hook, ...]
     untrusted: tuple[Grant, ...]
     notices: tuple[str, ...]  # what was skipped, and why
+    added_dirs: tuple[Path, ...] = ()  # outside the project, but treated as part of it
 
     @property
     def agent_dir(self) -> Path:

@@ -33,8 +33,8 @@ _FRAGMENT = 14  # characters; fewer may be only the prefix that all of a provide
 class Masker:
     """Knows the secrets of the environment and of a project's .env files, which it follows as they change."""
 
-    def __init__(self, settings: Configuration, project: Path | None = None) -> None:
-        self._settings, self._project = settings, project
+    def __init__(self, settings: Configuration, project: Path | None = None, *added: Path) -> None:
+        self._settings, self._project, self._added = settings, project, added
         self._lock = threading.Lock()
         self._listings: dict[str, tuple[int, list[str], list[str]]] = {}
         self._versions: dict[str, tuple[int, int]] = {}
@@ -67,6 +67,7 @@ class Masker:
 
     def _project_env_files(self) -> Iterator[str]:
         pending = deque([str(self._project), str(self._settings.folder)] if self._project else [])
+        pending += map(str, self._added)
         for _ in range(MAX_FOLDERS):
             if not pending:
                 break
