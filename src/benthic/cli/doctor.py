@@ -75,6 +75,8 @@ CONFIG_KEYS = (
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
+    Key("terminal.notify", "boolean", "Whether a bell rings when the agent waits or has finished.", True),
+    Key("terminal.title", "boolean", "Whether the window's title shows what the agent is doing.", True),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("confinement.writable", "list", "More folders that confined commands may change."),
     Key("confinement.network", "boolean", "Whether confined commands may use the network.", False),
