@@ -96,17 +96,6 @@ async def redo(front: FrontEnd, argument: str) -> None:
     await _change_files(front, front.session.undo.plan_redo)
 
 
-async def diff(front: FrontEnd, argument: str) -> None:
-    if argument.lower() not in ("", "all", "session"):
-        raise BenthicError("Use /diff for the last turn's changes, or /diff all for the whole session's.")
-    work = asyncio.to_thread(front.session.undo.diffs, whole_session=bool(argument))
-    for shown in await front.working("Comparing", work) or ["No turn has changed any file."]:
-        if isinstance(shown, str):
-            front.say(shown)
-        else:
-            front.diff(shown)
-
-
 async def rewind(front: FrontEnd, argument: str) -> None:
     from benthic.undo.history import NothingToDo
 
@@ -161,12 +150,5 @@ COMMANDS = [
     Command("export", "Save the thread as Markdown", export, usage="[FILE]"),
     Command("undo", "Take back the last turn's changes to files", undo),
     Command("redo", "Bring back what was last undone", redo),
-    Command(
-        "diff",
-        "Show what the last turn changed",
-        diff,
-        usage="[all]",
-        complete=lambda front: [Choice("all", detail="the whole session")],
-    ),
     Command("rewind", "Go back to an earlier turn: files, conversation or both", rewind),
 ]
