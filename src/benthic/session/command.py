@@ -124,7 +124,7 @@ class Catalog:
         command = commands.get(name) or commands.get(name.lower())
         if command is None:
             close = "".join(
-                f" Did you mean /{near}?" for near in difflib.get_close_matches(name, commands, 1)
+                f" Did you mean /{near}?" for near in difflib.get_close_matches(name, commands, 1, 0.75)
             )
             raise BenthicError(f"There is no command /{name}.{close} Type / to list them.")
         await command.run(front, argument)
