@@ -1,6 +1,9 @@
 import os
+import random
+import re
 
 import pytest
+from PIL import Image
 
 from benthic.session.mentions import MAX_CHARS, attach_mentions
 from benthic.tui.suggestions import FileIndex, rank
@@ -56,3 +59,46 @@ def test_names_outrank_folders_and_scattered_letters():
     found = [paths[number] for number in rank("main", paths, 10)]
     assert found == ["src/main.py", "domain.py", "main/x.py", "my_brain.py", "m/a/i/n.py"]
     assert rank("]^-\\", paths, 10) == [6]
+
+
+@pytest.mark.parametrize("lines", [":2-3", "#L2-3", "#L2-L3", "#L2:3", ":2-3,"])
+@pytest.mark.parametrize("name", ['"a b.txt"', r"a\ b.txt"])
+def test_only_the_named_lines_are_attached(project, name, lines):
+    write(project / "a b.txt", "one\ntwo\nthree\nfour\n")
+    attached = attach(f"see @{name}{lines} please", project)
+    assert attached.notes == ["a b.txt:2-3 · 2 lines"]
+    assert "\n2|two\n3|three\n[" in attached.prompt.context[0] and "one" not in attached.prompt.context[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("@a.txt:2:7", "a.txt:2 · 1 line"),
+        ("@odd:1", "odd:1 · 2 lines"),
+        ("@a.txt", "only up to line 1000"),
+        ("@a.txt:9000", "The file ends before"),
+        ("@a.txt:3-2", "the first comes first"),
+        ("@a.txt:0", "count from 1"),
+        ("@b.txt:1-2 @src/c", "b.txt:1-2, src/c are not attached. There is no such file."),
+        ("@data.bin", "neither text nor"),
+        ("'/no such/shot.png'", "/no such/shot.png is not attached"),
+    ],
+)
+def test_what_is_not_attached_whole_says_so(project, text, note):
+    write(project / "a.txt", "line\n" * 2000)
+    write(project / "odd:1", "a\nb\n")
+    write(project / "data.bin", "\0\1\2" * 9)
+    assert [note in each for each in attach(text, project).notes] == [True]
+
+
+def test_a_dropped_image_is_attached_however_the_terminal_writes_it(project):
+    rng = random.Random(20)
+    for _ in range(25):
+        path = project / ("".join(rng.choices("ab '(é&%\u202f", k=6)) + rng.choice([".png", ".JPG"]))
+        Image.new("RGB", (2, 2)).save(path)
+        escaped, single = re.sub(r"[ '(&]", r"\\\g<0>", str(path)), str(path).replace("'", "'\\''")
+        for form in (path, escaped, f"'{single}'", f'"{path}"', path.as_uri(), f'@"{path}"'):
+            attached = attach(f"in /etc, what is {form} about?", project)
+            assert (len(attached.prompt.images), len(attached.notes)) == (1, 1), form
+    assert "can't view images" in attach_mentions(str(path), LocalFiles(project), False).notes[0]
+    assert attach("https://example.com/a.png, or /etc and then b.png", project).notes == []

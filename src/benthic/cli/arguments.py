@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from benthic.base.console import Parser
 from benthic.base.errors import BenthicError, UsageError
+from benthic.cli.first_message import with_message_flag
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import Mode
 from benthic.remote.options import SANDBOX_TYPES
@@ -22,6 +24,7 @@ AddCommand = Callable[..., argparse.ArgumentParser]
 
 _EXAMPLES = """examples:
   %(prog)s
+  %(prog)s 'fix the bug'
   %(prog)s -n 'fix the test' -S pytest,recommended
   git diff | %(prog)s -q -n 'review this'
   %(prog)s -r -n 'now add a changelog entry'
@@ -41,25 +44,30 @@ _NOT_FOR_EDITORS = {
         for name in (
             *("resume", "message", "skill", "quiet", "no_stream", "json", "stdin", "timeout"),
             *("sandbox", "sandbox_id", "sandbox_setup"),
+            *("image", "worktree"),
         )
     },
 }
 
 
-def build_parser(program: str = "dcode") -> Parser:
+def build_parser(program: str = "dcode", *, only_options: bool = False) -> Parser:
     parser = Parser(
         prog=program,
-        usage="%(prog)s [options] [COMMAND]",
+        usage="%(prog)s [options] ['MESSAGE' | COMMAND]",
         description="Benthic, a coding agent for your terminal.",
         epilog=_EXAMPLES,
     )
     parser.add_argument("-v", "--version", action="store_true", help="show the version and exit")
     parser.add_argument("--acp", action="store_true", help="serve an editor, over the Agent Client Protocol")
     _add_session_options(parser)
+    _add_place_options(parser)
     _add_headless_options(parser)
     _add_sandbox_options(parser)
     add_mcp_options(parser)
+    if only_options:
+        return parser
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND", prog=program)
+    parser.set_defaults(commands=commands.choices)
     _add_threads(commands.add_parser("threads", help="list, search or delete saved conversations"))
     for name, summary in _UNDO_COMMANDS.items():
         commands.add_parser(name, help=summary).add_argument(
@@ -100,9 +108,10 @@ def _add_session_options(parser: Parser) -> None:
         nargs="?",
         const="",
         metavar="ID",
-        help="go on with a thread, or this project's latest",
+        help="go on with a thread, by ID or name, or with this project's latest",
     )
-    add("-m", "--message", metavar="TEXT", help="open the terminal and send this first")
+    add("-m", "--message", metavar="TEXT", help="open the terminal and send this first, like 'MESSAGE'")
+    add("-i", "--image", action="append", type=_file, metavar="FILE", help="attach this to the first message")
     add("-s", "--skill", metavar="NAME", help="start with this skill")
     add("--trust-project-hooks", action="store_true", help="run this project's hooks, for one run")
     add(
@@ -118,6 +127,20 @@ def _add_session_options(parser: Parser) -> None:
         metavar="LIST",
         help="commands that run unasked, with commas between: names, prefixes such as 'git status', "
         "'recommended' (read-only commands) or 'all'",
+    )
+
+
+def _add_place_options(parser: Parser) -> None:
+    add = parser.add_argument_group("where to work").add_argument
+    add("-C", "--cd", type=_folder, metavar="DIR", help="work in this folder")
+    add("--add-dir", action="append", type=_folder, metavar="DIR", help="treat this as project too")
+    add(
+        "-w",
+        "--worktree",
+        nargs="?",
+        const="",
+        metavar="NAME",
+        help="work in a git worktree and branch of this name, which go at exit if nothing would be lost",
     )
 
 
@@ -175,7 +198,9 @@ def _add_threads(threads: argparse.ArgumentParser) -> None:
 
 
 def parse_arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    args = parser.parse_args(argv)
+    options = build_parser(parser.prog, only_options=True)
+    args = parser.parse_args(with_message_flag(options, parser.get_default("commands"), argv))
+    _check_places(parser, args)
     if args.command and args.prompt is not None:
         parser.error(
             f"-n takes one argument, so put the whole text in quotes ({args.command!r} was left over)"
@@ -193,6 +218,31 @@ def parse_arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     if args.auto_approve and args.mode not in (None, Mode.AUTO):
         parser.error(f"--auto-approve contradicts --mode {args.mode}, so pass only one")
     return args
+
+
+def _check_places(parser: Parser, args: argparse.Namespace) -> None:
+    if args.worktree and " " in args.worktree and args.message is None and args.prompt is None:
+        args.worktree, args.message = "", args.worktree  # no branch's name has a space
+    if args.worktree is not None and args.resume:
+        parser.error("a thread resumes where it began, also in a worktree, so leave out --worktree")
+    for option, given in (("--add-dir", args.add_dir), ("--worktree", args.worktree)):
+        if given is not None and (args.sandbox or args.sandbox_id):
+            parser.error(f"{option} is for this machine and --sandbox for another, so pass only one")
+    for option, given in (("--image", args.image), ("--worktree", args.worktree)):
+        if given is not None and args.command:
+            parser.error(f"{option} is for a conversation, so leave it out with `{args.command}`")
+
+
+def _folder(text: str) -> Path:
+    if not os.path.isdir(path := os.path.expanduser(text)):
+        raise argparse.ArgumentTypeError(f"there is no folder {text!r}")
+    return Path(path).resolve()
+
+
+def _file(text: str) -> Path:
+    if not os.path.isfile(path := os.path.expanduser(text)):
+        raise argparse.ArgumentTypeError(f"there is no file {text!r}")
+    return Path(path).absolute()
 
 
 def positive_integer(text: str) -> int:

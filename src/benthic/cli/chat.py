@@ -6,11 +6,11 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from benthic.base.console import say
+from benthic.base.console import say, warn
 from benthic.base.errors import UsageError
 from benthic.cli.arguments import mcp_options
 from benthic.cli.headless import HeadlessJob, PipedInput, opened_sandbox, run_headless, stdin_is_piped
@@ -20,6 +20,7 @@ from benthic.policy.modes import Mode
 from benthic.remote.options import SandboxOptions
 from benthic.session.finishing import AnswerSchema
 from benthic.session.launch import LaunchOptions
+from benthic.session.worktrees import Worktrees
 from benthic.settings.load import Settings, load_settings
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 
@@ -30,6 +31,18 @@ PROMPT = "fix the failing test"
 
 def run_chat(args: argparse.Namespace) -> int:
     """`dcode` with no subcommand: the interactive terminal, one headless job, or an editor's agent."""
+    args.cwd, args.worktrees = Path.cwd(), Worktrees(dict(os.environ))
+    try:
+        if args.worktree is not None:
+            args.cwd = args.worktrees.open(args.cwd, args.worktree, warn)
+        return _chat(args)
+    finally:
+        for line in args.worktrees.leave():
+            with suppress(OSError):  # the window may have been closed
+                warn(line)
+
+
+def _chat(args: argparse.Namespace) -> int:
     if args.acp:
         from benthic.acp.agent import serve_editor
 
@@ -73,7 +86,7 @@ def _interactive(args: argparse.Namespace) -> int:
         first_message = f" {first_message}"  # piped text is never a slash command
     options, sandbox = _options(args, Mode.ASK), _sandbox(args)
     with opened_sandbox(sandbox, _settings(args)) if sandbox else nullcontext() as connection:
-        return run_terminal(replace(options, sandbox=connection), first_message or None)
+        return run_terminal(replace(options, sandbox=connection), first_message or None, args.image or ())
 
 
 def _headless(args: argparse.Namespace) -> int:
@@ -87,6 +100,7 @@ def _headless(args: argparse.Namespace) -> int:
     prompt = args.prompt or args.message or ""
     piped = PipedInput(patient=args.stdin or not (prompt.strip() or args.skill))
     job = HeadlessJob(prompt, piped, args.skill, args.timeout, _sandbox(args), args.until, schema)
+    job = replace(job, images=args.image or ())
     return run_headless(_options(args, Mode.HEADLESS), job, printer)
 
 
@@ -102,11 +116,12 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "--sandbox-id": args.sandbox_id,
     }
     flags = [word for flag, value in valued.items() if value for word in (flag, value)]
+    flags += [word for folder in args.add_dir or () for word in ("--add-dir", str(folder))]
     return flags + (["--auto-approve"] if args.auto_approve else [])
 
 
 def _settings(args: argparse.Namespace) -> Settings:
-    return load_settings(ProjectContext.from_user_cwd(Path.cwd()), args.agent or DEFAULT_AGENT)
+    return load_settings(ProjectContext.from_user_cwd(args.cwd), args.agent or DEFAULT_AGENT)
 
 
 def _sandbox(args: argparse.Namespace) -> SandboxOptions | None:
@@ -115,7 +130,7 @@ def _sandbox(args: argparse.Namespace) -> SandboxOptions | None:
 
 def _options(args: argparse.Namespace, default_mode: Mode) -> LaunchOptions:
     return LaunchOptions(
-        cwd=Path.cwd(),
+        cwd=args.cwd,
         env=dict(os.environ),
         mode=Mode.AUTO if args.auto_approve else Mode(args.mode or default_mode),
         model=args.model,
@@ -127,6 +142,8 @@ def _options(args: argparse.Namespace, default_mode: Mode) -> LaunchOptions:
         max_cost=args.max_cost,
         trusted_kinds=["hooks"] if args.trust_project_hooks else [],
         mcp=mcp_options(args),
+        added_dirs=args.add_dir or (),
+        worktrees=args.worktrees,
     )
 
 

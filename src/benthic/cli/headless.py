@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.agent import events
@@ -84,6 +86,7 @@ class HeadlessJob:
     sandbox: SandboxOptions | None = None
     until: str | None = None
     schema: AnswerSchema | None = None
+    images: Sequence[Path] = ()
 
 
 def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> int:
@@ -98,6 +101,7 @@ def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> 
                 prompt = _prompt(job, launch.settings, deadline, printer)
                 sandbox = resources.enter_context(opened_sandbox(job.sandbox, launch.settings))
                 session = resources.enter_context(Session(replace(launch, sandbox=sandbox), listener))
+            prompt = _with_images(prompt, job.images, session)
             return asyncio.run(
                 listener.run(session, replace(prompt, until=job.until, schema=job.schema), deadline)
             )
@@ -127,6 +131,16 @@ def _prompt(job: HeadlessJob, settings: Settings, deadline: float | None, printe
     if not text:
         raise UsageError("The prompt is empty. Pass one with -n 'TEXT', or pipe it in.")
     return Prompt(text)
+
+
+def _with_images(prompt: Prompt, files: Sequence[Path], session: "Session") -> Prompt:
+    from benthic.session.mentions import NO_IMAGES, read_images
+
+    if files and not session.accepts_images:
+        raise BenthicError(f"{NO_IMAGES} Leave out --image, or choose another with --model.")
+    read = read_images(files)
+    context = [*prompt.context, *(each.text for each in read)]
+    return replace(prompt, context=context, images=[image for each in read for image in each.images])
 
 
 class _Listener:

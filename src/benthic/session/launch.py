@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benthic.base.errors import BenthicError
+from benthic.base.errors import BenthicError, UsageError
 from benthic.knowledge.knowledge import Knowledge
 from benthic.mcp.config import McpConfig, McpOptions, choose_mcp, mcp_grants
 from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
 from benthic.session.threads import Thread, ThreadStore
+from benthic.session.worktrees import Worktrees
 from benthic.settings.load import Settings, Tracing, choose_tracing, load_settings, tracing_asked_for
 from benthic.settings.paths import DEFAULT_AGENT, ProjectContext
 from benthic.settings.trust import Grant, Trust
@@ -41,6 +42,8 @@ class LaunchOptions:
     tuning: Tuning = field(default_factory=Tuning)
     remembered_model: bool = False  # `model` is that of an earlier session, and wasn't just typed
     max_cost: float | None = None  # in US dollars
+    added_dirs: Sequence[Path] = ()  # treated as part of the project; absolute, with links resolved
+    worktrees: Worktrees | None = None  # left by the caller, since they outlive any one session
 
     def going_on_with(self, model: ModelChoice) -> "LaunchOptions":
         """The options for a session that takes the place of one with this model."""
@@ -86,10 +89,14 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
         options.trusted_kinds,
     )
     thread = _thread_to_resume(options, settings)
+    if options.worktrees:
+        options.worktrees.enter(Path(thread.project) if thread else settings.project.root, notify)
     if thread:
         # A conversation is about the files where it began.
         cwd = Path(thread.cwd) if Path(thread.cwd).is_dir() else settings.project.user_cwd
-        if cwd != settings.project.user_cwd:
+        if cwd != Path(thread.cwd) and (Path(thread.project) / ".git").exists():
+            cwd = Path(thread.project)
+        if cwd == Path(thread.cwd) != settings.project.user_cwd:
             notify(f"Working in {cwd}, where this thread began.")
         elif cwd != Path(thread.cwd):
             notify(f"This thread began in {thread.cwd}, which is gone. Working in {cwd}.")
@@ -100,6 +107,7 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
             options.env,
             options.trusted_kinds,
         )
+    settings = _with_added_dirs(settings, options.added_dirs, notify)
     mcp = choose_mcp(settings, options.mcp)
     for notice in (*settings.notices, *mcp.notices):
         notify(notice)
@@ -124,6 +132,15 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
         options.new_thread_id,
         max_cost=options.max_cost,
     )
+
+
+def _with_added_dirs(settings: Settings, folders: Sequence[Path], notify: Callable[[str], None]) -> Settings:
+    added = tuple(each for each in dict.fromkeys(folders) if not each.is_relative_to(settings.project.root))
+    for folder in added:
+        if settings.paths.home.is_relative_to(folder):
+            raise UsageError(f"--add-dir {folder} holds your whole home folder. Name folders inside it.")
+        notify(f"In {folder}, undo covers the agent's edits, but not what its commands change.")
+    return replace(settings, added_dirs=added)
 
 
 def _thread_to_resume(options: LaunchOptions, settings: Settings) -> Thread | None:

@@ -1,23 +1,38 @@
-"""Attaches the files that a message names with @."""
+"""Attaches the files that a message names with @, and the images whose paths were dropped into it."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
-from benthic.base.errors import BenthicError
+from benthic.base.errors import BenthicError, UsageError
 from benthic.base.secrets import is_secret
+from benthic.base.text import counted, one_line
 from benthic.session.command import Prompt
 from benthic.tools.base import CallContext, Image, ToolResult
 from benthic.tools.display import outcome_line, summary
 from benthic.tools.files.read import ReadArguments, ReadFile
+from benthic.tools.images import looks_like_image
 from benthic.workspace.files import Files
+from benthic.workspace.local_files import LocalFiles
 
 MAX_FILES = 20
 MAX_CHARS = 150_000
+NO_IMAGES = "This model can't view images."
 _MAX_LOOKUPS = 200
 _MAX_ENTRIES = 200
-_MENTION = re.compile(r'(?<![^\s(\[])@(?:"((?:\\.|[^"\\\n]){1,4096})"|((?:\\ |\S){1,4096}))')
+_MAX_PATH_CHARS = 1024
+_MENTION = re.compile(
+    r'(?<![^\s(\[])@(?:"((?:\\.|[^"\\\n]){1,4096})"([:#][L\d:-]{1,30})?|((?:\\ |\S){1,4096}))'
+)
+_CLOSING = ".,;:!?)]'\"。，？"
+# As people, compilers (`:10:5` is a line and a column), GitHub and editors write lines.
+_LINES = re.compile(r"(?::L?|#L)(\d{1,9})(?:-L?(\d{1,9})|:(\d{1,9}))?\Z")
+_LOOKS_LIKE_FILE = re.compile(r"(~/)?[\w./ -]*(/[\w.-]*|\.\w{1,4})")
+_IMAGE_END = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|heic|avif)(?![\w/]|\.\w)", re.IGNORECASE)
+_PATH_START = re.compile(r"""(?:(?<![^\s(])|(?<=['"])(?<!@"))(?:/|~/|file://)""")
 
 
 @dataclass(frozen=True)
@@ -26,53 +41,137 @@ class Attached:
     notes: list[str]  # a line about each file, for the user
 
 
+@dataclass(frozen=True)
+class _Mention:
+    name: str
+    files: Files
+    lines: tuple[int, int] | None = None  # the first and the last
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}:{'-'.join(map(str, dict.fromkeys(self.lines)))}" if self.lines else self.name
+
+    def exists(self) -> bool:
+        try:
+            return self.files.stat(self.files.resolve(self.name)) is not None
+        except (BenthicError, OSError, ValueError):
+            return False
+
+
 def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
     context: list[str] = []
     images: list[Image] = []
     notes = []
     room = MAX_CHARS
-    for name in dict.fromkeys(_existing_names(text, files)):
+    found, missing = _find(text, files)
+    for mention in found:
         try:
             if len(context) >= MAX_FILES:
                 raise BenthicError(f"A message takes up to {MAX_FILES} files.")
-            result = _read(name, files, accepts_images)
+            result = _read(mention, accepts_images)
             if len(result.text) > room:
                 raise BenthicError(f"A message takes up to {MAX_CHARS:,} characters of files.")
         except (BenthicError, OSError) as error:
-            notes.append(f"{name} is not attached. {error}")
+            notes.append(f"{mention.label} is not attached. {error}")
             continue
         room -= len(result.text)
-        context.append(f'<file path="{name}">\n{result.text}\n</file>')
+        context.append(f'<file path="{mention.name}">\n{result.text}\n</file>')
         images += result.images
-        notes.append(f"{name} · {outcome_line(result.display, result.text)}")
+        notes.append(f"{mention.label} · {outcome_line(result.display, result.text)}")
+    if missing:
+        verb = "is" if len(missing) == 1 else "are"
+        notes.append(f"{one_line(', '.join(missing), 200)} {verb} not attached. There is no such file.")
     return Attached(Prompt(text, context, images), notes)
 
 
-def _existing_names(text: str, files: Files) -> Iterator[str]:
-    """An @ before anything else, such as a decorator or a handle, is just text."""
-    for quoted, bare in list(dict.fromkeys(_MENTION.findall(text)))[:_MAX_LOOKUPS]:
-        name = re.sub(r"\\(.)", r"\1", quoted) if quoted else bare.replace("\\ ", " ")
-        for candidate in filter(None, (name, name.rstrip(".,;:!?)]'\"。，？"))):
-            if _exists(candidate, files):
-                yield candidate
-                break
+def read_images(paths: Sequence[Path]) -> list[ToolResult]:
+    """Read the files of --image. Unlike a mention, one that can't be attached stops the run."""
+    if len(paths) > MAX_FILES:
+        raise UsageError(f"--image takes up to {counted(MAX_FILES, 'file')}.")
+    for path in paths:
+        with path.open("rb") as stream:
+            if not looks_like_image(stream.read(16)):
+                raise UsageError(f"{path} is not a PNG, JPEG, GIF, WEBP, BMP or TIFF image, which -i needs.")
+    return [_read(_Mention(str(path), LocalFiles(Path("/"))), accepts_images=True) for path in paths]
 
 
-def _exists(name: str, files: Files) -> bool:
-    try:
-        return files.stat(files.resolve(name)) is not None
-    except (BenthicError, OSError, ValueError):
-        return False
+def _find(text: str, files: Files) -> tuple[list[_Mention], list[str]]:
+    """What exists, and what looks like a file but doesn't. A decorator or a handle is just text."""
+    found: dict[str, _Mention] = {}
+    missing: dict[str, None] = {}
+    for readings in islice(_readings(text, files), _MAX_LOOKUPS):
+        if mention := next(filter(_Mention.exists, readings), None):
+            found.setdefault(mention.label, mention)
+        elif readings and (readings[-1].lines or _LOOKS_LIKE_FILE.fullmatch(readings[-1].name)):
+            missing[readings[-1].label] = None
+    return list(found.values()), list(missing)
 
 
-def _read(name: str, files: Files, accepts_images: bool) -> ToolResult:
-    path = files.resolve(name)
+def _readings(text: str, files: Files) -> Iterator[list[_Mention]]:
+    """For each mention, what it could mean. The last is the one to report if none exists."""
+    for quoted, lines, bare in dict.fromkeys(_MENTION.findall(text)):
+        name = _unescaped(quoted) + lines if quoted else bare.replace("\\ ", " ")
+        trimmed = name.rstrip(_CLOSING)
+        readings = [_Mention(each, files) for each in dict.fromkeys([name, trimmed]) if each]
+        if (ends := _LINES.search(trimmed)) and ends.start():
+            last = ends[2] or (ends[0].startswith("#") and ends[3]) or ends[1]
+            readings.append(_Mention(trimmed[: ends.start()], files, (int(ends[1]), int(last))))
+        yield readings
+    here = LocalFiles(Path("/"))  # what is dropped is on the user's machine, also with a remote sandbox
+    for end in _IMAGE_END.finditer(text):
+        line = text[max(0, end.end() - _MAX_PATH_CHARS) : end.end()].rpartition("\n")[2]
+        written = [line[start.start() :] for start in _PATH_START.finditer(line)][-4:]
+        readings = [_Mention(name, here) for each in written for name in _dropped_forms(each)]
+        # Without quotes or escapes, words that follow a path are more likely the rest of a sentence.
+        if readings and (any(map(_Mention.exists, readings)) or _is_delimited(written[-1], line)):
+            yield readings
+
+
+def _dropped_forms(path: str) -> list[str]:
+    """Terminals paste a path as it is, escaped or quoted for a shell, or as a URL."""
+    if path.startswith("file://"):
+        return ["/" + unquote(path.removeprefix("file://").partition("/")[2])]
+    return list(dict.fromkeys([path, path.replace("'\\''", "'"), _unescaped(path)]))
+
+
+def _is_delimited(path: str, line: str) -> bool:
+    return line.removesuffix(path).endswith(("'", '"')) or not re.search(r"(?<!\\) ", path)
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text)
+
+
+def _read(mention: _Mention, accepts_images: bool) -> ToolResult:
+    files, path = mention.files, mention.files.resolve(mention.name)
     # The text may have been pasted or piped, so a mention is no proof that the user wants a key sent.
-    if is_secret(path) or is_secret(name):
+    if is_secret(path) or is_secret(mention.name):
         raise BenthicError("It may hold secrets. The agent can ask to read it.")
     entry = files.stat(path)
     if entry and entry.kind == "folder":
+        if mention.lines:
+            raise BenthicError("It is a folder, which has no lines.")
         names = sorted(item.name + ("/" if item.kind == "folder" else "") for item in files.entries(path))
         more = [f"[and {len(names) - _MAX_ENTRIES} more]"] if len(names) > _MAX_ENTRIES else []
         return ToolResult("\n".join([*names[:_MAX_ENTRIES], *more]), summary("folder"))
-    return ReadFile(files).run(ReadArguments.parse({"file_path": name}), CallContext(Path(), accepts_images))
+    args: dict[str, object] = {"file_path": mention.name}
+    if mention.lines:
+        first, last = mention.lines
+        if not 0 < first <= last:
+            raise BenthicError("Lines count from 1, and the first comes first, as in :10-40.")
+        args |= {"offset": first - 1, "limit": last - first + 1}
+    result = ReadFile(files).run(ReadArguments.parse(args), CallContext(Path(), accepts_images))
+    return _checked(result, mention)
+
+
+def _checked(result: ToolResult, mention: _Mention) -> ToolResult:
+    """Raise if `read_file` gave only its reason for showing nothing, and say if it stopped short."""
+    outcome = outcome_line(result.display, result.text)
+    if outcome == "binary file":
+        raise BenthicError(NO_IMAGES if NO_IMAGES in result.text else "It is neither text nor a usual image.")
+    if mention.lines and outcome == "0 lines":
+        raise BenthicError("The file ends before that line.")
+    rest = re.search(r"\n\[Lines \d+-(\d+) of .*\]\Z", result.text)
+    if rest and (not mention.lines or int(rest[1]) < mention.lines[1]):
+        return replace(result, display=summary(f"only up to line {rest[1]}; the agent can read on"))
+    return result

@@ -31,6 +31,7 @@ from benthic.models.chosen import choice_of
 from benthic.policy.gate import SavedRules
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
+from benthic.session.asides import Asides
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally, price
@@ -292,6 +293,12 @@ class Session:
         context = self._agent.context
         return context.breakdown(await context.view((await self._conversation()).messages, self._step()))
 
+    def asides(self) -> Asides:
+        """Start one piece of work beside the turns."""
+        limits = RunControl(self._logs, self._launch.max_turns, has_budget=self._has_budget)
+        spec, workspace = self._agent.spec, self._coding.workspace
+        return Asides(self, spec, workspace, limits, self._conversation, self._send, self._emit)
+
     async def _take(self, turn: RunningTurn, prompt: Prompt, finish: Finish) -> events.Status:
         if self.mcp.servers and self._mcp_offer is None:
             self._mcp_offer = await asyncio.to_thread(McpOffer, self.mcp, turn.control.stopped)
@@ -381,7 +388,7 @@ class Session:
         return await Conversation.load(self._graph, self.thread.id)
 
     def _send(self, prompt: Prompt) -> HumanMessage:
-        self._store.record(self.thread, well_formed(prompt.text))
+        self.thread = self._store.record(self.thread, well_formed(prompt.text))
         self._listed = True
         if note := self.confinement.take_note():
             self.note(note)

@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
@@ -36,6 +36,7 @@ CREATE INDEX threads_by_time ON threads (updated);
 CREATE VIRTUAL TABLE said USING fts5 (text, thread_id UNINDEXED, tokenize = 'trigram')
 """
 _INDEXED_CHARACTERS = 20_000  # of each message
+_TITLE_CHARACTERS = 120
 _CANDIDATE_MESSAGES = 200
 _RECALLED_THREADS = 4
 _RECALLED_CHARACTERS = 700  # of each message
@@ -79,10 +80,10 @@ class ThreadStore:
         busy = f"Thread {thread_id} is in use by another run. Wait for that one, or end it."
         return locked(self.folder(thread_id) / "lock", busy)
 
-    def record(self, thread: Thread, text: str) -> None:
-        """Note something that was said. The first call lists the thread, with that text as its title."""
-        now = time.time()
-        row = (*astuple(thread)[:6], one_line(text, 120), now, now)
+    def record(self, thread: Thread, text: str) -> Thread:
+        """Note something that was said. The first call lists the thread, and titles it if it has no name."""
+        now, thread = time.time(), replace(thread, title=thread.title or one_line(text, _TITLE_CHARACTERS))
+        row = (*astuple(thread)[:7], now, now)
         with self._index() as index:
             index.execute(
                 "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) "
@@ -91,6 +92,36 @@ class ThreadStore:
                 row,
             )
             index.execute("INSERT INTO said VALUES (?, ?)", (text[:_INDEXED_CHARACTERS], thread.id))
+        return thread
+
+    def rename(self, thread: Thread, name: str) -> Thread:
+        """Give a thread a title. One that isn't listed yet keeps it for its first `record`."""
+        title = one_line(name, _TITLE_CHARACTERS)
+        with self._index() as index:
+            if index.execute("UPDATE threads SET title = ? WHERE id = ?", (title, thread.id)).rowcount:
+                index.execute("INSERT INTO said VALUES (?, ?)", (title, thread.id))
+        return replace(thread, title=title)
+
+    def fork(self, thread: Thread, name: str) -> Thread:
+        """Copy a thread, between its turns."""
+        fork = replace(thread, id=secrets.token_hex(6), title="")
+        steps, copy = (self.folder(each.id) / "steps.db" for each in (thread, fork))
+        with self.claim(fork.id):
+            try:
+                with closing(open_sqlite(steps)) as old, closing(open_sqlite(copy)) as new, new:
+                    old.backup(new)
+                    for table in ("checkpoints", "writes"):
+                        new.execute(f"UPDATE {table} SET thread_id = ?", (fork.id,))
+            except sqlite3.Error as error:
+                shutil.rmtree(self.folder(fork.id))
+                raise storage_error(copy, error) from error
+            for notes in self.folder(thread.id).glob("*.txt"):  # what the model has yet to be told
+                shutil.copy(notes, self.folder(fork.id))
+        with self._index() as index:
+            index.execute(
+                "INSERT INTO said SELECT text, ? FROM said WHERE thread_id = ?", (fork.id, thread.id)
+            )
+        return self.record(fork, name or f"Fork of {thread.title}")
 
     def recent(
         self, *, project: Path | None = None, agent: str | None = None, limit: int = 20
@@ -147,13 +178,17 @@ class ThreadStore:
             return [_recalled(index, *found, terms) for found in list(best.items())[:_RECALLED_THREADS]]
 
     def find(self, id_or_prefix: str) -> Thread:
+        """Find a thread by the start of its ID, or else by its whole title."""
         prefix = id_or_prefix.strip().lower()
         with self._index() as index:
             rows = index.execute("SELECT * FROM threads WHERE instr(id, ?) = 1 LIMIT 5", (prefix,)).fetchall()
+            by_title = "SELECT * FROM threads WHERE title = ? COLLATE NOCASE ORDER BY updated DESC LIMIT 5"
+            rows = rows or index.execute(by_title, (one_line(id_or_prefix),)).fetchall()
         if not rows or not prefix:
             raise BenthicError(f"There is no thread {id_or_prefix!r}. See `dcode threads list`.")
         if len(rows) > 1:
-            raise BenthicError(f"Several threads start with {prefix!r}: {', '.join(row[0] for row in rows)}.")
+            how = "start with" if rows[0][0].startswith(prefix) else "are called"
+            raise BenthicError(f"Several threads {how} {prefix!r}: {', '.join(row[0] for row in rows)}.")
         return Thread(*rows[0])
 
     def delete(self, thread: Thread) -> None:
@@ -188,4 +223,4 @@ def _recalled(index: sqlite3.Connection, thread: Thread, row: int, terms: list[s
     )
     date = time.strftime("%Y-%m-%d", time.localtime(thread.updated))
     passages = "\n--\n".join(ranking.passage(text, terms, _RECALLED_CHARACTERS) for (text,) in messages)
-    return f"Conversation {thread.id} of {date}, which began {thread.title!r}:\n{passages}"
+    return f"Conversation {thread.id} of {date}, titled {thread.title!r}:\n{passages}"

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from benthic.base.errors import BenthicError, UsageError
 from benthic.models.choice import MissingKey
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
+from benthic.settings.config import read_toml
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.settings.providers import HOSTED, LOCAL, Provider
 from benthic.tui.approvals import ApprovalDialogs
+from benthic.tui.attention import Attention
 from benthic.tui.dialogs import Focus
 from benthic.tui.draft import Draft, PromptHistory
 from benthic.tui.first_start import ask_for_provider
@@ -32,17 +34,21 @@ from benthic.tui.transcript import Transcript
 _STOP_SECONDS = 2
 
 
-def run_terminal(options: LaunchOptions, first_message: str | None) -> int:
+def run_terminal(options: LaunchOptions, first_message: str | None, images: Sequence[Path] = ()) -> int:
     if options.env.get("TERM") == "dumb":
         raise UsageError(
             "This terminal can't move its cursor (TERM is dumb). Use another, or pass -n 'TEXT'."
         )
-    return asyncio.run(_run(options, first_message))
+    return asyncio.run(_run(options, first_message, images))
 
 
-async def _run(options: LaunchOptions, first_message: str | None) -> int:
+async def _run(options: LaunchOptions, first_message: str | None, images: Sequence[Path]) -> int:
     paths = _user_paths(options)
     terminal = _build_terminal(options, paths)
+    if images:
+        labels = " ".join(terminal.images.add_files(images))
+        first_message = first_message and f"{first_message} {labels}"
+        terminal.set_draft("" if first_message else f"{labels} ")
     planned: Launch | MissingKey
     try:
         planned = _plan(terminal)
@@ -52,6 +58,7 @@ async def _run(options: LaunchOptions, first_message: str | None) -> int:
         planned = missing
     inbox, screen = Inbox(terminal), terminal.screen
     suggestions = _connect_keyboard(terminal, inbox)
+    Attention(terminal, inbox, read_toml(paths.config)).connect()
     _handle_process_events(terminal)
 
     async def converse() -> None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import base64
+import shlex
 import shutil
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from benthic.agent import events
@@ -14,6 +16,7 @@ from benthic.base.text import one_line, visible
 from benthic.session.command import Choice, Command, reopen
 from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.settings.providers import HOSTED, LOCAL
+from benthic.tui.aliases import unaliased
 from benthic.tui.first_start import ask_for_provider
 from benthic.tui.sessions import CATALOG
 from benthic.tui.terminal import Terminal
@@ -27,6 +30,15 @@ _COPIERS = [
     (["tmux", "load-buffer", "-w", "-"], "TMUX"),
 ]
 _LISTED = 100
+_MAX_OTHERS = 24
+_TOPICS = {
+    "Changes": "diff review undo redo rewind",
+    "Thread": "clear threads fork rename btw compact tokens copy export",
+    "Work": "mode model effort until jobs",
+    "Set-up": "status rules trust mcp login reload",
+    "Memory": "init remember memory",
+    "Benthic": "help version quit",
+}
 
 
 _KEYS = [
@@ -39,15 +51,28 @@ _KEYS = [
     ("Ctrl+E", "Write in your editor"),
     ("Ctrl+O", "Show the last folded output, diff or reasoning"),
     ("Ctrl+D", "Exit"),
-    ("@FILE", "Attach a file or an image"),
+    ("Ctrl+V", "Attach the clipboard's image. You can also drop an image's file"),
+    ("@FILE, @FILE:10-40", "Attach a file, some of its lines, or an image"),
     ("!COMMAND", "Run it in the shell. The agent sees the result"),
 ]
 
 
 async def show_help(terminal: Terminal, argument: str) -> None:
     commands = await asyncio.to_thread(CATALOG.all, terminal)
-    rows = [(f"/{command.name} {command.usage}".strip(), command.summary) for command in commands.values()]
-    terminal.table(rows, ("Command", "What it does"))
+    if argument:
+        wanted = "" if argument == "all" else unaliased(argument.lstrip("/"), "")[0].lower()
+        found = [command for name, command in commands.items() if wanted in name]
+        if not found:
+            raise BenthicError(f"No command has {argument!r} in its name. /help all explains each one.")
+        terminal.table([(f"/{each.name} {each.usage}".strip(), each.summary) for each in found])
+        return
+    topics = {topic: names.split() for topic, names in _TOPICS.items()}
+    others = [name for name in commands if not any(name in names for names in topics.values())]
+    rows = [(topic, " ".join(f"/{name}" for name in names)) for topic, names in topics.items()]
+    if others:
+        more = f" and {len(others) - _MAX_OTHERS:,} more" if len(others) > _MAX_OTHERS else ""
+        rows.append(("Yours", " ".join(f"/{name}" for name in others[:_MAX_OTHERS]) + more))
+    terminal.table(rows, ("Commands", "/help NAME explains one, and /help all each"))
     terminal.table(_KEYS, ("Key", "What it does"))
 
 
@@ -113,7 +138,12 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
 
     def find(text: str) -> list[Choice]:
         if text.strip():
-            return [describe(match) for match in store.search(text, limit=_LISTED)]
+            found = store.search(text, limit=_LISTED)
+            with suppress(BenthicError):
+                if len(text) >= 4:  # less is more likely a word than an ID
+                    named = store.find(text)
+                    found = [ThreadMatch(named, named.title), *(m for m in found if m.thread.id != named.id)]
+            return list(map(describe, found))
         return [
             describe(ThreadMatch(thread, thread.title))
             for thread in store.recent(project=project, limit=_LISTED)
@@ -123,6 +153,38 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
     chosen = await terminal.search("Resume a thread", find, query)
     if chosen and chosen != session.thread.id and await _may_end_jobs(terminal):
         await terminal.open_thread(chosen)
+
+
+async def fork(terminal: Terminal, name: str) -> None:
+    old = terminal.session
+    if not old.is_saved:
+        raise BenthicError("There is nothing to fork yet.")
+    if not await _may_end_jobs(terminal):
+        return
+    jobs = [job.command for job in old.shell.jobs() if job.status == "background"]
+    copy = await asyncio.to_thread(ThreadStore(old.settings.paths).fork, old.thread, name.strip("\"'"))
+    await terminal.open_fork(copy.id)
+    terminal.session.take_over(old, jobs)
+    terminal.say(
+        f"You are now in a copy, {copy.id}. To go back: /threads {old.thread.id}\n"
+        "Both work on the same files. Here, /undo and /rewind restore files only for turns from now on."
+    )
+
+
+async def rename(terminal: Terminal, argument: str) -> None:
+    session = terminal.session
+    if not (name := argument.strip("\"' ")):
+        raise BenthicError("Give a name, as in /rename login bug.")
+    session.thread = ThreadStore(session.settings.paths).rename(session.thread, name)
+    terminal.say(f"Renamed. To resume it: dcode -r {shlex.quote(session.thread.title)}")
+
+
+async def ask_aside(terminal: Terminal, question: str) -> None:
+    if not question:
+        raise BenthicError("Give a question, as in /btw what does that flag do?")
+    answer = await terminal.working("Answering on the side", terminal.session.asides().answer(question))
+    terminal.transcript.print([[("class:accent", "◇ "), ("dim", "On the side, and not kept in the thread")]])
+    terminal.markdown(answer)
 
 
 async def _may_end_jobs(terminal: Terminal) -> bool:
@@ -140,12 +202,16 @@ def _age(then: float) -> str:
 
 
 COMMANDS = [
-    Command("help", "List the commands and keys", show_help, during_turn=True),
+    Command("help", "List the commands and keys", show_help, "[NAME | all]", during_turn=True),
     Command("quit", "Exit", leave, during_turn=True),
-    Command("exit", "The same as /quit", leave, during_turn=True),
     Command("version", "Show the version", show_version, during_turn=True),
     Command("copy", "Copy the last reply", copy),
     Command("login", "Store a provider's key, or a local server", login),
     Command("clear", "Start a new thread; this one is kept", clear),
     Command("threads", "Search past threads and resume one", pick_thread, usage="[TEXT]"),
+    Command("fork", "Go on in a copy of this thread", fork, "[NAME]"),
+    Command("rename", "Name this thread", rename, "NAME", during_turn=True),
+    Command(
+        "btw", "Ask a side question that stays out of the thread", ask_aside, "QUESTION", during_turn=True
+    ),
 ]

@@ -16,6 +16,7 @@ from prompt_toolkit.history import History
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.settings.paths import JsonStore, ProjectContext, UserPaths
+from benthic.tui.images import LABEL
 
 _MAX_SHOWN_LINES = 10
 _MAX_SHOWN_CHARS = 2000
@@ -40,7 +41,8 @@ class Draft:
     def stand_in_at(self, offset: int) -> re.Match[str] | None:
         """The one that holds the character this far from the cursor."""
         position = self.buffer.cursor_position + offset
-        found = (each for each in _STAND_IN.finditer(self.buffer.text) if each[0] in self._pastes)
+        found = [each for each in _STAND_IN.finditer(self.buffer.text) if each[0] in self._pastes]
+        found += LABEL.finditer(self.buffer.text)
         return next((each for each in found if each.start() <= position < each.end()), None)
 
     def delete_stand_in(self, offset: int) -> None:

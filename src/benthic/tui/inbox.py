@@ -1,6 +1,8 @@
 """Carries out what the user sends, one thing at a time."""
 
 import asyncio
+import os
+import time
 from collections.abc import Coroutine
 from typing import Any
 
@@ -8,10 +10,13 @@ from benthic.agent.events import UserMessage
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import Mode
 from benthic.session.command import MAX_MESSAGE_CHARS, TYPED_COMMAND, Prompt
+from benthic.tui.aliases import ALIASES, unaliased
 from benthic.tui.dialogs import Menu, Option
-from benthic.tui.lines import paragraph
 from benthic.tui.sessions import CATALOG
+from benthic.tui.status import Ending
 from benthic.tui.terminal import Terminal
+
+_LONG_SECONDS = 10  # after a command that took this long, the user may have turned away
 
 
 class Inbox:
@@ -39,13 +44,13 @@ class Inbox:
         if not text:
             return
         typed = TYPED_COMMAND.fullmatch(text)
-        command = CATALOG.fixed().get(typed[1].lower()) if typed and self.busy else None
+        command = CATALOG.fixed().get(unaliased(typed[1], "")[0].lower()) if typed and self.busy else None
         dialog = self._terminal.focus.dialog
         if self._plan_offer:
             self._plan_offer.resolve(None)
             self._enqueue(text)
         elif command and command.during_turn:
-            self.start(self._carry_out(text))
+            self.start(self._carry_out_beside(text))
         elif dialog and dialog.takes_messages and not typed and not text.startswith("!"):
             dialog.message = text.strip()
             dialog.resolve(None)
@@ -82,8 +87,12 @@ class Inbox:
             self._arrived.clear()
             while self._queued:
                 self.idle.clear()
+                activity, began = self._terminal.activity, time.monotonic()
+                activity.ended = None
                 with self._terminal.showing_errors():
                     await self._carry_out(self._queued.pop(0))
+                    if not activity.ended and time.monotonic() - began > _LONG_SECONDS:
+                        activity.ended = Ending("done")
                 self.idle.set()
                 self._terminal.screen.refresh()
 
@@ -91,17 +100,37 @@ class Inbox:
         self._queued.append(text)
         self._arrived.set()
 
+    async def _command_in(self, text: str) -> tuple[str, str] | None:
+        """The name and argument of the command to run. None for a message, as one that starts with /tmp."""
+        if not (typed := TYPED_COMMAND.fullmatch(text)):
+            return None
+        name, argument = typed[1], typed[2] or ""
+        if name.lower() in ALIASES or os.path.lexists(f"/{name}"):
+            is_open = self._terminal.sessions.current
+            commands = await asyncio.to_thread(CATALOG.all, self._terminal) if is_open else CATALOG.fixed()
+            if name.lower() not in commands:
+                return unaliased(name, argument) if name.lower() in ALIASES else None
+        return name, argument
+
+    async def _carry_out_beside(self, text: str) -> None:
+        name, argument = await self._command_in(text) or ("", "")
+        if name.lower() in CATALOG.fixed() and not _plan_request(name, argument):
+            await self._carry_out(text)
+        else:  # it starts a turn, or is the user's own command under an alias's name
+            self._enqueue(text)
+
     async def _carry_out(self, text: str) -> None:
         self._terminal.transcript.show(UserMessage(text))
-        if typed := TYPED_COMMAND.fullmatch(text):
-            await CATALOG.run(self._terminal, typed[1], typed[2] or "")
+        command = await self._command_in(text)
+        if command and (request := _plan_request(*command)):
+            await CATALOG.run(self._terminal, "mode", "plan")
+            await self._converse(await self._terminal.working("Reading", self._prompt(request)))
+        elif command:
+            await CATALOG.run(self._terminal, *command)
         elif text.startswith("!"):
             await self._run_shell(text[1:].strip())
         else:
-            prompt = (
-                await self._terminal.working("Reading", self._prompt(text)) if "@" in text else Prompt(text)
-            )
-            await self._converse(prompt)
+            await self._converse(await self._terminal.working("Reading", self._prompt(text)))
 
     async def _run_shell(self, command: str) -> None:
         if not command:
@@ -135,19 +164,23 @@ class Inbox:
 
     async def _steer(self, text: str) -> None:
         async with self._in_order:
-            prompt = await self._prompt(text) if "@" in text else Prompt(text)
             session = self._terminal.sessions.current
-            if session and session.steer(prompt):
+            if session and session.steer(self._terminal.with_images(await self._prompt(text))):
                 self._terminal.activity.steering.append(text)
             else:
                 self._enqueue(text)
             self._terminal.screen.refresh()
 
     async def _prompt(self, text: str) -> Prompt:
+        if "@" not in text and "/" not in text:
+            return Prompt(text)
         from benthic.session.mentions import attach_mentions
 
-        session, width = self._terminal.session, self._terminal.screen.width
+        session = self._terminal.session
         attached = await asyncio.to_thread(attach_mentions, text, session.files, session.accepts_images)
-        for note in attached.notes:
-            self._terminal.transcript.print(paragraph(note, width, "dim", ("dim", "  @ ")), gap=False)
-        return attached.prompt
+        return self._terminal.show_attached(attached)
+
+
+def _plan_request(name: str, argument: str) -> str:
+    """What follows /plan, which is a message to send in that mode."""
+    return argument.removeprefix("plan ") if name == "mode" and argument.startswith("plan ") else ""

@@ -1,5 +1,6 @@
 """The bottom of the window, and what the keys do there."""
 
+import asyncio
 import time
 
 from prompt_toolkit.filters import Condition, buffer_has_focus, has_focus, is_searching
@@ -69,9 +70,17 @@ def draft_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions) -> Ke
     async def edit() -> None:
         draft.replace(await edit_text(draft.text, terminal.options.env))
 
+    async def paste_image() -> None:
+        label = await asyncio.to_thread(terminal.images.add_clipboard)
+        draft.buffer.insert_text(f"{label} ")
+
+    keys.add("c-v", filter=writing)(lambda event: inbox.start(paste_image()))
     keys.add("c-j", filter=writing)(lambda event: draft.buffer.insert_text("\n"))
     keys.add("c-e", filter=writing)(lambda event: inbox.start(edit()))
-    keys.add(Keys.BracketedPaste, filter=writing)(lambda event: draft.paste(event.data))
+    keys.add(Keys.BracketedPaste, filter=writing)(
+        # Asked to paste an image, some terminals paste nothing.
+        lambda event: draft.paste(event.data) if event.data else inbox.start(paste_image())
+    )
     after_paste = writing & Condition(lambda: bool(draft.stand_in_at(-1)))
     keys.add("backspace", filter=after_paste)(lambda event: draft.delete_stand_in(-1))
     keys.add("c-w", filter=after_paste)(lambda event: draft.delete_stand_in(-1))

@@ -21,7 +21,7 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.renderer import Renderer
 
-from benthic.base.text import visible
+from benthic.base.text import one_line, visible
 from benthic.tui.lines import Line, Rgb, build_style, color_depth
 
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
@@ -32,6 +32,7 @@ _UNFINISHED = re.compile(r"\x1b(\[[0-?]*[ -/]*|O|\][^\x07\x1b]*\x1b?)?\Z")
 # Alt+Enter, and Enter with a modifier as xterm and kitty spell it.
 _NEWLINE = re.compile(r"\x1b(\r|\[27;[2-8];13~|\[13;[2-8]u)")
 _BACKGROUND = re.compile(r"\x1b\]11;rgba?:" + "/".join([r"([0-9a-fA-F]{2})\w*"] * 3))
+_FOCUS = {"\x1b[I": True, "\x1b[O": False}
 _FRAME_SECONDS = 0.03
 _PAUSE_SECONDS = 0.04  # after which an Esc or an Enter is known to stand alone
 _REWRAPPING_VARIABLES = ("TMUX", "TERM_PROGRAM", "VTE_VERSION", "KONSOLE_VERSION", "WT_SESSION")
@@ -42,6 +43,7 @@ class KeyDecoder:
     def __init__(self, on_background: Callable[[Rgb], None]) -> None:
         self._on_background = on_background
         self._held = ""
+        self.has_focus = False  # also in a terminal that doesn't report it
 
     def feed(self, data: str, *, paused: bool = False) -> list[KeyPress]:
         """What could be the start of something longer is held back until the input has `paused`."""
@@ -73,6 +75,9 @@ class KeyDecoder:
     def _sequence(self, sequence: str) -> list[KeyPress]:
         if color := _BACKGROUND.match(sequence):
             self._on_background((int(color[1], 16), int(color[2], 16), int(color[3], 16)))
+        if sequence in _FOCUS:
+            self.has_focus = _FOCUS[sequence]
+            return []
         if _NEWLINE.fullmatch(sequence):
             return _keys("\n")
         return _keys(sequence) if sequence in ANSI_SEQUENCES else []
@@ -96,6 +101,10 @@ class Keyboard(Vt100Input):
         super().__init__(stdin)
         self._decoder = KeyDecoder(on_background)
 
+    @property
+    def has_focus(self) -> bool:
+        return self._decoder.has_focus
+
     def read_keys(self) -> list[KeyPress]:
         return self._decoder.feed(self.stdin_reader.read(65536))
 
@@ -109,6 +118,8 @@ class _FrameOutput(Vt100_Output):
     """Sends a frame in one write, marked so that terminals show it only when it is whole."""
 
     _in_frame = False
+    _reports_focus = False
+    _title: str | None = None
 
     def begin_frame(self) -> None:
         self._in_frame = True
@@ -124,14 +135,34 @@ class _FrameOutput(Vt100_Output):
             with suppress(OSError):  # the window has been closed; SIGHUP follows
                 super().flush()
 
+    def set_title(self, title: str) -> None:
+        if self._title is None:
+            self.write_raw("\x1b[22;2t")  # saves the old one
+        if title != self._title:
+            self.write_raw(f"\x1b]2;{title}\x1b\\")
+        self._title = title
+
+    def enable_bracketed_paste(self) -> None:
+        super().enable_bracketed_paste()
+        if not self._reports_focus:
+            self.write_raw("\x1b[?1004h")
+        self._reports_focus = True
+
     def disable_bracketed_paste(self) -> None:
-        if not self._in_frame:
-            super().disable_bracketed_paste()
+        """Outside a frame, this means that the terminal is handed back: at exit, or to a shell or editor."""
+        if self._in_frame:
+            return
+        super().disable_bracketed_paste()
+        self.write_raw("\x1b[?1004l")
+        if self._title is not None:  # a terminal that saved none goes back to its own default
+            self.write_raw("\x1b]2;\x1b\\\x1b[23;2t")
+        self._reports_focus, self._title = False, None
 
 
 class Screen:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._output = _FrameOutput(sys.stdout, _size, env.get("TERM"), enable_bell=False, enable_cpr=False)
+        self._keyboard = Keyboard(sys.stdin, self._use_background)
         self._finished: list[Line] = []
         self._drawn_for = _size()
         self._timer: asyncio.TimerHandle | None = None
@@ -145,7 +176,7 @@ class Screen:
             terminal_size_polling_interval=None,
             before_render=self._begin_frame,
             after_render=lambda app: self._output.end_frame(),
-            input=Keyboard(sys.stdin, self._use_background),
+            input=self._keyboard,
             output=self._output,
         )
         if rewraps(env):
@@ -160,6 +191,10 @@ class Screen:
     @property
     def height(self) -> int:
         return _size().rows
+
+    @property
+    def is_watched(self) -> bool:
+        return self._keyboard.has_focus
 
     async def run(self) -> None:
         try:
@@ -196,6 +231,13 @@ class Screen:
         """Ask the terminal to put this base64 text on the clipboard."""
         self._output.write_raw(f"\x1b]52;c;{encoded}\x07")
         self._output.flush()
+
+    def set_title(self, title: str) -> None:
+        """Call during a frame, as for `ring`."""
+        self._output.set_title(one_line(title))
+
+    def ring(self, notification: str | None) -> None:
+        self._output.write_raw(f"\x1b]9;{one_line(notification)}\x1b\\\a" if notification else "\a")
 
     def _use_background(self, background: Rgb) -> None:
         self.app.style = build_style(background)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from benthic.agent.events import ToolStarted
+from benthic.agent.events import Status, ToolStarted
 from benthic.base.text import counted, duration, one_line
 from benthic.policy.modes import Mode
 from benthic.session.cost import dollars
@@ -81,6 +81,11 @@ class RunningCall:
         self.output = (self.output + text)[-_KEPT_OUTPUT:]
 
 
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+
+
 class Activity:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -89,6 +94,7 @@ class Activity:
         self.todos: Sequence[TodoItem] = ()
         self.steering: list[str] = []
         self.queued: list[str] = []
+        self.ended: Ending | None = None  # of the last piece of work, until a key is pressed
 
     @contextmanager
     def spinner(self, label: str) -> Iterator[None]:

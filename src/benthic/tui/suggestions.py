@@ -13,6 +13,7 @@ from itertools import islice
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
 from benthic.session.command import Choice
+from benthic.tui.aliases import ALIASES
 from benthic.tui.sessions import CATALOG
 from benthic.tui.terminal import Terminal
 from benthic.workspace.files import Deadline, Files
@@ -170,6 +171,8 @@ class Suggestions:
         commands = CATALOG.all(self._terminal) if session else CATALOG.fixed()
         if argument is None:
             choices = [Choice(f"/{command.name}", detail=command.summary) for command in commands.values()]
+            others = [each for each in ALIASES if name and each.startswith(name) and each not in commands]
+            choices += [Choice(f"/{each}", detail=f"The same as /{ALIASES[each]}") for each in others]
             return _Found(before, 0, _matching(choices, name, prefix="/"))
         complete = commands[name].complete if name in commands else None
         choices = list(complete(self._terminal)) if complete else []

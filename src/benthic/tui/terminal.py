@@ -16,12 +16,14 @@ from benthic.tools.display import Diff, outcome_line
 from benthic.tui import blocks, lines
 from benthic.tui.dialogs import Focus, Menu, Option, Picker, TextField
 from benthic.tui.draft import Draft, edit_file
+from benthic.tui.images import LABEL, HeldImages
 from benthic.tui.screen import Screen
 from benthic.tui.sessions import Sessions
-from benthic.tui.status import Activity, banner
+from benthic.tui.status import Activity, Ending, banner
 from benthic.tui.transcript import Transcript
 
 if TYPE_CHECKING:
+    from benthic.session.mentions import Attached
     from benthic.session.session import Session
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class Terminal:
     sessions: Sessions
     exit_code: asyncio.Future[int]
     work: set[asyncio.Future[Any]] = field(default_factory=set)
+    images: HeldImages = field(default_factory=HeldImages)
 
     @property
     def session(self) -> "Session":
@@ -115,9 +118,20 @@ class Terminal:
     def set_draft(self, text: str) -> None:
         self.draft.restore(text)
 
+    def with_images(self, prompt: Prompt) -> Prompt:
+        if not LABEL.search(prompt.text):
+            return prompt
+        return self.show_attached(self.images.attach(prompt, self.session.accepts_images))
+
+    def show_attached(self, attached: "Attached") -> Prompt:
+        for note in attached.notes:
+            self.transcript.print(lines.paragraph(note, self.screen.width, "dim", ("dim", "  @ ")), gap=False)
+        return attached.prompt
+
     async def send(self, prompt: Prompt) -> TurnEnded:
         with self.activity.spinner("Working"):
-            ended = await self.session.run(prompt)
+            ended = await self.session.run(self.with_images(prompt))
+        self.activity.ended = Ending(ended.status)
         self.set_draft("\n".join(ended.undelivered))
         return ended
 
@@ -151,6 +165,10 @@ class Terminal:
         self.transcript.print(banner(launch, self.screen.width))
         if thread_id:
             await self.replay()
+
+    async def open_fork(self, thread_id: str) -> None:
+        """Go on in a copy of this thread, whose conversation is on the screen already."""
+        await self._open(self._plan(thread_id, self.options.going_on_with(self.session.model)))
 
     async def replay(self) -> None:
         self.transcript.replay(await self.session.history())

@@ -11,6 +11,7 @@ from benthic.base.text import duration, one_line
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
+from benthic.session.commands import changes, status
 from benthic.session.cost import price
 from benthic.session.launch import describe_grants, waiting_grants
 from benthic.session.threads import ThreadStore
@@ -112,6 +113,7 @@ async def set_mode(front: FrontEnd, argument: str) -> None:
 
 async def rules(front: FrontEnd, argument: str) -> None:
     session = front.session
+    front.say(f"The mode is {front.mode}. /mode changes what the agent may do unasked.")
     if not session.gate.saved_rules:
         front.say("No rules are saved for this project. Choosing “always allow” at an approval saves one.")
         return
@@ -211,4 +213,6 @@ COMMANDS = [
     Command("trust", "Review and allow this project's hooks, servers and rules", trust),
     Command("mcp", "Show MCP servers, restart one, or log in", mcp, usage=_USAGE, complete=_choices),
     Command("jobs", "List or stop background jobs", jobs, "[stop N]", stoppable, during_turn=True),
+    *changes.COMMANDS,
+    *status.COMMANDS,
 ]
