@@ -1,6 +1,7 @@
 """/diff and /review, side questions, forks and added folders, in a session of this process."""
 
 import asyncio
+import json
 import os
 import random
 
@@ -136,7 +137,7 @@ def test_a_side_question_in_a_turn_repeats_its_request_and_runs_nothing(open_ses
         turn = asyncio.create_task(live.session.run(Prompt("wait for it")))
         await started.wait()
         try:
-            return await live.session.asides().answer("what now?")
+            return await live.session.asides().answer(Prompt("what now?"))
         finally:
             write(project / "go", "")
             await turn
@@ -145,6 +146,20 @@ def test_a_side_question_in_a_turn_repeats_its_request_and_runs_nothing(open_ses
     first, side, _, last = server.requests
     assert (side.tools, side.transcript[: len(first.transcript)]) == (first.tools, first.transcript)
     assert "what now?" not in last.text and not (project / "side.txt").exists()
+
+
+def test_hooks_guard_side_questions_and_reviews(open_session, server, project, home):
+    guard = [{"hooks": [{"type": "command", "command": "! grep -q private || exit 2"}]}]
+    hooks = {"hooks": {"UserPromptSubmit": guard, "PreToolUse": guard}}
+    write(home / ".deepagents" / "hooks.json", json.dumps(hooks))
+    commit(project, private_txt="hunter2")
+    write(project / "a.py", "new")
+    live = open_session()
+    with pytest.raises(BenthicError, match="A hook blocked"):
+        live.wait(live.session.asides().answer(Prompt("something private")))
+    server.script(Call("read_file", file_path="private.txt"), "No findings.")
+    Front(live)("review")
+    assert "A hook blocked" in server.requests[-1].results[0]
 
 
 def test_a_fork_and_its_original_go_their_own_ways(open_session, server):

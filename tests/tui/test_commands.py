@@ -52,6 +52,7 @@ def test_threads_are_cleared_searched_and_resumed(terminal, server):
     tty.submit("and then?")
     tty.wait_for("Still here.")
     assert server.requests[-1].user_texts == ["first topic", "and then?"]
+    tty.wait_idle()  # the reply shows before it is saved
     assert tty.quit() == 0
 
     resumed = terminal("-r")

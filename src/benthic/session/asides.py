@@ -22,6 +22,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import packaged_prompt
 from benthic.policy.actions import Action
 from benthic.policy.gate import Verdict
+from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, to_message
@@ -58,11 +59,13 @@ class Asides:
     send: Callable[[Prompt], HumanMessage]
     emit: Callable[[events.Event], None]
 
-    async def answer(self, question: str) -> str:
+    async def answer(self, question: Prompt) -> str:
         """Answer from the conversation so far, which may be in the middle of a turn."""
+        await asyncio.to_thread(self._require_admitted, question.text)
+        question = replace(question, context=list(map(self.workspace.mask, question.context)))
         messages = (await self.conversation()).messages
         running = [failed_result(call, "No result yet.") for call in unanswered_calls(messages)]
-        asked = [*messages, *running, to_message(Prompt(question), [_SIDE_QUESTION])]
+        asked = [*messages, *running, to_message(question, [_SIDE_QUESTION])]
         spec, limits = (
             replace(self.spec, judge=_NoTools(), hooks=None),
             replace(self.limits, max_turns=_SIDE_CALLS),
@@ -99,6 +102,14 @@ class Asides:
         about = f"<note>A read-only subagent was asked to: {subject}. The next message is its report.</note>"
         await (await self.conversation()).append([self.send(Prompt(typed, [about])), AIMessage(report)])
         self.emit(events.Reply(report, True, False, events.Usage()))
+
+    def _require_admitted(self, text: str) -> None:
+        """A hook that keeps messages from the model keeps side questions from it too."""
+        session = self.session
+        hooks, fields = Hooks(session.settings, session.gate), {"prompt": text}
+        said = hooks.fire("UserPromptSubmit", session.thread.id, fields, self.limits.stopped)
+        if reasons := said.blocks or list(filter(None, [said.halt])):
+            raise BenthicError("A hook blocked the message: " + "\n".join(reasons))
 
     def _reviewer(self) -> AgentSpec:
         session, workspace = self.session, self.workspace

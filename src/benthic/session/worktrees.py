@@ -87,8 +87,8 @@ class Worktrees:
             path, lock = self._locks.popitem()
             try:
                 with self._store.update() as records, lock:
-                    if path.exists() and (removed := self._remove(path, records[str(path)], lock)):
-                        told.append(removed)
+                    if path.exists() and not Path.cwd().is_relative_to(path):  # or the user's shell is in it
+                        told.append(self._remove(path, records[str(path)], lock))
             except (BenthicError, OSError) as error:
                 told.append(f"Kept the worktree {path}. {error}")
         return told
@@ -131,10 +131,10 @@ class Worktrees:
 
 
 def _is_occupied(path: Path) -> bool:
-    """Whether it is a process's working folder. Without /proc, only ours is known."""
-    for link in (Path(), *(process / "cwd" for process in Path("/proc").glob("[0-9]*"))):
+    """Whether it is a process's working folder. Only a system with /proc can tell."""
+    for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if link.resolve().is_relative_to(path):
+            if (process / "cwd").readlink().is_relative_to(path):
                 return True
     return False
 

@@ -1,5 +1,6 @@
 """Tells a user who is in another window that the agent waits or has finished: a title, and a bell."""
 
+import time
 from pathlib import Path
 
 from benthic.base.text import one_line
@@ -31,7 +32,8 @@ class Attention:
         screen.app.key_processor.before_key_press += lambda processor: self._seen()
 
     def _seen(self) -> None:
-        self._terminal.activity.ended = None
+        activity = self._terminal.activity
+        activity.ended, activity.seen_at = None, time.monotonic()
 
     def _update(self) -> None:
         screen, session = self._terminal.screen, self._terminal.sessions.current

@@ -13,7 +13,7 @@ from pathlib import Path
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line, visible
-from benthic.session.command import Choice, Command, reopen
+from benthic.session.command import Choice, Command, Prompt, reopen
 from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.settings.providers import HOSTED, LOCAL
 from benthic.tui.aliases import unaliased
@@ -182,7 +182,8 @@ async def rename(terminal: Terminal, argument: str) -> None:
 async def ask_aside(terminal: Terminal, question: str) -> None:
     if not question:
         raise BenthicError("Give a question, as in /btw what does that flag do?")
-    answer = await terminal.working("Answering on the side", terminal.session.asides().answer(question))
+    prompt = await terminal.attach(Prompt(question))
+    answer = await terminal.working("Answering on the side", terminal.session.asides().answer(prompt))
     terminal.transcript.print([[("class:accent", "◇ "), ("dim", "On the side, and not kept in the thread")]])
     terminal.markdown(answer)
 

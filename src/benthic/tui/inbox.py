@@ -16,7 +16,7 @@ from benthic.tui.sessions import CATALOG
 from benthic.tui.status import Ending
 from benthic.tui.terminal import Terminal
 
-_LONG_SECONDS = 10  # after a command that took this long, the user may have turned away
+_LONG_SECONDS = 10  # after this long without a key, the end of any command is news
 
 
 class Inbox:
@@ -88,11 +88,12 @@ class Inbox:
             while self._queued:
                 self.idle.clear()
                 activity, began = self._terminal.activity, time.monotonic()
-                activity.ended = None
+                activity.ended, ending = None, Ending("error")
                 with self._terminal.showing_errors():
                     await self._carry_out(self._queued.pop(0))
-                    if not activity.ended and time.monotonic() - began > _LONG_SECONDS:
-                        activity.ended = Ending("done")
+                    ending = Ending("done")
+                if not activity.ended and time.monotonic() - max(began, activity.seen_at) > _LONG_SECONDS:
+                    activity.ended = ending
                 self.idle.set()
                 self._terminal.screen.refresh()
 
@@ -124,13 +125,13 @@ class Inbox:
         command = await self._command_in(text)
         if command and (request := _plan_request(*command)):
             await CATALOG.run(self._terminal, "mode", "plan")
-            await self._converse(await self._terminal.working("Reading", self._prompt(request)))
+            await self._converse(Prompt(request))
         elif command:
             await CATALOG.run(self._terminal, *command)
         elif text.startswith("!"):
             await self._run_shell(text[1:].strip())
         else:
-            await self._converse(await self._terminal.working("Reading", self._prompt(text)))
+            await self._converse(Prompt(text))
 
     async def _run_shell(self, command: str) -> None:
         if not command:
@@ -165,20 +166,11 @@ class Inbox:
     async def _steer(self, text: str) -> None:
         async with self._in_order:
             session = self._terminal.sessions.current
-            if session and session.steer(self._terminal.with_images(await self._prompt(text))):
+            if session and session.steer(await self._terminal.attach(Prompt(text))):
                 self._terminal.activity.steering.append(text)
             else:
                 self._enqueue(text)
             self._terminal.screen.refresh()
-
-    async def _prompt(self, text: str) -> Prompt:
-        if "@" not in text and "/" not in text:
-            return Prompt(text)
-        from benthic.session.mentions import attach_mentions
-
-        session = self._terminal.session
-        attached = await asyncio.to_thread(attach_mentions, text, session.files, session.accepts_images)
-        return self._terminal.show_attached(attached)
 
 
 def _plan_request(name: str, argument: str) -> str:

@@ -95,6 +95,7 @@ class Activity:
         self.steering: list[str] = []
         self.queued: list[str] = []
         self.ended: Ending | None = None  # of the last piece of work, until a key is pressed
+        self.seen_at = 0.0  # when one last was
 
     @contextmanager
     def spinner(self, label: str) -> Iterator[None]:

@@ -118,19 +118,31 @@ class Terminal:
     def set_draft(self, text: str) -> None:
         self.draft.restore(text)
 
-    def with_images(self, prompt: Prompt) -> Prompt:
-        if not LABEL.search(prompt.text):
-            return prompt
-        return self.show_attached(self.images.attach(prompt, self.session.accepts_images))
+    async def attach(self, prompt: Prompt) -> Prompt:
+        """Add the files and images that the text names, and say how each went."""
+        if "@" in prompt.text or "/" in prompt.text:
+            from benthic.session.mentions import attach_mentions
 
-    def show_attached(self, attached: "Attached") -> Prompt:
+            reading = asyncio.to_thread(
+                attach_mentions, prompt.text, self.session.files, self.session.accepts_images
+            )
+            named = self._show_attached(await self.working("Reading", reading))
+            prompt = replace(
+                prompt, context=[*prompt.context, *named.context], images=[*prompt.images, *named.images]
+            )
+        if LABEL.search(prompt.text):
+            prompt = self._show_attached(self.images.attach(prompt, self.session.accepts_images))
+        return prompt
+
+    def _show_attached(self, attached: "Attached") -> Prompt:
         for note in attached.notes:
             self.transcript.print(lines.paragraph(note, self.screen.width, "dim", ("dim", "  @ ")), gap=False)
         return attached.prompt
 
     async def send(self, prompt: Prompt) -> TurnEnded:
+        prompt = await self.attach(prompt)
         with self.activity.spinner("Working"):
-            ended = await self.session.run(self.with_images(prompt))
+            ended = await self.session.run(prompt)
         self.activity.ended = Ending(ended.status)
         self.set_draft("\n".join(ended.undelivered))
         return ended
