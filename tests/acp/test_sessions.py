@@ -68,7 +68,7 @@ def test_sessions_keep_their_own_folder_mode_and_model(start_editor, server, pro
 def test_slash_commands(editor, server, project):
     editor.until(lambda: editor.of("available_commands_update"))
     offered = {each["name"]: each for each in editor.of("available_commands_update")[0]["availableCommands"]}
-    assert offered["diff"]["input"] == {"hint": "[all]"} and "quit" not in offered
+    assert offered["diff"]["input"] == {"hint": "[all | BASE]"} and "quit" not in offered
 
     write(project / ".deepagents/skills/dive/SKILL.md", "---\nname: dive\ndescription: Go down\n---\nExhale.")
     assert "1 skill" in editor.say("/reload")
