@@ -1,4 +1,4 @@
-"""/diff and /review, side questions, forks and added folders, in a session of this process."""
+"""/diff, /review, /status, side questions, forks and added folders, in a session of this process."""
 
 import asyncio
 import json
@@ -33,6 +33,9 @@ class Front:
 
     def diff(self, diff):
         self.shown.append(f"{diff['path']}\n{diff['diff']}")
+
+    def table(self, rows):
+        self.shown += map(" ".join, rows)
 
     async def working(self, label, work):
         return await work
@@ -205,3 +208,22 @@ def test_confined_commands_may_change_an_added_folder_but_not_its_git_or_secrets
     open_session(mode=Mode.CONFINED, added_dirs=[added]).say("go")
     assert (added / "made").exists() and not (added / ".git" / "hooks" / "pre-commit").exists()
     assert "hunter2" not in server.requests[-1].text
+
+
+def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, project, home):
+    hooks = json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}})
+    write(home / ".deepagents" / "hooks.json", hooks)
+    write(project / ".deepagents" / "hooks.json", hooks)
+    write(project / ".deepagents/skills/dive/SKILL.md", "---\nname: dive\ndescription: Go down\n---\nExhale.")
+    write(home / ".deepagents" / ".mcp.json", '{"mcpServers": {"broken": {"command": "false"}}}')
+    shown = Front(open_session(mode=Mode.PLAN))("status")
+    wanted = (
+        "local-coder",
+        "Mode plan",
+        "read_file",
+        "Skills dive",
+        "Stop (1)",
+        "broken (not",
+        "/trust hooks",
+    )
+    assert [part for part in wanted if part not in shown] == []

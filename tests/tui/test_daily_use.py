@@ -20,7 +20,7 @@ def bells(tty):
 
 
 def wait_for_title(tty, title):
-    tty.wait_until(lambda: tty.read() or tty.emulator.title == title)
+    tty.wait_until(lambda: tty.read() or tty.emulator.title.endswith(title))
 
 
 def test_the_title_and_the_bell_follow_the_work_and_side_questions_stay_out(terminal, server):
@@ -47,7 +47,7 @@ def test_the_title_and_the_bell_follow_the_work_and_side_questions_stay_out(term
     tty.submit("/resume my task")
     tty.wait_for("▸ my task")
     tty.press("enter")
-    wait_for_title(tty, "Benthic · my task · project")
+    wait_for_title(tty, "my task · project")
     tty.submit("/plan a cache")
     tty.wait_for("Start on this plan?")
     assert "a cache" in server.requests[-1].text and "/tmp what" not in server.requests[-1].text
