@@ -78,6 +78,8 @@ CONFIG_KEYS = (
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
     Key("claude.user_files", "boolean", "Whether `~/.claude` is read for more than skills.", True),
+    Key("terminal.notify", "boolean", "Whether a bell rings when the agent waits or has finished.", True),
+    Key("terminal.title", "boolean", "Whether the window's title shows what the agent is doing.", True),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("shell.deny_list", "list", "Commands that never run, by name or prefix."),
     Key("permissions.allow", "list", "Rules for what runs unasked, such as `Edit(src/**)`."),

@@ -51,7 +51,7 @@ class OsSandbox:
             self._env = confined_environment(settings, self._planner, options.network)
             self._online_env = confined_environment(settings, self._planner, network=True)
             self._first_git_folders = git_folders(f"{self.base.project}/.git")
-            self._scan = SecretScan(self.base.project)
+            self._scan = SecretScan(self.base.project, *map(str, settings.added_dirs))
             self._indexes = IndexCopies(self._planner.stand_ins)
             self._plain_files = PlainFiles(settings)
             self._skip_lists = SkipLists(self._planner.skip_lists, settings)

@@ -60,6 +60,7 @@ class Settings(Configuration):
     claude_home: Path | None = None  # ~/.claude, unless the user has turned it off
     unused: tuple[Unused, ...] = ()
     permissions: tuple[PermissionRule, ...] = ()
+    added_dirs: tuple[Path, ...] = ()  # outside the project, but treated as part of it
 
     @property
     def agent_dir(self) -> Path:

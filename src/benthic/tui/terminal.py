@@ -16,12 +16,14 @@ from benthic.tools.display import Diff, outcome_line
 from benthic.tui import blocks, lines
 from benthic.tui.dialogs import Focus, Menu, Option, Picker, TextField
 from benthic.tui.draft import Draft, edit_file
+from benthic.tui.images import LABEL, HeldImages
 from benthic.tui.screen import Screen
 from benthic.tui.sessions import Sessions
-from benthic.tui.status import Activity, banner
+from benthic.tui.status import Activity, Ending, banner
 from benthic.tui.transcript import Transcript
 
 if TYPE_CHECKING:
+    from benthic.session.mentions import Attached
     from benthic.session.session import Session
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ class Terminal:
     sessions: Sessions
     exit_code: asyncio.Future[int]
     work: set[asyncio.Future[Any]] = field(default_factory=set)
+    images: HeldImages = field(default_factory=HeldImages)
 
     @property
     def session(self) -> "Session":
@@ -115,9 +118,32 @@ class Terminal:
     def set_draft(self, text: str) -> None:
         self.draft.restore(text)
 
+    async def attach(self, prompt: Prompt) -> Prompt:
+        """Add the files and images that the text names, and say how each went."""
+        if "@" in prompt.text or "/" in prompt.text:
+            from benthic.session.mentions import attach_mentions
+
+            reading = asyncio.to_thread(
+                attach_mentions, prompt.text, self.session.files, self.session.accepts_images
+            )
+            named = self._show_attached(await self.working("Reading", reading))
+            prompt = replace(
+                prompt, context=[*prompt.context, *named.context], images=[*prompt.images, *named.images]
+            )
+        if LABEL.search(prompt.text):
+            prompt = self._show_attached(self.images.attach(prompt, self.session.accepts_images))
+        return prompt
+
+    def _show_attached(self, attached: "Attached") -> Prompt:
+        for note in attached.notes:
+            self.transcript.print(lines.paragraph(note, self.screen.width, "dim", ("dim", "  @ ")), gap=False)
+        return attached.prompt
+
     async def send(self, prompt: Prompt) -> TurnEnded:
+        prompt = await self.attach(prompt)
         with self.activity.spinner("Working"):
             ended = await self.session.run(prompt)
+        self.activity.ended = Ending(ended.status)
         self.set_draft("\n".join(ended.undelivered))
         return ended
 
@@ -151,6 +177,10 @@ class Terminal:
         self.transcript.print(banner(launch, self.screen.width))
         if thread_id:
             await self.replay()
+
+    async def open_fork(self, thread_id: str) -> None:
+        """Go on in a copy of this thread, whose conversation is on the screen already."""
+        await self._open(self._plan(thread_id, self.options.going_on_with(self.session.model)))
 
     async def replay(self) -> None:
         self.transcript.replay(await self.session.history())

@@ -11,6 +11,7 @@ from benthic.base.text import duration, one_line
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import MODES, Mode
 from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
+from benthic.session.commands import changes, status
 from benthic.session.commands.rules import rules
 from benthic.session.cost import price
 from benthic.session.launch import describe_grants, waiting_grants
@@ -200,4 +201,6 @@ COMMANDS = [
     Command("trust", "Review and allow this project's hooks, servers and rules", trust),
     Command("mcp", "Show MCP servers, restart one, or log in", mcp, usage=_USAGE, complete=_choices),
     Command("jobs", "List or stop background jobs", jobs, "[stop N]", stoppable, during_turn=True),
+    *changes.COMMANDS,
+    *status.COMMANDS,
 ]

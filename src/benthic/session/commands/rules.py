@@ -14,6 +14,7 @@ _DEFAULT = "default"
 
 async def rules(front: FrontEnd, argument: str) -> None:
     session = front.session
+    front.say(f"The mode is {front.mode}. /mode changes what the agent may do unasked.")
     if written := _written_rules(front):
         front.table(written, ("Effect", "Rule", "Where"))
     default = SavedDefault(session.settings.paths).load() or Default.ASK
