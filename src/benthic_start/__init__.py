@@ -33,11 +33,16 @@ def dcode() -> int:
         sys.path += [entry for entry in taken if not os.path.join(entry, "").startswith(project)]
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if sys.version_info >= (3, 15):
-        sys.set_lazy_imports_filter(lambda importer, *_: importer.partition(".")[0] in _IMPORT_LAZILY)
+        sys.set_lazy_imports_filter(_imports_lazily)
         sys.set_lazy_imports("all")
     from benthic.cli.main import main
 
     return main()
+
+
+def _imports_lazily(importer: str, *_: object) -> bool:
+    """A vendor's SDK is an extra, and its absence must show where we can say how to install it."""
+    return importer.partition(".")[0] in _IMPORT_LAZILY and not importer.startswith("benthic.remote.vendors")
 
 
 def mda() -> int:

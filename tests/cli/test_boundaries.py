@@ -97,6 +97,14 @@ def test_a_model_class_outside_the_project_is_still_found(dcode, home, tmp_path)
     assert done.stdout == "Mine.\n"
 
 
+def test_the_imports_of_a_users_own_module_run_at_once(dcode, home, tmp_path):
+    write(tmp_path / "own/registers.py", f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    write(tmp_path / "own/own_model.py", "import registers\n")
+    write(home / ".deepagents/config.toml", '[models.providers.own]\nclass_path = "own_model:Mine"\n')
+    dcode("--model", "own:any", "-n", "Hi", env={"PYTHONPATH": str(tmp_path / "own")}, code=1)
+    assert (tmp_path / "ran").exists()
+
+
 def test_a_served_agent_imports_from_pythonpath_but_its_server_is_not_shadowed(tmp_path, server):
     plant(tmp_path / "lib", "queue", "httpx")
     write(tmp_path / "lib/prices.py", "")
