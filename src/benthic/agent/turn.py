@@ -273,7 +273,7 @@ class Agent:
             prepared = toolbox.prepare(call, messages, step)
         action = prepared.action if prepared else None
         if has_effect(action):
-            refuse_masks(call["args"])
+            refuse_masks(call["args"], action)
         verdict = judge.judge(call, action)
         return CheckedCall(call, prepared, hooks.overrule(verdict, said, judge.attended), said)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,29 @@ class Read:
 class Write:
     path: str  # absolute, with links resolved
     named: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class PatchWrite(Write):
+    """One file of a patch. A move removes one file and writes another."""
+
+    kind: Literal["write", "edit", "remove"] = "write"
+    added: str = field(default="", repr=False)
+    old: str = field(default="", repr=False)  # its hunks before and after, with their context
+    new: str = field(default="", repr=False)
+    source: str | None = None  # the file that is moved here
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Several writes that happen together or not at all."""
+
+    writes: tuple[PatchWrite, ...]
+
+    @property
+    def parts(self) -> list[Read | Write]:
+        """Under another name a file could be read, so a move counts as reading it."""
+        return [*self.writes, *(Read(write.source) for write in self.writes if write.source)]
 
 
 @dataclass(frozen=True)
@@ -53,7 +76,12 @@ class CallExternal:
     hook_name: str = field(default="", compare=False)  # as Claude Code would call the tool
 
 
-Action = Harmless | Read | Write | RunCommand | Network | Delegate | CallExternal
+SingleAction = Harmless | Read | Write | RunCommand | Network | Delegate | CallExternal
+Action = SingleAction | Patch
+
+
+def writes_in(action: Action | None) -> tuple[Write, ...]:
+    return action.writes if isinstance(action, Patch) else (action,) if isinstance(action, Write) else ()
 
 
 def has_effect(action: Action | None) -> bool:

@@ -10,7 +10,18 @@ from urllib.parse import urlsplit
 
 from benthic.base.secrets import is_secret, secret_among
 from benthic.base.text import one_line
-from benthic.policy.actions import Action, CallExternal, Delegate, Harmless, Network, Read, RunCommand, Write
+from benthic.policy.actions import (
+    Action,
+    CallExternal,
+    Delegate,
+    Harmless,
+    Network,
+    Patch,
+    Read,
+    RunCommand,
+    SingleAction,
+    Write,
+)
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.shell.disk import Look
@@ -81,6 +92,8 @@ class Gate:
     why_no_snapshot: Callable[[], str | None] = lambda: None  # if a command could not be undone now
 
     def judge(self, action: Action) -> Verdict:
+        if isinstance(action, Patch):
+            return _strictest([self.judge(part) for part in action.parts])
         judge = self._judge_unasked if self.mode is Mode.AUTO else self._judge
         verdict = judge(action)
         if verdict.outcome == "ask" and not self.attended:
@@ -100,7 +113,7 @@ class Gate:
                 return Verdict("refuse", f"{path} is not Markdown, so it could be run. {_SANDBOX_ONLY}")
         return ALLOW
 
-    def _judge(self, action: Action) -> Verdict:
+    def _judge(self, action: SingleAction) -> Verdict:
         match action:
             case Harmless():
                 return ALLOW
@@ -196,6 +209,21 @@ class Gate:
         flag = f"-S {shlex.quote(','.join(review.rules) or 'all')}"
         reason = (self.attended and review.cause) or review.reason
         return Verdict("ask", reason, tuple(map(run_rule, review.rules)), flag)
+
+
+def _strictest(verdicts: list[Verdict]) -> Verdict:
+    """A rule or a flag is offered only where it would settle every part."""
+    worst = [each for each in verdicts if each.outcome == "refuse"]
+    worst = worst or [each for each in verdicts if each.outcome == "ask"]
+    if not worst:
+        return ALLOW
+    return replace(
+        worst[0],
+        reason=" ".join(dict.fromkeys(each.reason for each in worst)),
+        rules=worst[0].rules if all(each.rules == worst[0].rules for each in worst) else (),
+        flag=worst[0].flag if all(each.flag for each in worst) else None,
+        needs_person=any(each.needs_person for each in worst),
+    )
 
 
 def _holds_secrets(action: Read | Write) -> bool:
