@@ -97,6 +97,9 @@ class RemoteFiles:
     def delete(self, path: str) -> None:
         self._call("delete", path=path)
 
+    def move(self, source: str, target: str) -> None:
+        self._call("move", source=source, target=target)
+
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
         stream, start, more = secrets.token_hex(8), {"folder": folder}, True
         while more:

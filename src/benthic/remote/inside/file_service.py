@@ -40,7 +40,7 @@ class FileService:
         self._streams: dict[str, Iterator[Any]] = {}
 
     def operations(self) -> dict[str, Callable[..., HelperReply]]:
-        names = "resolve stat entries read read_many replace delete walk shortlist look store"
+        names = "resolve stat entries read read_many replace delete move walk shortlist look store"
         return {name: getattr(self, name) for name in names.split()}
 
     def resolve(self, path: str) -> HelperReply:
@@ -100,6 +100,10 @@ class FileService:
 
     def delete(self, path: str) -> HelperReply:
         self._files.delete(path)
+        return HelperReply()
+
+    def move(self, source: str, target: str) -> HelperReply:
+        self._files.move(source, target)
         return HelperReply()
 
     def walk(self, stream: str, folder: str | None = None) -> HelperReply:
