@@ -43,7 +43,7 @@ class Turns:
     def write(self, path, data):
         files = LocalFiles(self.cwd)
         path = files.resolve(str(path))
-        with self.recorder.writing(path, threading.Event(), lambda: None):
+        with self.recorder.writing([path], threading.Event(), lambda: None):
             files.update(path, lambda old: data)
 
     def play(self, command):

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import visible
-from benthic.policy.actions import CallExternal, RunCommand, Write
+from benthic.policy.actions import CallExternal, Patch, RunCommand, Write, writes_in
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
 from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
@@ -127,7 +127,9 @@ class Recorder:
         self._tracker.store.close()
 
     @contextmanager
-    def writing(self, path: str, cancelled: threading.Event, on_slow: Callable[[], None]) -> Iterator[None]:
+    def writing(
+        self, files: Iterable[str], cancelled: threading.Event, on_slow: Callable[[], None]
+    ) -> Iterator[None]:
         turn = self._turn
         if turn is None:
             yield
@@ -135,7 +137,8 @@ class Recorder:
         state, paths = turn.state, list[str]()
 
         def before() -> None:
-            paths.extend(self._tracker.before_write(state, path, self._check_open))
+            for path in files:
+                paths.extend(self._tracker.before_write(state, path, self._check_open))
 
         def after() -> None:
             if paths:
@@ -330,8 +333,8 @@ class _Undoable(WrappedTool):
 
         recorder, cancelled = self._recorder, context.cancelled
         match context.action:
-            case Write(path=path):
-                return recorder.writing(path, cancelled, on_slow)
+            case Write() | Patch():
+                return recorder.writing({each.path for each in writes_in(context.action)}, cancelled, on_slow)
             case RunCommand(command=command) as action if recorder.in_turn and not self._gate.only_reads(
                 action
             ):
