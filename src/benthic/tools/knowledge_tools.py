@@ -3,9 +3,10 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
@@ -13,16 +14,16 @@ from benthic.knowledge import instructions
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.memories import Memories, Versions
 from benthic.knowledge.texts import real
-from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
+from benthic.policy.actions import Action, Harmless, Patch, Read, RunCommand, Write
 from benthic.settings.keys import key_in
 from benthic.settings.load import Settings
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
-from benthic.tools.display import Diff, Display, summary
+from benthic.tools.display import Diff, Display, diffs_in, summary
 from benthic.tools.files import read
 from benthic.tools.files.write import WriteArguments
 
 _ON_ONE_FILE = ("read_file", "write_file", "edit_file")
-_IN_A_FOLDER = (*_ON_ONE_FILE, "ls", "glob", "grep", "execute")
+_IN_A_FOLDER = (*_ON_ONE_FILE, "ls", "glob", "grep", "execute", "apply_patch")
 _REMEMBERED_CLAIMS = 1024
 # From a query to passages of earlier conversations, best first.
 ThreadSearch = Callable[[str], Sequence[str]]
@@ -43,6 +44,8 @@ def with_knowledge(
     def wrap(tool: Tool[Any]) -> Tool[Any]:
         if tool.name in _ON_ONE_FILE:
             tool = GuardsMemory(tool, knowledge, is_local)
+        elif tool.name in ("apply_patch", "execute"):
+            tool = GuardsMemoryInPatches(tool, knowledge, is_local)
         return WithFolderInstructions(tool, knowledge.settings, claims) if tool.name in _IN_A_FOLDER else tool
 
     return [*map(wrap, tools), SearchMemory(knowledge.memories, search_threads)]
@@ -90,6 +93,8 @@ class WithFolderInstructions(WrappedTool):
         match context.action:
             case Read(path) | Write(path):
                 yield Path(path)
+            case Patch(writes):
+                yield from (Path(write.path) for write in writes)
             case RunCommand(cwd=cwd):
                 yield Path(cwd)
                 afterwards = replace(context, recall=lambda key: result.notes.get(key) or context.recall(key))
@@ -137,9 +142,11 @@ class GuardsMemory(WrappedTool):
         return result if has_met(context, path) else replace(result, notes={})
 
     def _check(self, args: Any, context: CallContext, path: str) -> None:
-        current = self._versions(path).current().decode(errors="replace")
         overwrites = isinstance(args, WriteArguments)
-        added = args.content if overwrites else args.new_string
+        self._check_text(args.content if overwrites else args.new_string, overwrites, context, path)
+
+    def _check_text(self, added: str, overwrites: bool, context: CallContext, path: str) -> None:
+        current = self._versions(path).current().decode(errors="replace")
         if key := key_in(added, self._knowledge.settings, known=current):
             raise BenthicError(
                 f"Not saved: the text holds {key}. Keys never go in memory. Note where it is kept instead."
@@ -163,6 +170,34 @@ class GuardsMemory(WrappedTool):
         if path.suffix.lower() == ".md" and any(path.is_relative_to(real(folder)) for folder in folders):
             return True
         return any(path == real(each.file) for each in knowledge.instructions())
+
+
+class GuardsMemoryInPatches(GuardsMemory):
+    """Wraps `apply_patch` or `execute`."""
+
+    def preview(self, args: Any, context: CallContext) -> Display | None:
+        return self.inner.preview(args, self._checked(context)[1])
+
+    def run(self, args: Any, context: CallContext) -> ToolResult:
+        paths, strict = self._checked(context)
+        with ExitStack() as versions:
+            for path in sorted(paths):
+                versions.enter_context(self._versions(path).changing())
+            result = self.inner.run(args, strict)
+        for shown in diffs_in(result.display):
+            if str(self._knowledge.settings.project.user_cwd / shown["path"]) in paths:
+                cast(MemoryDiff, shown)["memory"] = True
+        # Editing a file is not reading it.
+        unread = {Note.SEEN.key(path) for path in paths if not has_met(strict, path)}
+        return replace(result, notes={key: note for key, note in result.notes.items() if key not in unread})
+
+    def _checked(self, context: CallContext) -> tuple[set[str], CallContext]:
+        writes = context.action.writes if isinstance(context.action, Patch) else ()
+        guarded, strict = [write for write in writes if self._is_memory(Path(write.path))], context
+        for write in guarded:
+            self._check_text(write.added, write.kind != "edit", context, write.path)
+            strict = strict if write.kind == "edit" else strictly(strict, write.path)
+        return {write.path for write in guarded}, strict
 
 
 def has_met(context: CallContext, path: str) -> bool:
