@@ -11,7 +11,7 @@ from benthic.agent import events
 from benthic.base.console import say, warn
 from benthic.base.text import counted, one_line, visible
 from benthic.session.cost import Tally, dollars
-from benthic.tools.display import outcome_line
+from benthic.tools.display import diff_text, diffs_in, outcome_line
 
 JSON_FORMAT_VERSION = 1
 _ENDINGS = {
@@ -44,10 +44,9 @@ class Printer:
                 subject = self._subjects.pop(event.id, event.name)
                 if event.flag:
                     warn(f"refused: {subject} (to allow it, pass {event.flag})")
-                elif event.display and event.display["kind"] == "diff" and event.display.get("memory"):
-                    warn(
-                        f"note: Saved to memory: {event.display['path']} ({outcome_line(event.display, '')})"
-                    )
+                for diff in diffs_in(event.display):
+                    if diff.get("memory"):
+                        warn(f"note: Saved to memory: {diff['path']} ({outcome_line(diff, '')})")
             case events.Reply(truncated=True, final=True):
                 warn("note: The reply hit the model's output limit.")
             case events.Notice():
@@ -131,8 +130,8 @@ class ProgressPrinter(Printer):
         self._last_call = None
         self._aside(f"  └ {outcome_line(event.display, event.text)}", event.parent)
         details: list[str] = []
-        if event.display and event.display["kind"] == "diff":
-            details = event.display["diff"].splitlines()
+        if diffs_in(event.display):
+            details = diff_text(event.display).splitlines()
         elif event.display and event.display["kind"] == "command":
             details = event.display["tail"].splitlines()
         for line in details[:_DIFF_LINES]:

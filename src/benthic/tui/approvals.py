@@ -104,6 +104,9 @@ def request_lines(request: ApprovalRequest, width: int, task: str = "") -> list[
         body = blocks.diff_lines(preview, width)
         if shows_all(preview):
             args = {}
+    elif preview and preview["kind"] == "diffs":
+        heading = [("bold", label("apply_patch")), ("dim", f" · {outcome_line(preview, '')}")]
+        body, args = blocks.diff_lines(preview, width), {} if shows_all(preview) else args
     elif preview:
         body = paragraph(outcome_line(preview, ""), width, marker=("", "  "))
     if request.name == "execute" and isinstance(args.get("command"), str):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from benthic.agent import events
 from benthic.base.text import counted, duration, one_line
-from benthic.tools.display import Display, outcome_line
+from benthic.tools.display import Display, diffs_in, outcome_line
 from benthic.tui import blocks
 from benthic.tui.lines import Line, paragraph
 from benthic.tui.screen import Screen
@@ -147,7 +147,7 @@ class Transcript:
         if was_asked and end.status == "refused":  # as when the question was escaped
             self.print(blocks.finished_call(call, end, width, refused="not run"))
             return
-        if end.parent and not (display and display["kind"] == "diff"):
+        if end.parent and not diffs_in(display):
             if was_asked or end.status == "refused" or call.name == "execute":
                 self.print(blocks.finished_call(call, end, width), gap=not self._after_one_liner)
                 self._after_one_liner = True
@@ -157,10 +157,10 @@ class Transcript:
             return
         lines = blocks.finished_call(call, end, width)
         reviewed = self.reviewed.pop(end.id, None)
-        if display and display["kind"] == "diff" and display != reviewed:
+        if display and (display["kind"] == "diff" or display["kind"] == "diffs") and display != reviewed:
             diff = display
             lines += blocks.diff_lines(diff, width, _DIFF_ROWS)
-            if (more := diff["diff"].count("\n") - _DIFF_ROWS) > 0:
+            if more := sum(max(0, each["diff"].count("\n") - _DIFF_ROWS) for each in diffs_in(diff)):
                 lines += self._fold(counted(more, "more line"), lambda width: blocks.diff_lines(diff, width))
         elif display and display["kind"] == "command" and not self.folds_output:
             lines += blocks.whole_output(end.text, width) if display["tail"] else []

@@ -9,6 +9,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import fenced, one_line, visible
 from benthic.session.command import Choice, Command, FrontEnd
 from benthic.session.cost import dollars
+from benthic.tools.display import diff_text, diffs_in
 
 if TYPE_CHECKING:
     from benthic.undo.history import Plan
@@ -78,8 +79,8 @@ def _sections(history: Sequence[events.Event]) -> Iterator[str]:
             case events.ToolStarted():
                 subject = event.subject if event.name == "execute" else one_line(event.subject)
                 yield f"**{event.name}**\n\n{fenced(subject)}"
-            case events.ToolFinished(display=display) if display and display["kind"] == "diff":
-                yield fenced(display["diff"], "diff")
+            case events.ToolFinished(display=display) if diffs_in(display):
+                yield fenced(diff_text(display), "diff")
             case events.ToolFinished(display=display) if display and display["kind"] == "summary":
                 yield fenced(display["text"])
             case events.ToolFinished():
