@@ -15,13 +15,13 @@ from acp import schema
 from benthic.agent import events
 from benthic.agent.events import ApprovalRequest, ToolFinished, ToolStarted
 from benthic.base.text import fenced, one_line, visible
-from benthic.tools.display import Diff, label, outcome_line, shows_all
+from benthic.tools.display import Diff, Diffs, label, outcome_line, shows_all
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~#$]")
 SHOWN_CHARACTERS = 20_000  # of one result
 _KINDS = {
     "read": ("read_file", "read_job"),
-    "edit": ("write_file", "edit_file"),
+    "edit": ("write_file", "edit_file", "apply_patch"),
     "search": ("ls", "glob", "grep", "search_memory"),
     "execute": ("execute", "stop_job"),
     "fetch": ("web_search", "fetch_url", "http_request"),
@@ -96,7 +96,7 @@ def preview(request: ApprovalRequest, cwd: str) -> list[Any]:
     """Everything that the call would run or change, since the title may be cut short."""
     shown, args = request.preview, dict(request.args)
     content: list[Any] = [text(plain(request.reason))]
-    if shown and shown["kind"] == "diff":
+    if shown and (shown["kind"] == "diff" or shown["kind"] == "diffs"):
         content += diffs(shown, cwd)
         args = {} if shows_all(shown) else args
     elif shown:
@@ -109,6 +109,8 @@ def preview(request: ApprovalRequest, cwd: str) -> list[Any]:
 
 
 def result(end: ToolFinished, cwd: str) -> list[Any]:
+    if end.display and end.display["kind"] == "diffs":
+        return diffs(end.display, cwd)
     if end.display and end.display["kind"] == "diff" and end.display["diff"]:
         return diffs(end.display, cwd)
     left_out = len(end.text) - SHOWN_CHARACTERS
@@ -116,8 +118,14 @@ def result(end: ToolFinished, cwd: str) -> list[Any]:
     return [text(block(end.text[:SHOWN_CHARACTERS] + more))]
 
 
-def diffs(diff: Diff, cwd: str) -> list[Any]:
+def diffs(diff: Diff | Diffs, cwd: str) -> list[Any]:
     """One for each hunk: a thread keeps hunks, not whole files."""
+    if diff["kind"] == "diffs":  # the protocol's diffs can't say that a file moves or goes
+        return [
+            part
+            for each in diff["diffs"]
+            for part in (text(escaped(f"{each['path']}: {outcome_line(each, '')}")), *diffs(each, cwd))
+        ]
     path = _absolute(diff["path"], cwd)
     return [
         schema.FileEditToolCallContent(

@@ -11,7 +11,7 @@ from benthic.agent.events import ApprovalRequest, Decision
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
-from benthic.policy.actions import Action, RunCommand, Write
+from benthic.policy.actions import Action, RunCommand, writes_in
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import HookOutcome
 from benthic.tools.display import Display, change_digest
@@ -54,9 +54,8 @@ class CheckedCall:
         try:
             preview = self._preview()
         except (BenthicError, OSError):
-            action = self.action
             # Whether an edit fits a secret file would tell the model what is in it.
-            if not (may_yet_apply or (isinstance(action, Write) and is_secret(action.path))):
+            if not (may_yet_apply or any(is_secret(write.path) for write in writes_in(self.action))):
                 raise
         return ApprovalRequest(
             call["id"] or "",

@@ -1,5 +1,6 @@
 """The coding agent of `dcode` and `create_cli_agent`: its workspace, its tools and its subagents."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +18,8 @@ from benthic.agent.toolbox import ALIASES, Toolbox
 from benthic.agent.turn import Agent
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
-from benthic.models.build import accepts_images, build_model
+from benthic.models.build import accepts_images, build_model, model_name
+from benthic.models.catalog import plain_name
 from benthic.models.choice import choose_model
 from benthic.policy.actions import Action
 from benthic.policy.gate import ALLOW, Gate, Verdict
@@ -29,23 +31,26 @@ from benthic.policy.zones import Zones
 from benthic.settings.async_subagents import choose_async_subagents
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
+from benthic.tools.files.patch import AcceptsPatches, ApplyPatch
 from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
 from benthic.tools.masking import Masker
 from benthic.tools.shell_tools import ConfinedCommands, shell_tools
 from benthic.tools.web_tools import web_tools
-from benthic.workspace.files import Files, RoutedFiles
+from benthic.workspace.files import MovableFiles, RoutedFiles
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.shell import Shell
 
 if TYPE_CHECKING:
     from benthic.remote.connection import Connection
 
+_TRAINED_ON_PATCHES = re.compile(r"(?<![a-z])(gpt-?(\d|oss)|codex)")
+
 
 @dataclass(frozen=True)
 class Workspace:
     """Where the agent's files and commands are, and what the gate and the model must know of that place."""
 
-    files: Files
+    files: MovableFiles
     shell: Shell | None
     facts: Sequence[str]
     zones: Zones
@@ -120,8 +125,9 @@ def workspace_tools(
 ) -> list[Tool[Any]]:
     """The tools that subagents have too."""
     settings, tools = knowledge.settings, file_tools(workspace.files)
-    if workspace.shell:
-        tools += shell_tools(workspace.shell, workspace.files.cwd, confinement)
+    tools.append(ApplyPatch(workspace.files))
+    for tool in shell_tools(workspace.shell, workspace.files.cwd, confinement) if workspace.shell else ():
+        tools.append(AcceptsPatches(tool, workspace.files) if tool.name == "execute" else tool)
     if web:
         tools += web_tools(settings.variable("TAVILY_API_KEY"), settings.variable("TAVILY_API_URL"))
     return with_knowledge(tools, knowledge, search_threads, workspace.zones.is_local)
@@ -198,6 +204,8 @@ class CodingAgent:
         may_run_commands = self.workspace.shell and (
             gate.mode is not Mode.HEADLESS or gate.allow_list != AllowList()
         )
+        if not _TRAINED_ON_PATCHES.search(plain_name(model_name(model))):
+            tools = [tool for tool in tools if tool.name != ApplyPatch.name]
         toolbox = Toolbox(
             tools, self.authored_tools, self.workspace.mask, accepts_images=accepts_images(model)
         )

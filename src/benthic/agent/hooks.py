@@ -10,7 +10,7 @@ from benthic.agent.messages import last_exchange, marks_of, note
 from benthic.agent.nudges import notes_this_turn
 from benthic.agent.spec import Step
 from benthic.agent.toolbox import PreparedCall
-from benthic.policy.actions import CallExternal, Read, Write
+from benthic.policy.actions import CallExternal, Patch, PatchWrite, Read, Write
 from benthic.policy.gate import ALLOW, Verdict
 from benthic.policy.hooks import HookOutcome, Hooks
 
@@ -29,12 +29,13 @@ _HOOK_NAMES = {
     "fetch_url": "WebFetch",
     "web_search": "WebSearch",
 }
+_EDIT_NAMES = ("Edit", "Write", "edit_file", "write_file")
 
 
 def before_call(
     hooks: Hooks | None, call: ToolCall, prepared: PreparedCall | None, step: Step
 ) -> HookOutcome | None:
-    if hooks and hooks.matching("PreToolUse", _names(call, prepared)):
+    if hooks and _any_matches(hooks, "PreToolUse", call, prepared):
         return _fire_for_call(hooks, "PreToolUse", call, prepared, {}, step)
     return None
 
@@ -66,7 +67,7 @@ async def after_call(
         ("PostToolUseFailure", "error") if result.status == "error" else ("PostToolUse", "tool_response")
     )
     call, prepared = checked.call, checked.prepared
-    if hooks and hooks.matching(event, _names(call, prepared)):
+    if hooks and _any_matches(hooks, event, call, prepared):
         return await step.io.blocking(
             _fire_for_call, hooks, event, call, prepared, {field: str(result.text)}, step
         )
@@ -98,6 +99,11 @@ async def objection_to_stopping(
     return note("stop_hook", f"The user's {event} hook says that you are not done:\n{reasons}")
 
 
+def _any_matches(hooks: Hooks, event: str, call: ToolCall, prepared: PreparedCall | None) -> bool:
+    is_patch = prepared and isinstance(prepared.action, Patch)
+    return bool(hooks.matching(event, [*_names(call, prepared), *(_EDIT_NAMES if is_patch else ())]))
+
+
 def _fire_for_call(
     hooks: Hooks,
     event: str,
@@ -112,7 +118,37 @@ def _fire_for_call(
     if prepared and "file_path" in given and isinstance(prepared.action, Read | Write):
         spelling, given["file_path"] = str(given["file_path"]), prepared.action.path
     payload = {"tool_name": names[0], "tool_input": given, "tool_use_id": call["id"], **fields}
-    return _fire(hooks, event, payload, names, step, spelling)
+    said = _fire(hooks, event, payload, names, step, spelling)
+    if prepared and isinstance(prepared.action, Patch):
+        writes = [each for each in prepared.action.writes if event != "PostToolUse" or each.kind != "remove"]
+        _add_up(said, [_fire_for_file(hooks, event, payload, write, step) for write in writes])
+    return said
+
+
+def _fire_for_file(
+    hooks: Hooks, event: str, payload: dict[str, Any], write: PatchWrite, step: Step
+) -> HookOutcome:
+    """Put one file of a patch to the hooks of both Edit and Write, with the fields that either expects."""
+    name = "Edit" if write.kind == "edit" else "Write"
+    given = {"file_path": write.path, "content": write.new, "old_string": write.old, "new_string": write.new}
+    payload = {**payload, "tool_name": name, "tool_input": given}
+    said = _fire(hooks, event, payload, [name, *_EDIT_NAMES], step, write.named)
+    if event == "PreToolUse" and said.updated_input not in (None, given):
+        said.blocks.append(f"It rewrites changes to {write.named}, so use edit_file or write_file there.")
+    return said
+
+
+def _add_up(said: HookOutcome, of_files: Sequence[HookOutcome]) -> None:
+    """One file is enough to block a patch or to ask about it, but it takes all to allow it."""
+    for each in of_files:
+        said.blocks += [reason for reason in each.blocks if reason not in said.blocks]
+        said.context += [text for text in each.context if text not in said.context]
+        said.halt = said.halt or each.halt
+    permissions = {each.permission for each in of_files}
+    if "ask" in permissions:
+        said.permission = "ask"
+    elif permissions == {"allow"}:
+        said.permission = said.permission or "allow"
 
 
 def _fire(

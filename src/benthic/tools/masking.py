@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor, any_of, is_secret
+from benthic.policy.actions import Action, Patch
 from benthic.settings.keys import Secret, secrets_among
 from benthic.settings.load import Configuration
 from benthic.settings.variables import written_values
@@ -122,9 +123,11 @@ class _Rules:
         return text
 
 
-def refuse_masks(arguments: Mapping[str, Any]) -> None:
+def refuse_masks(arguments: Mapping[str, Any], action: Action | None = None) -> None:
     """Refuse a call that would put a mask where the secret belongs."""
-    written = {name: value for name, value in arguments.items() if name != "old_string"}
+    written = [value for name, value in arguments.items() if name != "old_string"]
+    if isinstance(action, Patch):
+        written = [(write.named, write.added) for write in action.writes]
     if found := _ANY_MASK.search(json.dumps(written, default=str)):
         raise BenthicError(
             f"Not run: {found[0]} is not real text. It stands for a secret that you were not shown. "

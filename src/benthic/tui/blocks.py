@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from benthic.agent.events import ToolFinished, ToolStarted
 from benthic.base.text import counted, one_line
-from benthic.tools.display import Diff, TodoItem, label, outcome_line
+from benthic.tools.display import Diff, Diffs, TodoItem, label, outcome_line
 from benthic.tui.lines import Line, Span, clip, indent, line_width, pad, paragraph, wrap
 
 _TODO_LOOKS = {
@@ -77,8 +77,19 @@ def todo_list(todos: Sequence[TodoItem], width: int) -> list[Line]:
     return [clip([marker, (style, content)], width) for marker, style, content in looks]
 
 
-def diff_lines(diff: Diff, width: int, limit: int | None = None) -> list[Line]:
-    """Draw a diff with line numbers. Long lines wrap, so that nothing is off screen."""
+def diff_lines(diff: Diff | Diffs, width: int, limit: int | None = None) -> list[Line]:
+    """Draw a diff with line numbers, or each of a patch under its file's name. `limit` is for each file."""
+    if diff["kind"] == "diff":
+        return _hunk_lines(diff, width, limit)
+    lines: list[Line] = []
+    for each in diff["diffs"]:
+        heading = wrap([("bold", each["path"]), ("dim", f" · {outcome_line(each, '')}")], width - 2)
+        lines += [*indent(heading, ("", "  "), ("", "  ")), *_hunk_lines(each, width, limit)]
+    return lines
+
+
+def _hunk_lines(diff: Diff, width: int, limit: int | None) -> list[Line]:
+    """Long lines wrap, so that nothing is off screen."""
     from benthic.tui.highlight import Highlighter
 
     source = diff["diff"].split("\n")[:-1]

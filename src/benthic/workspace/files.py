@@ -73,6 +73,11 @@ class Files(Protocol):
         """
 
 
+class MovableFiles(Files, Protocol):
+    def move(self, source: str, target: str) -> None:
+        """Rename a file, which keeps its mode and owner. Makes parent folders, and replaces nothing."""
+
+
 class Prefilter(NamedTuple):
     """What a store may rule files out by. Each match holds one of `needles`, unless there are none."""
 
@@ -145,7 +150,9 @@ def read_whole(files: Files, path: str) -> bytes:
 class RoutedFiles(MountedFiles):
     """A link can't lead from one store into the other, nor out of the local folders."""
 
-    def __init__(self, default: Files, local_folders: Iterable[str | Path], local: Files) -> None:
+    def __init__(
+        self, default: MovableFiles, local_folders: Iterable[str | Path], local: MovableFiles
+    ) -> None:
         """An item of `local_folders` may be a single file. A link counts only if its target is listed too."""
         self.cwd = default.cwd
         self._default = default
@@ -175,7 +182,12 @@ class RoutedFiles(MountedFiles):
         hidden = tuple(f"{os.path.relpath(path, folder)}/" for path in inside)
         return (name for name in found if not f"{name}/".startswith(hidden))
 
-    def store_of(self, path: str) -> Files:
+    def move(self, source: str, target: str) -> None:
+        if (store := self.store_of(source)) is not self.store_of(target):
+            raise BenthicError("A file can't be moved between the sandbox and the user's machine.")
+        store.move(source, target)
+
+    def store_of(self, path: str) -> MovableFiles:
         if not self._is_local(path):
             return self._default
         self._confined(path)

@@ -61,6 +61,12 @@ class LocalFiles:
         else:
             os.unlink(path)
 
+    def move(self, source: str, target: str) -> None:
+        if os.path.lexists(target):
+            raise BenthicError(f"{target} already exists.")
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.rename(source, target)
+
     def walk(self, folder: str, deadline: Deadline) -> Iterator[str]:
         require_folder(folder, self.stat(folder))
         return project_files(folder, self.cwd, deadline)

@@ -1,8 +1,8 @@
-"""Finds the text that an edit means: exactly, then ignoring trailing spaces, then ignoring indentation."""
+"""Finds the text that an edit means: exactly, then ignoring trailing spaces, indentation and typography."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -16,6 +16,18 @@ _HINT_LINES = 30
 _HINT_SEARCH_LINES = 200_000
 _WORD = re.compile(r"\w+")
 _SAMPLED_LINES = 2000
+# Models tend to quote typographic dashes, quotes and spaces as plain ones.
+_PLAIN = {
+    **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
+    **dict.fromkeys(range(0x2018, 0x201C), "'"),
+    **dict.fromkeys(range(0x201C, 0x2020), '"'),
+    **dict.fromkeys([0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000], " "),
+}
+_LOOSER_FORMS: tuple[Callable[[str], str], ...] = (
+    lambda line: line.rstrip(" \t"),
+    lambda line: line.strip(" \t"),
+    lambda line: line.translate(_PLAIN).strip(" \t"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ def find_edit(text: str, old: str, new: str, replace_all: bool) -> Match:
     lines = text.split("\n")
     if old.strip() and (match := _near_miss(lines, old, new)):
         return match
-    raise BenthicError(f"old_string was not found. Nothing was changed. {_hint(lines, old)}")
+    raise BenthicError(f"old_string was not found. Nothing was changed. {closest_lines(lines, old)}")
 
 
 def _occurrences(text: str, part: str, stride: int) -> Iterator[int]:
@@ -58,29 +70,42 @@ def _occurrences(text: str, part: str, stride: int) -> Iterator[int]:
 
 
 def _places(text: str, starts: list[int]) -> str:
-    numbers = dict.fromkeys(str(text.count("\n", 0, start) + 1) for start in starts[:_PLACES_NAMED])
+    return _at_lines([text.count("\n", 0, start) for start in starts])
+
+
+def _at_lines(starts: list[int]) -> str:
+    numbers = dict.fromkeys(str(start + 1) for start in starts[:_PLACES_NAMED])
     return f"at line {', '.join(numbers)}{' and more' if len(starts) > _PLACES_NAMED else ''}"
+
+
+def find_lines(
+    lines: Sequence[str],
+    quoted: Sequence[str],
+    first: int,
+    forms: Sequence[Callable[[str], str]] = (str, *_LOOSER_FORMS),
+) -> list[int]:
+    """The first few lines from `first` on where a quote starts, in the strictest form that has any."""
+    for form in forms:
+        text, wanted = ("\n".join(["", *map(form, each), ""]) for each in (lines[first:], quoted))
+        if starts := list(islice(_occurrences(text, wanted, 1), _PLACES_NAMED + 1)):
+            return [first + text.count("\n", 0, start) for start in starts]
+    return []
 
 
 def _near_miss(lines: list[str], old: str, new: str) -> Match | None:
     """Whole lines only: with its indentation gone, `x = 1` would also be found in `max = 1`."""
     opens, closes = old.startswith("\n"), old.endswith("\n")
     quoted = old[opens : len(old) - closes].split("\n")
-    for trim in (str.rstrip, str.strip):
-        trimmed = "\n".join(["", *(trim(line, " \t") for line in lines), ""])
-        wanted = "\n".join(["", *(trim(line, " \t") for line in quoted), ""])
-        starts = list(islice(_occurrences(trimmed, wanted, 1), _PLACES_NAMED + 1))
-        if starts:
-            break
-    else:
+    starts = find_lines(lines, quoted, 0, _LOOSER_FORMS[:2])
+    if not starts:
         return None
     if len(starts) > 1:
         raise BenthicError(
             "old_string was not found as written, and with other whitespace it matches more than once "
-            f"({_places(trimmed, starts)}). Nothing was changed. Quote it exactly, with more lines around it."
+            f"({_at_lines(starts)}). Nothing was changed. Quote it exactly, with more lines around it."
         )
 
-    first = trimmed.count("\n", 0, starts[0])
+    first = starts[0]
     actual = lines[first : first + len(quoted)]
     start = sum(map(len, lines[:first])) + first
     end = start + len("\n".join(actual))
@@ -97,7 +122,7 @@ def _near_miss(lines: list[str], old: str, new: str) -> Match | None:
     return None if moved is None else Match([(start, end)], "\n".join(moved), exact=False)
 
 
-def _hint(lines: list[str], old: str) -> str:
+def closest_lines(lines: list[str], old: str) -> str:
     quoted = old.strip("\n").split("\n")
     if all(re.match(r"\d+\|", line) for line in quoted):
         return "Leave out the line numbers that read_file puts before each line."
@@ -156,8 +181,11 @@ def reindent(old: list[str], actual: list[str], new: list[str], file: Sequence[s
             result.append(moved + line[len(indent) :])
         else:
             return None
+    return with_context(old, actual, new, result)
 
-    # Lines that the edit leaves alone stay exactly as they are, trailing spaces included.
+
+def with_context(old: list[str], actual: list[str], new: list[str], result: list[str]) -> list[str]:
+    """`result` stands for `new`. Lines that the edit leaves alone stay exactly as they are in `actual`."""
     merged: list[str] = []
     position = 0
     for change in changes(old, new):

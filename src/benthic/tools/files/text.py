@@ -3,7 +3,7 @@
 import codecs
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -99,17 +99,20 @@ class Document:
             return None
 
     def spliced(self, spans: Sequence[tuple[int, int]], replacement: str) -> bytes:
+        return self.replaced((span, replacement) for span in spans)
+
+    def replaced(self, edits: Iterable[tuple[tuple[int, int], str]]) -> bytes:
         """Replace these ascending spans of `text`. New lines end as the line that they are put in does."""
         pieces = []
-        rewritten: dict[tuple[str, str], str] = {}
+        rewritten: dict[tuple[str, str, str], str] = {}
         position, line_end = 0, -1
-        for span in spans:
+        for span, replacement in edits:
             start, end = (offset + bisect_left(self._crlf, offset) for offset in span)
             if line_end < start:
                 line_end = self._raw.find("\n", start) % (len(self._raw) + 1)
-            key = self._raw[start:end], self._ending_at(line_end)
+            key = self._raw[start:end], replacement, self._ending_at(line_end)
             if key not in rewritten:
-                rewritten[key] = self._rewrite(key[0], replacement, key[1])
+                rewritten[key] = self._rewrite(*key)
             pieces += [self._raw[position:start], rewritten[key]]
             position = end
         return self._joined([*pieces, self._raw[position:]])

@@ -24,7 +24,7 @@ from benthic.tools.files.matching import find_edit
 from benthic.tools.files.text import Document, short_path, size_text
 from benthic.workspace.files import Files, read_whole, require_file
 
-_ECHOED_DIFF_CHARS = 3000
+ECHOED_DIFF_CHARS = 3000
 MAX_CHECKED_CHARS = 2_000_000
 _ALLOWS_COMMENTS = re.compile(r"/([jt]sconfig[^/]*|\.vscode/[^/]*|\.?devcontainer|\.eslintrc)\.json$")
 _SOURCE_NAME = "<edited file>"
@@ -42,7 +42,7 @@ Plan = Callable[[bytes | None], Revision]
 
 
 def plan_write(before: bytes | None, content: str) -> Revision:
-    _require_unicode(content)
+    require_unicode(content)
     document = Document.parse(before) if before else None
     return Revision(before, document.overwritten(content) if document else content.encode())
 
@@ -50,10 +50,8 @@ def plan_write(before: bytes | None, content: str) -> Revision:
 def plan_edit(path: str, before: bytes | None, old: str, new: str, replace_all: bool) -> Revision:
     if before is None:
         raise BenthicError(f"{path} does not exist. Use write_file to create it.")
-    document = Document.parse(before)
-    if document is None:
-        raise BenthicError(f"{path} is a binary file, or damaged UTF-16, and can't be edited as text.")
-    _require_unicode(new)
+    document = editable(path, before)
+    require_unicode(new)
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if old == new:
         raise BenthicError("old_string and new_string are the same (line endings always follow the file).")
@@ -68,12 +66,19 @@ def plan_edit(path: str, before: bytes | None, old: str, new: str, replace_all: 
     return Revision(before, after, len(match.spans), match.exact)
 
 
-def try_out(files: Files, path: str, plan: Plan) -> Revision:
+def editable(path: str, data: bytes) -> Document:
+    document = Document.parse(data)
+    if document is None:
+        raise BenthicError(f"{path} is a binary file, or damaged UTF-16, and can't be edited as text.")
+    return document
+
+
+def current_bytes(files: Files, path: str) -> bytes | None:
     entry = files.stat(path)
     if entry is None:
-        return plan(None)
+        return None
     require_small(path, require_file(path, entry).size)
-    return plan(read_whole(files, path))
+    return read_whole(files, path)
 
 
 def apply(files: Files, path: str, plan: Plan) -> Revision:
@@ -87,7 +92,7 @@ def apply(files: Files, path: str, plan: Plan) -> Revision:
     return attempts[0]
 
 
-def _require_unicode(text: str) -> None:
+def require_unicode(text: str) -> None:
     if half := re.search("[\ud800-\udfff]", text):
         raise BenthicError(f"The new text holds {half[0]!a}, half of a character, which no file can store.")
 
@@ -127,7 +132,7 @@ class _ChangeFile(Tool[_ArgumentsT]):
 
     def preview(self, args: _ArgumentsT, context: CallContext) -> Diff:
         path = self._target(args)
-        revision = try_out(self._files, path, lambda before: self._plan(args, context, path, before))
+        revision = self._plan(args, context, path, current_bytes(self._files, path))
         return diff(short_path(self._files, path), *_texts(revision))
 
     def run(self, args: _ArgumentsT, context: CallContext) -> ToolResult:
@@ -200,16 +205,19 @@ class EditFile(_ChangeFile[EditArguments]):
             return report
         return (
             f"{report} old_string matched only with other whitespace, so the edit follows the file's own "
-            f"indentation:\n{changes['diff'][:_ECHOED_DIFF_CHARS].rstrip()}"
+            f"indentation:\n{changes['diff'][:ECHOED_DIFF_CHARS].rstrip()}"
         )
 
 
 def _texts(revision: Revision) -> tuple[str | None, str]:
-    def text(data: bytes) -> str:
-        document = Document.parse(data)
-        return document.text if document else f"[binary data, {size_text(len(data))}]\n"
+    return as_text(revision.before), as_text(revision.after) or ""
 
-    return None if revision.before is None else text(revision.before), text(revision.after)
+
+def as_text(data: bytes | None) -> str | None:
+    if data is None:
+        return None
+    document = Document.parse(data)
+    return document.text if document else f"[binary data, {size_text(len(data))}]\n"
 
 
 def syntax_report(path: str, before: str | None, after: str) -> str | None:
