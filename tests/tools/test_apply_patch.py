@@ -168,7 +168,8 @@ def test_sections_build_on_each_other_and_a_rewrite_keeps_the_form(talk, project
     make_files(project, {"run.bat": codecs.BOM_UTF8 + b"one\r\n"})
     (project / "run.bat").chmod(0o755)
     body = (
-        "*** Delete File: run.bat\n*** Add File: run.bat\n+1\n\n+2\n\n*** Update File: ./run.bat\n@@\n-2\n+3\n"
+        "*** Delete File: run.bat\n*** Add File: run.bat\n+1\n\n+2\n\n"
+        "*** Update File: ./run.bat\n@@\n-2\n+3\n"
         "*** Add File: bad.py\n+def (\n"
     )
     result = talk.run("apply_patch", input="\ufeff\n" + patch_of(body).replace("\n", "\r\n"))

@@ -81,6 +81,7 @@ class Outbox:
 def heading(call: ToolStarted | ApprovalRequest, cwd: str) -> dict[str, Any]:
     """The fields that name a call."""
     kind = next((kind for kind, names in _KINDS.items() if call.name in names), "other")
+    kind = "edit" if call.name == "execute" and call.subject.startswith("apply_patch ") else kind
     title = call.subject if call.name == "execute" else f"{label(call.name)} {call.subject}"
     file = call.args.get("file_path") if kind in ("read", "edit") else None
     return {

@@ -14,7 +14,7 @@ from benthic.agent import prompt
 from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, AskUser, Subagent, lead_tools
 from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter
-from benthic.agent.toolbox import ALIASES, Toolbox
+from benthic.agent.toolbox import ALIASES, Toolbox, name_of
 from benthic.agent.turn import Agent
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
@@ -204,7 +204,9 @@ class CodingAgent:
         may_run_commands = self.workspace.shell and (
             gate.mode is not Mode.HEADLESS or gate.allow_list != AllowList()
         )
-        if not _TRAINED_ON_PATCHES.search(plain_name(model_name(model))):
+        # A patch would go around an author's own tools for editing.
+        has_own_edits = {"edit_file", "write_file"} & set(map(name_of, self.authored_tools))
+        if has_own_edits or not _TRAINED_ON_PATCHES.search(plain_name(model_name(model))):
             tools = [tool for tool in tools if tool.name != ApplyPatch.name]
         toolbox = Toolbox(
             tools, self.authored_tools, self.workspace.mask, accepts_images=accepts_images(model)

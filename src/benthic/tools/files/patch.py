@@ -88,9 +88,8 @@ class ApplyPatch(Tool[PatchArguments]):
             if change.after is not None:
                 lines.append(syntax_report(path, as_text(change.before), as_text(change.after) or ""))
             if not (change.exact or is_secret(change.path) or is_secret(path)):
-                lines.append(
-                    f"A hunk fitted loosely or in several places. Check:\n{shown['diff'][:ECHOED_DIFF_CHARS].rstrip()}"
-                )
+                echo = shown["diff"][:ECHOED_DIFF_CHARS].rstrip()
+                lines.append(f"A hunk fitted loosely, or in several places. Check the result:\n{echo}")
             if change.path not in changed and read.changed_since_seen(context, change.path, change.before):
                 lines.append("The file has other changes since you last read it.")
                 notes |= read.seen(path, context.recall(Note.SEEN.key(change.path)) or "")
@@ -226,6 +225,9 @@ def commit(files: MovableFiles, plan: Sequence[Change]) -> None:
         except (BenthicError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
             raise BenthicError(f"The patch failed at {path}: {cause}. {_take_back(reversals)}") from None
+        except BaseException:
+            _take_back(reversals)
+            raise
     for aside in set_aside:
         with suppress(BenthicError, OSError):  # the patch has landed
             files.delete(aside)
