@@ -63,6 +63,14 @@ class OsSandbox:
         check = PostCommandCheck(policy, found.repositories, self._planner.config_paths())
         return Wrapper(self._backend.argv(policy), env), check
 
+    def for_reading(self) -> Wrapper:
+        """For a program that may not change the project either."""
+        with self._lock:
+            policy = self._plan(self.base.project, self._scan.take())[0]
+        return Wrapper(
+            self._backend.argv(replace(policy, read_only=(policy.project, *policy.read_only))), self._env
+        )
+
     def settle(self, check: PostCommandCheck) -> list[str]:
         with self._lock:
             return check.settle(self._scan.take().repositories)
