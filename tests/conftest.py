@@ -51,6 +51,7 @@ def home(tmp_path_factory, monkeypatch):
         if not name.startswith("PYTEST"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("DEEPAGENTS_CODE_LANGUAGE_SERVERS", "0")  # whichever happen to be on PATH
     return folder
 
 

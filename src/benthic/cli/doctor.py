@@ -24,6 +24,7 @@ from benthic.confine.policy import confinement_settings
 from benthic.confine.shell import ConfinedShell
 from benthic.knowledge.definitions import discover_subagents
 from benthic.knowledge.knowledge import Knowledge
+from benthic.lsp.servers import try_servers
 from benthic.mcp.config import McpConfig, McpOptions, choose_mcp
 from benthic.mcp.pool import McpPool
 from benthic.models.choice import choose_model
@@ -75,6 +76,9 @@ CONFIG_KEYS = (
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
+    Key(
+        "checks.language_servers", "boolean", "Whether an edit's result lists the errors that it made.", True
+    ),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("confinement.writable", "list", "More folders that confined commands may change."),
     Key("confinement.network", "boolean", "Whether confined commands may use the network.", False),
@@ -129,6 +133,7 @@ def _examine(args: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
         "sandbox": check_sandbox(settings),
         "skills": check_skills(settings),
         "mcp": check_mcp(settings, mcp_options(args)),
+        "lsp": (Finding("ok" if works else "warn", text) for works, text in try_servers(settings)),
         "machine": check_machine(settings),
     }
     seen: set[str] = set()  # one bad setting can stop several checks

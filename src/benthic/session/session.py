@@ -23,6 +23,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import well_formed
 from benthic.confine.shell import ConfinedShell, Confinement
 from benthic.knowledge.knowledge import Knowledge
+from benthic.lsp.servers import LanguageServers
 from benthic.mcp.offer import McpOffer
 from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
@@ -121,6 +122,9 @@ class Session:
         if attended and not launch.sandbox:
             self.undo.warm()
         self.mcp = resources.enter_context(closing(McpPool(launch.mcp, settings.paths)))
+        self._languages = resources.enter_context(
+            closing(LanguageServers(settings, remote=bool(launch.sandbox)))
+        )
         hooks = Hooks(settings, self.gate, self.undo.running_hook)
         self._coding = CodingAgent(
             workspace, self.knowledge, self.gate, hooks, lambda write, event: write(event)
@@ -358,7 +362,7 @@ class Session:
                 search_threads=partial(self._store.recall, self.thread),
             )
             tools += offer.tools({*taken, *(tool.name for tool in tools)}) if offer else []
-            return map(self.undo.wrap, tools)
+            return map(self._languages.wrap, map(self.undo.wrap, tools))
 
         coding = replace(self._coding, mcp_prompt=offer.prompt if offer else "")
         self._agent = coding.lead(
@@ -400,6 +404,8 @@ class Session:
             self.context_tokens = event.after
             self.confinement.forget_note()
             self._notify(f"Compacted from about {event.before:,} tokens to {event.after:,}.")
+        elif isinstance(event, events.ModelStarted) and (notice := self._languages.take_notice()):
+            self._notify(notice)
         self._emit(event)
 
     def _turn_started(self) -> events.TurnStarted:
