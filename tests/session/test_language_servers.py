@@ -110,7 +110,7 @@ def test_errors_that_are_late_come_with_a_later_result(open_session, server, pro
     assert not any("introduced" in text for text in results)
     say(live, server, edit("a.py", "nope", "mended = 1"), edit("b.py", "nope", "\nnope"))
     make_files(project, {"go": ""})
-    eventually(lambda: all(check.done() for check in live.session._languages._late.values()), 150)
+    eventually(lambda: all(each.last_check.done() for each in live.session._languages._servers.values()), 150)
     (later,) = say(live, server, Call("read_file", file_path="a.py"))
     assert later.endswith('An earlier edit introduced 1 error:\nb.py:2: "nope" is not defined')
 

@@ -128,13 +128,13 @@ def test_a_huge_file_is_not_loaded_to_be_changed(project, chat):
         chat.edit("f", "a", "b")
 
 
-def test_the_six_tools_cost_little_prompt(chat):
+def test_the_file_tools_cost_little_prompt(chat):
     specs = [
         {"name": tool.name, "description": tool.description, "parameters": compact_schema(tool.arguments)}
         for tool in chat.tools.values()
     ]
-    assert len(specs) == 6
-    assert len(json.dumps(specs)) <= 3600
+    assert len(specs) == 7 and specs[-1]["name"] == "apply_patch"
+    assert len(json.dumps(specs[:-1])) <= 3600 and len(json.dumps(specs[-1])) <= 500
 
 
 def test_git_can_apply_any_diff(tmp_path):

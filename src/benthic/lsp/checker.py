@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +31,7 @@ _SCAN_SECONDS = 10
 class Edit:
     """The text of each file that a call changed. A file that isn't there is left out."""
 
+    call_id: str
     before: Mapping[str, str]
     after: Mapping[str, str]
     sources: Mapping[str, str] = field(default_factory=dict)  # where a file was moved from
@@ -42,7 +43,7 @@ class NewError:
     line: int  # from 1
     message: str
     text: str  # of the file, when it was checked
-    is_earlier: bool = False  # than the edit that it is reported with
+    call_id: str | None  # of the edit, unless that came before the one that was checked
 
 
 class Checker:
@@ -69,8 +70,8 @@ class Checker:
         self._client.tell_of_disk(self._disk, now)
         self._disk = now
 
-    def check(self, edit: Edit, untold: Sequence[NewError]) -> list[NewError]:
-        """`untold` came too late for their own edit. Those that remain are returned too."""
+    def check(self, edit: Edit, untold: Sequence[NewError]) -> Iterator[NewError]:
+        """The edited files come first. `untold` were too late for their own edit, and may come again."""
         edited = [*edit.before, *edit.after]
         if self._scan_seconds < _FREE_SCAN_SECONDS:  # a larger project is scanned only after commands
             self.follow_disk(except_for=edited)
@@ -86,7 +87,7 @@ class Checker:
         self._disk = disk
         self._remember(edit.after)
         # A file may already hold a later edit, whose own check is still to come.
-        found = [replace(each, is_earlier=True) for each in untold if before.get(each.path) != each.text]
+        yield from (each for each in untold if before.get(each.path) != each.text)
         for path, text in after.items():
             was = edit.sources.get(path, path)
             if (known := old.get(was, [])) is None:
@@ -97,8 +98,7 @@ class Checker:
             }
             own = set(introduced(old_text, known, text, now))
             for each in introduced(old_text, [each for each in known if each not in missed], text, now):
-                found.append(NewError(path, each.line + 1, each.message, text, is_earlier=each not in own))
-        return found
+                yield NewError(path, each.line + 1, each.message, text, edit.call_id if each in own else None)
 
     def _others(self) -> dict[str, str]:
         return texts_of(list(self._recent))

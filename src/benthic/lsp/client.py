@@ -3,6 +3,7 @@
 Errors are always asked for. Those that a server pushes come in several rounds, with no sign of the last.
 """
 
+import os
 import subprocess
 import tempfile
 import threading
@@ -21,7 +22,6 @@ from pygls.protocol import JsonRPCProtocol
 
 from benthic.base.children import Child, Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.text import one_line
 from benthic.lsp.programs import Language
 
 ANSWER_SECONDS = 120
@@ -211,10 +211,8 @@ class Client:
             return answer.result()
         if not self._ended.done():
             raise BenthicError(f"It gave no answer in {ANSWER_SECONDS} seconds.")
-        self._log.seek(max(0, self._log.seek(0, 2) - 300))
-        raise BenthicError(
-            f"It ended. {one_line(' '.join(self._log.read().decode(errors='replace').split()), 300)}"
-        )
+        said = os.pread(self._log.fileno(), 300, 0).decode(errors="replace")
+        raise BenthicError(f"It ended. {' '.join(said.split())}")
 
 
 def _uri(path: str) -> str:

@@ -30,12 +30,11 @@ from benthic.workspace.files import is_inside
 if TYPE_CHECKING:
     from benthic.lsp.client import Client
 
-WAIT_SECONDS = 0.9
+WAIT_SECONDS = 0.8
 MAX_LISTED = 10
 _MAX_WAITING = 20  # tasks for one server; past that it has hung, and more would only fill memory
 _WRAPPED = ("read_file", "write_file", "edit_file", "apply_patch", "execute")
-Task = Callable[[Checker], list[NewError] | None]
-Check = Future[list[NewError] | None]
+Task = Callable[[Checker], None]
 
 
 class Launcher:
@@ -87,27 +86,46 @@ class _Server:
         self._client: Client | None = None
         self._checker: Checker | None = None
         self._is_broken = False
+        self._lock = threading.Lock()
+        self._untold: list[NewError] = []
+        self.last_check: Future[None] | None = None
 
-    def submit(self, task: Task) -> Check | None:
+    def submit(self, task: Task) -> Future[None] | None:
         has_room = not self._is_broken and self._room.acquire(blocking=False)
         return self._worker.submit(self._run, task) if has_room else None
 
-    def _run(self, task: Task) -> list[NewError] | None:
+    def check(self, edit: Edit) -> Future[None] | None:
+        """Returns what to wait for, which is nothing while the server is behind."""
+
+        def check(checker: Checker) -> None:
+            for error in checker.check(edit, self.take_errors()):
+                with self._lock:
+                    self._untold.append(error)
+
+        is_behind = self.last_check is not None and not self.last_check.done()
+        self.last_check = self.submit(check) or self.last_check
+        return None if is_behind else self.last_check
+
+    def take_errors(self) -> list[NewError]:
+        with self._lock:
+            errors, self._untold = self._untold, []
+        return errors
+
+    def _run(self, task: Task) -> None:
         language, launcher = self._language, self._launcher
         try:
             if self._is_broken:
-                return None
+                return
             if self._checker is None:
                 self._client = launcher.start(language)
                 self._checker = Checker(self._client, language, launcher.root, launcher.closed)
-            return task(self._checker)
+            task(self._checker)
         except Exception as error:  # noqa: BLE001 - whatever a server does, the edit stands
             self._is_broken = True
             if self._client:
                 self._client.close()
             cause = one_line(str(error), 600)
             self._notices.append(f"The {language.name} language server is off for this session. {cause}")
-            return None
         finally:
             self._room.release()
 
@@ -121,7 +139,6 @@ class LanguageServers:
         self._launcher = Launcher(settings)
         self._lock = threading.Lock()
         self._servers: dict[Language, _Server | None] = {}
-        self._late: dict[_Server, Check] = {}
 
     def wrap(self, tool: Tool[Any]) -> Tool[Any]:
         return _ReportsErrors(tool, self) if self._is_on and tool.name in _WRAPPED else tool
@@ -150,37 +167,23 @@ class LanguageServers:
         for _, server in self._in_use():
             server.submit(Checker.follow_disk)
 
-    def check(self, edit: Edit, seconds: float) -> list[NewError]:
-        """Wait that long for the errors of an edit. Those that come later are kept for `late_errors`."""
-        checks, awaited = {}, []
+    def check(self, edit: Edit, give_up: float) -> None:
+        """Have an edit checked, and wait for that until the monotonic clock reaches `give_up`."""
+        checks = []
         for language, server in self._in_use():
-            own = Edit(_of(language, edit.before), _of(language, edit.after), edit.sources)
-            if own.before == own.after:
-                continue
-            with self._lock:
-                late = self._late.pop(server, None)
-            if check := server.submit(partial(_check_after, late, own)):
-                checks[server] = check
-                awaited += (
-                    [] if late and not late.done() else [check]
-                )  # no use waiting for one that is behind
-        done = wait(awaited, max(0, seconds)).done
-        with self._lock:
-            self._late |= {server: check for server, check in checks.items() if check not in done}
-        return [error for check in checks.values() if check in done for error in check.result() or ()]
+            own = replace(edit, before=_of(language, edit.before), after=_of(language, edit.after))
+            if own.before != own.after and (check := server.check(own)):
+                checks.append(check)
+        wait(checks, max(0, give_up - time.monotonic()))
 
-    def late_errors(self) -> list[NewError]:
-        with self._lock:
-            done = [self._late.pop(server) for server, check in list(self._late.items()) if check.done()]
-        return [replace(error, is_earlier=True) for check in done for error in check.result() or ()]
-
-    def describe(self, errors: Sequence[NewError]) -> Iterator[str]:
-        """List those that are in files that have not changed since."""
+    def report(self, call_id: str) -> Iterator[str]:
+        """List the errors found since the last report, in files that have not changed again."""
+        errors = [each for _, server in self._in_use() for each in server.take_errors()]
         now = texts_of(list({each.path for each in errors}))
         errors = [each for each in errors if now.get(each.path) == each.text]
         cwd = os.path.join(self._settings.project.user_cwd, "")
-        for cause, is_earlier in (("This edit", False), ("An earlier edit", True)):
-            if listed := [each for each in errors if each.is_earlier == is_earlier]:
+        for cause, is_own in (("This edit", True), ("An earlier edit", False)):
+            if listed := [each for each in errors if (each.call_id == call_id) == is_own]:
                 yield f"{cause} introduced {counted(len(listed), 'error')}:"
             for each in listed[:MAX_LISTED]:
                 message = one_line(" ".join(each.message.split()), 300)
@@ -220,10 +223,6 @@ def try_servers(settings: Settings) -> Iterator[tuple[bool, str]]:
                 yield True, f"{language.name}: {command[0]} started in the sandbox."
 
 
-def _check_after(late: Check | None, edit: Edit, checker: Checker) -> list[NewError]:
-    return checker.check(edit, (late and late.result()) or ())
-
-
 def _of(language: Language, texts: Mapping[str, str]) -> dict[str, str]:
     return {path: text for path, text in texts.items() if language.id_of(path)}
 
@@ -238,17 +237,13 @@ class _ReportsErrors(WrappedTool):
         paths = [write.path for write in writes_in(action)]
         before = servers.served(paths)
         result = self.inner.run(args, context)
-        give_up, errors = time.monotonic() + WAIT_SECONDS, []
+        give_up = time.monotonic() + WAIT_SECONDS
         if isinstance(action, Read):
             servers.warm(servers.served([action.path]))
         elif result.changed:
             moves = action.writes if isinstance(action, Patch) else ()
-            edit = Edit(
-                before, servers.served(paths), {each.path: each.source for each in moves if each.source}
-            )
-            errors = servers.check(edit, give_up - time.monotonic())
+            sources = {each.path: each.source for each in moves if each.source}
+            servers.check(Edit(context.call_id, before, servers.served(paths), sources), give_up)
         elif result.ran_command:
             servers.follow_disk()
-        return replace(
-            result, text="\n".join([result.text, *servers.describe(errors + servers.late_errors())])
-        )
+        return replace(result, text="\n".join([result.text, *servers.report(context.call_id)]))
