@@ -104,6 +104,23 @@ def test_a_subagent_keeps_to_its_tools(open_session, server, home, project):
     assert not (project / "made").exists() and "subagent tools (TodoWrite)" in live.notices
 
 
+def test_each_file_of_a_patch_meets_a_subagents_limits_and_deny_rules(
+    open_session, configure, server, project
+):
+    configure('[permissions]\ndeny = ["Edit(docs/fixed.md)"]\n')
+    add_subagent(project, "writer", tools="Read, Edit(docs/**)")
+    patches = [
+        "".join(f"*** Add File: {name}\n+text\n" for name in names)
+        for names in (["docs/a.md", "b.py"], ["docs/c.md", "docs/fixed.md"], ["docs/d.md"])
+    ]
+    calls = [Call("apply_patch", input=f"*** Begin Patch\n{each}*** End Patch") for each in patches]
+    server.script(Call("task", description="job", subagent_type="writer"), calls, "Report.", "Done.")
+    open_session().say("go")
+    outside, denied, _ = server.requests[-2].results
+    assert "may use only" in outside and "denies it" in denied
+    assert [file.name for file in (project / "docs").iterdir()] == ["d.md"]
+
+
 def test_500_skills_and_200_subagents_fit_a_small_window(open_session, configure, server, home, project):
     server.context_window = 16_000
     for number in range(500):

@@ -1,5 +1,6 @@
 """The coding agent of `dcode` and `create_cli_agent`: its workspace, its tools and its subagents."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,11 +15,12 @@ from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, AskUser, Subagent, lead_tools
 from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter
 from benthic.agent.subagents import equip
-from benthic.agent.toolbox import ALIASES, Toolbox
+from benthic.agent.toolbox import ALIASES, Toolbox, name_of
 from benthic.agent.turn import Agent
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
-from benthic.models.build import accepts_images
+from benthic.models.build import accepts_images, model_name
+from benthic.models.catalog import plain_name
 from benthic.policy.actions import Action
 from benthic.policy.gate import ALLOW, Gate, Verdict
 from benthic.policy.hooks import Hooks
@@ -31,24 +33,27 @@ from benthic.settings.async_subagents import choose_async_subagents
 from benthic.settings.permissions import PermissionRule
 from benthic.tools.base import Tool
 from benthic.tools.file_tools import file_tools
+from benthic.tools.files.patch import AcceptsPatches, ApplyPatch
 from benthic.tools.jobs import Jobs
 from benthic.tools.knowledge_tools import ThreadSearch, with_knowledge
 from benthic.tools.masking import Masker
 from benthic.tools.shell_tools import ConfinedCommands, shell_tools
 from benthic.tools.web_tools import web_tools
-from benthic.workspace.files import Files, RoutedFiles
+from benthic.workspace.files import MovableFiles, RoutedFiles
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.shell import Shell
 
 if TYPE_CHECKING:
     from benthic.remote.connection import Connection
 
+_TRAINED_ON_PATCHES = re.compile(r"(?<![a-z])(gpt-?(\d|oss)|codex)")
+
 
 @dataclass(frozen=True)
 class Workspace:
     """Where the agent's files and commands are, and what the gate and the model must know of that place."""
 
-    files: Files
+    files: MovableFiles
     shell: Shell | None
     facts: Sequence[str]
     zones: Zones
@@ -149,8 +154,10 @@ def workspace_tools(
 ) -> list[Tool[Any]]:
     """The tools that subagents have too."""
     settings, tools = knowledge.settings, file_tools(workspace.files, workspace.permissions.hides)
+    tools.append(ApplyPatch(workspace.files))
     if workspace.shell:
-        tools += shell_tools(workspace.shell, workspace.files.cwd, confinement, jobs)
+        execute, *for_jobs = shell_tools(workspace.shell, workspace.files.cwd, confinement, jobs)
+        tools += [AcceptsPatches(execute, workspace.files), *for_jobs]
     if web:
         tools += web_tools(settings.variable("TAVILY_API_KEY"), settings.variable("TAVILY_API_URL"))
     return with_knowledge(tools, knowledge, search_threads, workspace.zones.is_local)
@@ -227,6 +234,10 @@ class CodingAgent:
         may_run_commands = self.workspace.shell and (
             gate.mode is not Mode.HEADLESS or gate.allow_list != AllowList()
         )
+        # A patch would go around an author's own tools for editing.
+        has_own_edits = {"edit_file", "write_file"} & set(map(name_of, self.authored_tools))
+        if has_own_edits or not _TRAINED_ON_PATCHES.search(plain_name(model_name(model))):
+            tools = [tool for tool in tools if tool.name != ApplyPatch.name]
         toolbox = Toolbox(
             tools, self.authored_tools, self.workspace.mask, accepts_images=accepts_images(model)
         )

@@ -13,7 +13,7 @@ from benthic.mcp.tools import CALL, SEARCH
 from benthic.models.build import build_model
 from benthic.models.choice import choose_model
 from benthic.models.chosen import choice_of
-from benthic.policy.actions import Action, CallExternal, Read, RunCommand, Write
+from benthic.policy.actions import Action, CallExternal, Patch, Read, RunCommand, Write
 from benthic.policy.hook_conditions import Fit, HookedCall
 from benthic.settings.load import Settings
 from benthic.tools.base import CallContext, Tool, WrappedTool
@@ -50,14 +50,19 @@ class _Limited(WrappedTool):
         self._settings = settings
 
     def action(self, args: Any, context: CallContext) -> Action:
-        action, allowed = self.inner.action(args, context), self._defined.tools
+        action = self.inner.action(args, context)
+        for part in action.writes if isinstance(action, Patch) else [action]:
+            self._require_allowed(args, part)
+        return action
+
+    def _require_allowed(self, args: Any, action: Action) -> None:
+        allowed = self._defined.tools
         for rule in self._defined.denied_tools:
             if self._fit(rule, args, action) is not Fit.NONE:
                 raise BenthicError(f"Not run: this subagent may not use {rule}.")
         is_exempt = self.name == SEARCH or self.name.endswith("_job")  # these serve a call that was allowed
         if allowed and not is_exempt and all(self._fit(r, args, action) is not Fit.WHOLE for r in allowed):
             raise BenthicError(f"Not run: this subagent may use only {', '.join(allowed)}.")
-        return action
 
     def _fit(self, rule: str, args: Any, action: Action) -> Fit:
         if isinstance(action, CallExternal):

@@ -24,6 +24,7 @@ from benthic.confine.policy import confinement_settings
 from benthic.confine.shell import ConfinedShell
 from benthic.knowledge.knowledge import Knowledge
 from benthic.knowledge.subagents import model_for
+from benthic.lsp.servers import try_servers
 from benthic.mcp.config import McpConfig, McpOptions, choose_mcp
 from benthic.mcp.pool import McpPool
 from benthic.models.choice import choose_model
@@ -80,6 +81,9 @@ CONFIG_KEYS = (
     Key("claude.user_files", "boolean", "Whether `~/.claude` is read for more than skills.", True),
     Key("terminal.notify", "boolean", "Whether a bell rings when the agent waits or has finished.", True),
     Key("terminal.title", "boolean", "Whether the window's title shows what the agent is doing.", True),
+    Key(
+        "checks.language_servers", "boolean", "Whether an edit's result lists the errors that it made.", True
+    ),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("shell.deny_list", "list", "Commands that never run, by name or prefix."),
     Key("permissions.allow", "list", "Rules for what runs unasked, such as `Edit(src/**)`."),
@@ -138,6 +142,7 @@ def _examine(args: argparse.Namespace) -> Iterator[tuple[str, Finding]]:
         "sandbox": check_sandbox(settings),
         "skills": check_skills(settings, args.model),
         "mcp": check_mcp(settings, mcp_options(args)),
+        "lsp": (Finding("ok" if works else "warn", text) for works, text in try_servers(settings)),
         "machine": check_machine(settings),
     }
     seen: set[str] = set()  # one bad setting can stop several checks

@@ -94,6 +94,14 @@ class OsSandbox:
         can_open = os.path.isfile(f"{folders[0]}/HEAD") and not os.path.exists(f"{folders[1]}/reftable")
         return folders if is_own and can_open else None
 
+    def for_reading(self) -> Wrapper:
+        """For a program that may not change the project either."""
+        with self._lock:
+            policy = self._plan(self.base.project, self._scan.take())[0]
+        return Wrapper(
+            self._backend.argv(replace(policy, read_only=(policy.project, *policy.read_only))), self._env
+        )
+
     def settle(self, check: PostCommandCheck) -> list[str]:
         with self._lock:
             return check.settle(self._scan.take().repositories)

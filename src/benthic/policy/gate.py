@@ -16,8 +16,10 @@ from benthic.policy.actions import (
     Delegate,
     Harmless,
     Network,
+    Patch,
     Read,
     RunCommand,
+    SingleAction,
     Write,
 )
 from benthic.policy.modes import Access, Mode
@@ -78,6 +80,8 @@ class Gate:
     reads_freely: bool = False  # the user's default allows read-only commands and subagents
 
     def judge(self, action: Action) -> Verdict:
+        if isinstance(action, Patch):
+            return _strictest([self.judge(part) for part in action.parts])
         restricted = self._restriction(action)
         if restricted and restricted.outcome == "refuse":
             return restricted
@@ -116,7 +120,7 @@ class Gate:
                 return Verdict("refuse", f"{path} is not Markdown, so it could be run. {_SANDBOX_ONLY}")
         return ALLOW
 
-    def _judge(self, action: Action) -> Verdict:
+    def _judge(self, action: SingleAction) -> Verdict:
         match action:
             case Harmless():
                 return ALLOW
@@ -257,6 +261,21 @@ class Gate:
         flag = f"-S {shlex.quote(','.join(review.rules) or 'all')}"
         reason = (self.attended and review.cause) or review.reason
         return Verdict("ask", reason, tuple(map(run_rule, review.rules)), flag)
+
+
+def _strictest(verdicts: list[Verdict]) -> Verdict:
+    """A rule or a flag is offered only where it would settle every part."""
+    worst = [each for each in verdicts if each.outcome == "refuse"]
+    worst = worst or [each for each in verdicts if each.outcome == "ask"]
+    if not worst:
+        return ALLOW
+    return replace(
+        worst[0],
+        reason=" ".join(dict.fromkeys(each.reason for each in worst)),
+        rules=worst[0].rules if all(each.rules == worst[0].rules for each in worst) else (),
+        flag=worst[0].flag if all(each.flag for each in worst) else None,
+        needs_person=any(each.needs_person for each in worst),
+    )
 
 
 def _holds_secrets(action: Read | Write) -> bool:
