@@ -115,7 +115,7 @@ def test_each_file_of_a_patch_meets_a_subagents_limits_and_deny_rules(
     ]
     calls = [Call("apply_patch", input=f"*** Begin Patch\n{each}*** End Patch") for each in patches]
     server.script(Call("task", description="job", subagent_type="writer"), calls, "Report.", "Done.")
-    open_session().say("go")
+    open_session("responses").say("go")
     outside, denied, _ = server.requests[-2].results
     assert "may use only" in outside and "denies it" in denied
     assert [file.name for file in (project / "docs").iterdir()] == ["d.md"]
