@@ -12,7 +12,7 @@ from benthic.agent import events, prompt
 from benthic.session.command import Prompt
 from benthic.session.launch import LATEST
 from support.dcode import write
-from support.long_work import is_summary, reads, working
+from support.long_work import history_of, is_summary, reads, working
 from support.model_server import WIRES, Call, Failure, Reply
 
 TODOS = [{"content": "Port the parser", "status": "in_progress"}]
@@ -23,13 +23,7 @@ def assert_each_extends_the_last(requests):
     for before, after in pairwise(requests):
         key = HISTORY_KEYS[before.wire]
         assert json.dumps(after.body | {key: None}) == json.dumps(before.body | {key: None})
-        assert unmarked(after.body[key]).startswith(unmarked(before.body[key])[:-1])
-
-
-def unmarked(messages):
-    """Behind a gateway, the cache mark moves to the last block. Anthropic reads plain text as one block."""
-    text = json.dumps(messages).replace(', "cache_control": {"type": "ephemeral"}', "")
-    return re.sub(r'"content": \[\{"type": "text", "text": ("(?:[^"\\]|\\.)*")\}\]', r'"content": \1', text)
+        assert history_of(after).startswith(history_of(before))
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -161,7 +155,8 @@ def test_a_server_that_drops_input_is_reported_once(open_session, server, projec
 
 def test_a_compaction_keeps_the_files_that_a_subagent_changed(open_session, server, project):
     change = Call("write_file", file_path="by-subagent.txt", content="x")
-    server.script(Call("task", description="job"), change, "Reported.", "Done.", "A summary.", "Next.")
+    report = "Reported. " * 500
+    server.script(Call("task", description="job"), change, report, "Done.", "A summary.", "Next.")
     live = open_session()
     live.say("go")
     live.wait(live.session.compact())

@@ -1,6 +1,7 @@
 import json
 
 from support.dcode import write
+from support.long_work import reads
 from support.model_server import Call
 
 
@@ -38,3 +39,15 @@ def test_trust_shows_the_hooks_and_turns_them_on(terminal, server, project):
     tty.submit("hello")
     tty.wait_for("Hi.")
     assert (project / "ran").exists()
+
+
+def test_tokens_shows_what_clearing_saved(terminal, server, project, home):
+    write(home / ".deepagents/config.toml", "[models.providers.openai.profile]\nmax_input_tokens = 64000")
+    server.script(*reads(project, 12, 20_000), "Read them.")
+    tty = terminal()
+    tty.submit("read")
+    tty.wait_for("Read them.")
+    tty.wait_idle()
+    tty.submit("/tokens")
+    tty.wait_for("Log of cleared steps")
+    assert "input tokens in this thread" in tty.text

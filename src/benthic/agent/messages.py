@@ -27,6 +27,22 @@ _IMAGE_TYPES = ("image", "image_url")
 _MENDED: Memo[tuple[bool, list[AnyMessage]]] = Memo()
 
 
+class FrontPart(TypedDict, total=False):
+    """One of the things that a clearing sends in place of the old messages."""
+
+    id: str  # a message that stays
+    calls: list[str]  # if that is a reply, the calls that stay with it
+    log: str
+    summary: str
+
+
+class Clearing(TypedDict):
+    until: str  # the ID of the oldest reply that is still sent whole
+    front: list[FrontPart]
+    left_out: int  # tokens, by this clearing and those before it
+    rewritten: int  # tokens that it made the provider cache again
+
+
 class Marks(TypedDict, total=False):
     typed: int  # a user's message: how many characters at its end they typed themselves
     steers: bool  # a user's message: it was sent during a turn, and began none
@@ -34,11 +50,14 @@ class Marks(TypedDict, total=False):
     briefing: dict[str, Any]  # the system prompt in force from here on
     told: dict[str, str]  # parts of the briefing, as this note updated them
     compaction: dict[str, Any]  # this note stands in for what came before it
+    clearing: Clearing  # a reply: what its request left out, as later ones do
+    asked_at: int  # a reply: when its request was sent, in seconds since 1970
     model: str  # a reply: who may be sent its reasoning and signatures again
     repairs: list[str]  # a reply: what the provider refused in the messages before it
     earlier: int  # a reply: how many characters at its start are from the replies that it completes
     paused: bool  # a reply: the provider goes on with it when it is sent back
     halt: str  # a tool result: why a hook ends the turn here
+    quotes_user: bool  # a tool result: it holds what the user said about the call
 
 
 def marks_of(message: BaseMessage) -> Marks:

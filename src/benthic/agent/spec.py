@@ -29,7 +29,7 @@ from benthic.base.errors import BenthicError
 from benthic.policy.actions import Action
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import Hooks
-from benthic.settings.load import DEFAULT_RETRIES
+from benthic.settings.load import DEFAULT_RETRIES, Configuration
 from benthic.tools.base import store
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ Emitter = Callable[[StreamWriter, Event], None]  # puts an event on the graph's 
 
 # Keys of `config["configurable"]`. LangGraph keeps those that start with two underscores out of checkpoints.
 RUN_KEY, PARENT_KEY = "__benthic_run", "__benthic_parent"
+_CLEAR_VARIABLE = "BENTHIC_CONTEXT_CLEAR"
 
 
 class Judge(Protocol):
@@ -69,6 +70,16 @@ class SystemPrompt(Protocol):
 
     def update(self, messages: Sequence[AnyMessage]) -> HumanMessage | None:
         """A note on what has changed since the model was last told."""
+
+
+def clears_context(settings: Configuration) -> bool:
+    """The variable is for a served agent, which has no config.toml."""
+    in_config = settings.config.table("context").get("clear", bool) is not False
+    if (given := settings.variable(_CLEAR_VARIABLE)) is None:
+        return in_config
+    if (word := given.strip().lower()) not in ("true", "false", "1", "0"):
+        raise BenthicError(f"{_CLEAR_VARIABLE} must be true or false, not {given!r}.")
+    return word in ("true", "1")
 
 
 class TurnStopped(BenthicError):
@@ -131,6 +142,7 @@ class AgentSpec:
     hooks: Hooks | None = None
     max_retries: int = DEFAULT_RETRIES
     remind_to_check: bool = False
+    clears: bool = True  # old steps leave the context when that lowers the bill
     default_control: Callable[[], RunControl] = RunControl  # for a run whose config has none
     outer: Sequence[Middleware] = ()  # runs around all of ours
     middle: Sequence[Middleware] = ()  # sees calls that were let through, and the uncompacted conversation

@@ -5,11 +5,13 @@ each of the reply's calls: it waits for its place, is checked, is asked about, r
 LangGraph alternates the two until a reply has no calls.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest, ModelResponse, ToolCallRequest
@@ -19,7 +21,8 @@ from langgraph.types import Command
 
 from benthic.agent import events, hooks, nudges
 from benthic.agent.approval import Answer, CheckedCall, NotRun
-from benthic.agent.context.manager import ContextManager
+from benthic.agent.context.gaps import read_back, refuse_placeholders
+from benthic.agent.context.manager import ContextManager, NoSmaller
 from benthic.agent.messages import (
     NO_IMAGES,
     NO_REASONING,
@@ -37,7 +40,7 @@ from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
 from benthic.agent.spec import AgentSpec, Step
 from benthic.agent.sync_async import CallModel, CallTool, ToolOutcome
-from benthic.agent.toolbox import add_remarks, failure_message, name_of, record_of, to_message
+from benthic.agent.toolbox import PreparedCall, add_remarks, failure_message, name_of, record_of, to_message
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.models.faults import OVERFLOWS, BadReply, examine
@@ -65,7 +68,7 @@ class Agent:
     def __init__(self, spec: AgentSpec) -> None:
         self.spec = spec
         self._recovery = Recovery(spec.max_retries)
-        self.context = ContextManager(spec.model, spec.prompt, spec.toolbox.schemas(), self._recovery)
+        self.context = ContextManager(spec, self._recovery)
         self._order = CallOrder(spec.toolbox.runs_alone)
 
     # Calling the model
@@ -129,11 +132,16 @@ class Agent:
 
         for overflows in range(_OVERFLOW_ROUNDS + 1):
             view = await context.view([*request.messages, *added], step, given)
+            if not overflows:
+                view = await context.cleared_if_it_pays(request, view, step)
             if overflows or context.is_full(view):
-                added.append(await context.compact(view, step))
-                full, view = view, await context.view([*request.messages, *added], step, given)
-                if overflows and view.estimate >= full.estimate:
-                    break
+                try:
+                    added.append(await context.compact(view, step, request, fits=not overflows))
+                    view = await context.view([*request.messages, *added], step, given)
+                except NoSmaller:
+                    if overflows:
+                        break
+            asked_at = time.time()
             possible = [NO_REASONING] if last_exchange(view.shown)[0] else []
             possible += [NO_IMAGES] if any(map(images_in, view.shown)) else []
             try:
@@ -146,7 +154,7 @@ class Agent:
                 continue
             if repairs:
                 mark(replied.reply, repairs=repairs)
-            await context.answered(view, replied.reply, step)
+            await context.answered(view, replied.reply, asked_at, step)
             return replied
         raise BenthicError(
             f"{fault.message}. Even a compacted conversation is too large for this model. "
@@ -224,6 +232,7 @@ class Agent:
                 checked = await step.io.blocking(self.check, call, messages, step, answer.hooks)
                 if checked.verdict.outcome == "ask" and step.control.responder:
                     checked, answer = await self._ask(call, checked, messages, place, step)
+                    answer.require_accepted()
             finally:
                 place.mark_decided()
                 said += [checked.hooks] if checked else []
@@ -264,18 +273,23 @@ class Agent:
         run_hooks: bool = True,
     ) -> CheckedCall:
         """Put a call to the user's hooks, unless they have already `said` their part, then to the judge."""
-        toolbox, judge = self.spec.toolbox, self.spec.judge
-        prepared = toolbox.prepare(call, messages, step)
+        judge, prepared = self.spec.judge, self._prepare(call, messages, step)
         if said is None and run_hooks:
             said = hooks.before_call(self.spec.hooks, call, prepared, step)
         if said and said.updated_input is not None:
             call = hooks.with_input(call, prepared, said.updated_input)
-            prepared = toolbox.prepare(call, messages, step)
+            prepared = self._prepare(call, messages, step)
         action = prepared.action if prepared else None
         if has_effect(action):
             refuse_masks(call["args"])
+            refuse_placeholders(call["args"])
         verdict = judge.judge(call, action)
         return CheckedCall(call, prepared, hooks.overrule(verdict, said, judge.attended), said)
+
+    def _prepare(self, call: ToolCall, messages: Sequence[AnyMessage], step: Step) -> PreparedCall | None:
+        if (prepared := self.spec.toolbox.prepare(call, messages, step)) is None:
+            return None
+        return replace(prepared, context=replace(prepared.context, read_cleared=partial(read_back, messages)))
 
     async def _ask(
         self, call: ToolCall, checked: CheckedCall, messages: Sequence[AnyMessage], place: Place, step: Step
@@ -297,7 +311,8 @@ class Agent:
             raise NotRun(events.UNANSWERED)
         answer = Answer.to(question, checked, decision)
         place.rejection_of_the_rest = decision if decision.rejects_rest else None
-        answer.require_accepted()
+        if not decision.approved:
+            return checked, answer
         return await io.blocking(self.check, call, messages, step, said, False), answer
 
     async def _run(self, checked: CheckedCall, request: ToolCallRequest, run: CallTool) -> ToolOutcome:
@@ -340,6 +355,8 @@ def _record(
     """Finish the result's text, and tell the front end."""
     message = outcome if isinstance(outcome, ToolMessage) else ToolMessage("", tool_call_id=call["id"])
     remarks = [f"The user changed this call to {call['name']} {call['args']}."] if answer.is_edit else []
+    if answer.is_edit or answer.stand_in is not None or (answer.decision and answer.decision.message):
+        mark(message, quotes_user=True)
     for hook in said:
         remarks += [f"A hook says: {text}" for text in (*hook.context, *([] if refusal else hook.blocks))]
         if hook.halt:

@@ -144,4 +144,8 @@ def _pair_results(
 
 
 def _as_json(contents: Sequence[Any]) -> list[Any]:
-    return [content.model_dump(mode="json", by_alias=True, exclude_none=True) for content in contents]
+    # LangChain gives Google's stand-in for a signature as text, where the SDK declares bytes.
+    return [
+        content.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+        for content in contents
+    ]

@@ -23,6 +23,14 @@ def price(usage: Usage, model_spec: str) -> float | None:
         return None
 
 
+def worth_of_clearing(spared: int, rewritten: int, model_spec: str) -> float | None:
+    """What the tokens that weren't read from the cache would have cost, less those written to it again."""
+    sample = 50_000  # below every size at which a price rises
+    read = price(Usage(sample, cache_read_tokens=sample), model_spec)
+    write = price(Usage(sample, cache_write_tokens=sample), model_spec)
+    return None if read is None or write is None else (spared * read - rewritten * (write - read)) / sample
+
+
 class Tally:
     """Tokens and cost of the model calls so far. Calls are priced one by one, since rates depend on size."""
 

@@ -92,6 +92,7 @@ class CallContext:
     call_id: str = ""
     mask: Callable[[str], str] = lambda text: text  # for text that is saved, which a result is anyway
     unmask: Callable[[str, str], str] = lambda quote, original: quote
+    read_cleared: Callable[[str], ToolResult] | None = None  # gives back a step that left the context
 
     def save(self, name: str, data: bytes) -> str:
         """Put what is too large to show where the agent can read it, and return the path."""

@@ -4,16 +4,18 @@ Nothing is deleted. A compaction is one more message, which stands in for all bu
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage
+from langchain_core.runnables import Runnable
 from langgraph.constants import TAG_NOSTREAM
 
 from benthic.agent.context.tokens import clip, count, count_message, count_text, fair_share
 from benthic.agent.events import Usage
-from benthic.agent.messages import is_from_user, marks_of
+from benthic.agent.messages import is_from_user, marks_of, note
 from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, usage_of
 from benthic.agent.spec import Step, TurnStopped
@@ -22,10 +24,9 @@ from benthic.base.text import packaged_prompt
 from benthic.models.faults import OVERFLOWS, examine
 from benthic.models.stops import ending_of
 from benthic.tools.base import Note
-from benthic.tools.display import TodoItem
 
+SKILL_FILE = "SKILL.md"
 _SHORTEST_RESULT = 60  # tokens
-_SKILL_FILE = "SKILL.md"
 _SHORTEST_REQUEST = 60  # tokens
 _SHRINKS = 3
 _SHORTEST_ENTRY = 50  # tokens
@@ -82,36 +83,48 @@ def _capped(message: AnyMessage, cap: int | None) -> AnyMessage:
 
 def carry_over(messages: Sequence[AnyMessage], budget: int) -> str:
     requests, skills = [], {}
-    todos: list[TodoItem] = []
-    files: dict[str, bool] = {}  # whether it was changed; newest last
     for message in messages:
         if is_from_user(message):
             text = str(message.text)
-            attached, typed = (
-                text[: -marks_of(message).get("typed", len(text))],
-                text[-marks_of(message).get("typed", len(text)) :],
-            )
-            requests.append(typed)
-            if _SKILL_FILE in attached:
+            start = -marks_of(message).get("typed", len(text))
+            requests.append(text[start:])
+            if SKILL_FILE in (attached := text[:start]):
                 skills[attached] = attached
-        record = record_of(message)
-        todos = todos if record.todos is None else record.todos
-        for path in Note.SEEN.names_in(record.notes):
-            files[path] = files.pop(path, False)
-            if path.endswith(_SKILL_FILE) and message.name == "read_file":
+        for path in Note.SEEN.names_in(record_of(message).notes):
+            if path.endswith(SKILL_FILE) and message.name == "read_file":
                 skills[path] = f"{path}\n{message.text}"
-        files |= dict.fromkeys(changed_by(message), True)
+    return sections(
+        {
+            "The user's requests, oldest first": _fitted(requests, budget * 50 // 100),
+            "Your task list": clip(task_list(messages) or "", budget // 10),
+            "Skills that you loaded": _fitted(list(skills.values()), budget * 25 // 100),
+            **touched_files(messages, budget * 15 // 100),
+        }
+    )
 
-    sections = {
-        "The user's requests, oldest first": _fitted(requests, budget * 50 // 100),
-        "Your task list": clip(
-            "\n".join(f"[{todo['status']}] {todo['content']}" for todo in todos), budget // 10
-        ),
-        "Skills that you loaded": _fitted(list(skills.values()), budget * 25 // 100),
-        "Files that you changed": clip("\n".join(path for path in files if files[path]), budget // 10),
-        "Files that you only read": clip("\n".join(path for path in files if not files[path]), budget // 20),
+
+def sections(texts: Mapping[str, str | None]) -> str:
+    return "\n\n".join(f"## {title}\n{text}" for title, text in texts.items() if text)
+
+
+def task_list(messages: Sequence[AnyMessage]) -> str | None:
+    """The newest one that these messages set."""
+    for message in reversed(messages):
+        if (todos := record_of(message).todos) is not None:
+            return "\n".join(f"[{todo['status']}] {todo['content']}" for todo in todos)
+    return None
+
+
+def touched_files(messages: Sequence[AnyMessage], budget: int) -> dict[str, str]:
+    files: dict[str, bool] = {}  # whether it was changed; newest last
+    for message in messages:
+        for path in Note.SEEN.names_in(record_of(message).notes):
+            files[path] = files.pop(path, False)
+        files |= dict.fromkeys(changed_by(message), True)
+    return {
+        "Files that you changed": clip("\n".join(path for path in files if files[path]), budget * 2 // 3),
+        "Files that you only read": clip("\n".join(path for path in files if not files[path]), budget // 3),
     }
-    return "\n\n".join(f"## {title}\n{text}" for title, text in sections.items() if text)
 
 
 def changed_by(message: AnyMessage) -> list[str]:
@@ -145,6 +158,35 @@ def abridged(messages: Sequence[AnyMessage], budget: int) -> str:
     return "\n\n".join(clip(entry, cap) for entry in entries)
 
 
+async def summarise_in_place(request: ModelRequest[Any], recovery: Recovery, step: Step) -> tuple[str, Usage]:
+    """Ask at the end of the conversation's own request, so that the provider reads it from its cache.
+
+    The tools stay on offer, since any change to them would spoil that. The summary is empty if there is none.
+    """
+    system = [request.system_message] if request.system_message else []
+    messages = [*system, *request.messages, note("summary", packaged_prompt("agent", "summary"))]
+
+    async def attempt(_repairs: list[str]) -> AIMessage:
+        model, settings = request.model, request.model_settings
+        bound = model.bind_tools(request.tools, **settings) if request.tools else model.bind(**settings)
+        return await _ask(bound, messages, step)
+
+    try:
+        reply, _repairs = await recovery.call(request.model, attempt, step)
+    except TurnStopped:
+        raise
+    except Exception:  # noqa: BLE001 - the caller has a way that needs less of the provider
+        return "", Usage()
+    return "" if reply.tool_calls else reply.text.strip(), usage_of(reply)
+
+
+async def _ask(model: Runnable[Any, AIMessage], messages: Sequence[AnyMessage], step: Step) -> AIMessage:
+    reply = await step.io.either(model.invoke, model.ainvoke, messages, {"tags": [TAG_NOSTREAM]})
+    ending_of(reply)  # a refusal is no summary
+    mend(reply)
+    return reply
+
+
 async def summarise(
     model: BaseChatModel,
     earlier: str,
@@ -153,16 +195,14 @@ async def summarise(
     recovery: Recovery,
     step: Step,
 ) -> tuple[str, Usage]:
-    """Return the summary, which is empty if the model gave none, and the tokens that it took."""
+    """Ask with a log that is cut to fit. The summary is empty if the model gave none."""
 
-    async def attempt(_repairs: list[str]) -> Any:
+    async def attempt(_repairs: list[str]) -> AIMessage:
         before = f"Summary of what came before:\n{clip(earlier, budget // 4)}\n\n" if earlier else ""
         log = f"<log>\n{before}{abridged(messages, budget * 3 // 4)}\n</log>\n\nWrite the handover now."
-        request = [SystemMessage(packaged_prompt("agent", "summary")), HumanMessage(log)]
-        reply = await step.io.either(model.invoke, model.ainvoke, request, {"tags": [TAG_NOSTREAM]})
-        ending_of(reply)  # a refusal is no summary
-        mend(reply)
-        return reply
+        return await _ask(
+            model, [SystemMessage(packaged_prompt("agent", "summary")), HumanMessage(log)], step
+        )
 
     for _ in range(_SHRINKS):
         try:

@@ -8,9 +8,10 @@ from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.base.text import fenced, one_line, visible
 from benthic.session.command import Choice, Command, FrontEnd
-from benthic.session.cost import dollars
+from benthic.session.cost import dollars, worth_of_clearing
 
 if TYPE_CHECKING:
+    from benthic.agent.context.clearing import Savings
     from benthic.undo.history import Plan
 
 _BAR_WIDTH = 20
@@ -35,6 +36,7 @@ async def show_tokens(front: FrontEnd, argument: str) -> None:
             ("Input", f"{usage.input_tokens:,} ({cached})"),
             ("Output", f"{usage.output_tokens:,}"),
             ("Cost", "not known" if cost is None else f"{dollars(cost)} at list prices"),
+            *_saved(await session.context_savings(), session.model.spec),
         ]
     )
     # The provider gives only a total, so the parts are our estimates scaled to it.
@@ -46,6 +48,17 @@ async def show_tokens(front: FrontEnd, argument: str) -> None:
         ],
         header=("In the context", "About", ""),
     )
+
+
+def _saved(savings: "Savings", model_spec: str) -> list[tuple[str, str]]:
+    if not savings.spared:
+        return []
+    worth = worth_of_clearing(savings.spared, savings.rewritten, model_spec)
+    net = f", {dollars(worth)} after rewriting the cache" if worth and worth > 0 else ""
+    return [
+        ("Cleared", f"about {savings.left_out:,} tokens of old steps, which the agent can read back"),
+        ("Saved", f"about {savings.spared:,} input tokens in this thread{net}"),
+    ]
 
 
 async def compact(front: FrontEnd, argument: str) -> None:

@@ -2,14 +2,16 @@
 
 import hashlib
 import mimetypes
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from pydantic import Field
 
+from benthic.base.errors import BenthicError
 from benthic.base.safe_write import MAX_WHOLE_BYTES, require_small
 from benthic.base.text import counted
-from benthic.policy.actions import Read
+from benthic.policy.actions import Harmless, Read
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult
 from benthic.tools.display import summary
 from benthic.tools.files import documents
@@ -18,8 +20,10 @@ from benthic.tools.images import looks_like_image
 from benthic.workspace.files import Deadline, Files, require_file
 
 TOO_LARGE = "too-large"  # equal to the fingerprint of no file that can be overwritten
+CLEARED = "cleared:"  # starts the path of a step that has left the context
 MAX_LINE_CHARS = 5000
 READ_SECONDS = 60
+_CLEARED_PATH = re.compile(rf"\[?({CLEARED}(?:[0-9a-f]{{8}}|(log)))\]?")
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 
 
@@ -144,10 +148,14 @@ class ReadFile(Tool[ReadArguments]):
     def subject(self, args: ReadArguments) -> str:
         return args.file_path
 
-    def action(self, args: ReadArguments, context: CallContext) -> Read:
+    def action(self, args: ReadArguments, context: CallContext) -> Read | Harmless:
+        if _CLEARED_PATH.fullmatch(args.file_path):
+            return Harmless()
         return Read(self._files.resolve(args.file_path), args.file_path)
 
     def run(self, args: ReadArguments, context: CallContext) -> ToolResult:
+        if cleared := _CLEARED_PATH.fullmatch(args.file_path):
+            return _read_cleared(cleared[1], args, context, in_pages=bool(cleared[2]))
         path = self._files.resolve(args.file_path)
         name = short_path(self._files, path)
         size = require_file(path, self._files.stat(path)).size
@@ -185,6 +193,19 @@ class ReadFile(Tool[ReadArguments]):
         end = args.offset + len(page.lines)
         notes = seen_in_part(context, path, source.fingerprint(), args.offset, end, page.more)
         return ToolResult(text, summary(counted(len(page.lines), "line")), notes=notes)
+
+
+def _read_cleared(address: str, args: ReadArguments, context: CallContext, *, in_pages: bool) -> ToolResult:
+    if context.read_cleared is None:
+        raise BenthicError(f"{address} names a step of a conversation, and there is none here.")
+    result = context.read_cleared(address)
+    if not in_pages:
+        return result
+    limits = {"max_bytes": MAX_OUTPUT_BYTES, "max_line": MAX_OUTPUT_BYTES}
+    page = take_page(iter([result.text]), args.offset, args.limit, **limits, count_all=True)
+    return ToolResult(
+        _page_text(page, args.offset, len(result.text)), summary(counted(len(page.lines), "line"))
+    )
 
 
 def _reader_of(
