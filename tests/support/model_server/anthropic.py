@@ -96,7 +96,7 @@ def read(request, signer):
         request.add(role, *_read_blocks(request, _blocks(message["content"]), where, signer))
     _check_pairs(body["messages"])
     _check_cache_marks(body)
-    anthropic_thinking.check_binding(request)
+    anthropic_thinking.check_binding(request, signer)
 
 
 def _blocks(content):

@@ -52,14 +52,19 @@ def check_settings(request):
         )
 
 
-def check_binding(request):
+def check_binding(request, signer):
     """Refuses a block that no longer follows what it first followed, unless it may be dropped."""
     behavior = (_settings(request).get("block_binding") or {}).get("prefix_mismatch_behavior")
     if not _binds(request.model) or behavior == "drop_block" or b'thinking"' not in request.raw:
         return
+    previous = None
     for where, block, prefix in _thinking_blocks(request.body):
+        seal = _seal_of(block)
+        # Blocks may go from the start, but not from between two that stay.
+        is_in_line = previous is None or signer.came_after.get(seal, previous) == previous
+        previous = seal
         require(
-            nonce_of(block.get("signature") or block["data"]) == prefix,
+            nonce_of(seal) == prefix and is_in_line,
             f"{where}: Invalid `signature` in `{block['type']}` block. The block is bound to a different "
             "conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "
             '"drop_block".',
@@ -69,12 +74,23 @@ def check_binding(request):
 def blocks(request, reply, signer):
     if not reply.reasoning or not _thinks(request):
         return []
+    block = _block(request, reply, signer)
+    earlier = [_seal_of(each) for _, each, _ in _thinking_blocks(request.body)]
+    signer.came_after[_seal_of(block)] = earlier[-1] if earlier else None
+    return [block]
+
+
+def _seal_of(block):
+    return block.get("signature") or block["data"]
+
+
+def _block(request, reply, signer):
     prefix = _whole_prefix(request.body)
     if reply.redacted:
-        return [{"type": "redacted_thinking", "data": signer.sign(nonce=prefix)}]
+        return {"type": "redacted_thinking", "data": signer.sign(nonce=prefix)}
     usual = "summarized" if version(request.model) < (4, 7) else "omitted"
     text = "" if (_settings(request).get("display") or usual) == "omitted" else reply.reasoning
-    return [{"type": "thinking", "thinking": text, "signature": signer.sign(text, prefix)}]
+    return {"type": "thinking", "thinking": text, "signature": signer.sign(text, prefix)}
 
 
 def _settings(request):

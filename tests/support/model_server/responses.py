@@ -53,6 +53,7 @@ def read(request, signer):
     items = [{"type": "message"} | item for item in items]
     _check_ids(items)
     _check_pairs(items)
+    _check_reasoning_is_there(items, signer)
     for index, item in enumerate(items):
         where = f"input[{index}]"
         match item["type"]:
@@ -111,6 +112,17 @@ def _check_pairs(items):
             break
     if waiting:
         raise Rejection(f"No tool output found for function call {waiting[0]}.")
+
+
+def _check_reasoning_is_there(items, signer):
+    ids = {item.get("id") for item in items}
+    for item in items:
+        needed = signer.came_after.get(item.get("id"))
+        require(
+            needed is None or needed in ids,
+            f"Item '{item.get('id')}' of type '{item['type']}' was provided without its required "
+            f"'reasoning' item: '{needed}'.",
+        )
 
 
 def _check_reasoning(item, following, store, signer):
@@ -193,6 +205,8 @@ def _output(request, reply, signer):
         items.append(
             item("function_call", call_id=new_id("call_"), name=name, arguments=arguments, status="completed")
         )
+    if items[0].get("encrypted_content"):
+        signer.came_after |= {each["id"]: items[0]["id"] for each in items[1:]}
     if reply.truncated:
         items[-1]["status"] = "incomplete"
     return items

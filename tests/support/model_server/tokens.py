@@ -28,6 +28,7 @@ class Signer:
 
     def __init__(self, secret=None):
         self._secret = secret or secrets.token_bytes()
+        self.came_after = {}  # for a thinking block or a call: the reasoning that was directly before it
 
     def sign(self, text="", nonce=None):
         return base64.b64encode(self._seal(nonce or secrets.token_bytes(NONCE_BYTES), text)).decode()
