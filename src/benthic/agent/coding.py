@@ -12,7 +12,7 @@ from langchain_core.messages import ToolCall
 from benthic.agent import prompt
 from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, AskUser, Subagent, lead_tools
-from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter
+from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter, clears_context
 from benthic.agent.toolbox import ALIASES, Toolbox
 from benthic.agent.turn import Agent
 from benthic.knowledge.definitions import Definition
@@ -213,6 +213,7 @@ class CodingAgent:
                 self.hooks,
                 max_retries=settings.max_retries,
                 remind_to_check=reminds and bool(may_run_commands),
+                clears=clears_context(settings),
                 graph_options=graph_options,
             )
         )

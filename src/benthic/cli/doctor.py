@@ -74,6 +74,7 @@ CONFIG_KEYS = (
     Key(f"{_PROVIDER}.profile", "table", "Facts such as `max_input_tokens`. A sub-table sets one model's."),
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
+    Key("context.clear", "boolean", "Whether old steps leave the context when that lowers the bill.", True),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
     Key("shell.allow_list", "list", "Commands that run unasked, as for `-S`."),
     Key("confinement.writable", "list", "More folders that confined commands may change."),

@@ -10,7 +10,7 @@ from langgraph.cache.base import BaseCache
 from benthic.agent import prompt as words
 from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, Subagent, lead_tools
-from benthic.agent.spec import AgentSpec, RunControl
+from benthic.agent.spec import AgentSpec, RunControl, clears_context
 from benthic.agent.toolbox import Toolbox, name_of
 from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
@@ -93,6 +93,7 @@ def _build(
         emitter=lambda write, event: None,  # the custom stream is the author's
         interrupts=judge.attended,
         resumable=True,
+        clears=clears_context(services.environment.settings),
         default_control=lambda: RunControl(keep=current_call.get().thread.keep),
         outer=[serve, ServeTool(services, serve)],
         middle=spec.get("middleware", ()),

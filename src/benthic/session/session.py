@@ -14,6 +14,7 @@ from langchain_core.messages import HumanMessage
 
 from benthic.agent import events
 from benthic.agent.coding import CodingAgent, open_workspace, workspace_tools
+from benthic.agent.context.clearing import Savings
 from benthic.agent.graph import build_graph
 from benthic.agent.messages import last_exchange, mark, marks_of
 from benthic.agent.spec import RunControl, Step
@@ -291,6 +292,9 @@ class Session:
         """Roughly how many tokens each part of the next request takes."""
         context = self._agent.context
         return context.breakdown(await context.view((await self._conversation()).messages, self._step()))
+
+    async def context_savings(self) -> Savings:
+        return self._agent.context.savings((await self._conversation()).messages)
 
     async def _take(self, turn: RunningTurn, prompt: Prompt, finish: Finish) -> events.Status:
         if self.mcp.servers and self._mcp_offer is None:
