@@ -65,8 +65,9 @@ class Replay(ModelServer):
             self.finished.set()
             return Reply("Done.")
         words, actions = self._steps[-1]
-        edited = {action.file for action in actions if action.tool == "edit"} & self._last_pages.keys()
-        gone = [file for file in sorted(edited) if self._last_pages[file].first_line not in context]
+        edited = {action.file for action in actions if action.tool == "edit"}
+        known = sorted(edited & self._last_pages.keys())
+        gone = [file for file in known if self._last_pages[file].first_line not in context]
         if gone and not self._has_reread:
             pages = {
                 file: (self._largest_pages if self._rereads_largest else self._last_pages)[file]
@@ -81,7 +82,9 @@ class Replay(ModelServer):
             self._last_pages[action.file] = action.page
             largest = self._largest_pages.get(action.file, action.page)
             self._largest_pages[action.file] = max(largest, action.page, key=lambda page: page.lines)
-        self._expected = [action.page.first_line for action in actions if action.tool == "read"]
+        reads = (action for action in actions if action.tool == "read")
+        # pi runs a reply's calls at once, so a read may meet a file that an edit is rewriting.
+        self._expected = [read.page.first_line for read in reads if read.file not in edited]
         self._has_reread = False
         return Reply(words, calls=self._tools.calls(actions))
 

@@ -135,13 +135,16 @@ def test_many_images_stay_within_the_size_of_a_request(open_session, server, pro
     assert server.requests[-1].images
 
 
-@pytest.mark.parametrize("model", ["gpt-6.1-terra", "gpt-5.4-mini"])
-def test_openais_models_compact_before_the_price_doubles_or_the_input_overflows(
-    open_session, server, project, model
+@pytest.mark.parametrize(
+    ("model", "clears"), [("gpt-6.1-terra", "true"), ("gpt-6.1-terra", "false"), ("gpt-5.4-mini", "false")]
+)
+def test_openais_models_make_room_before_the_price_doubles_or_the_input_overflows(
+    open_session, server, project, configure, model, clears
 ):
+    configure(f"[context]\nclear = {clears}")
     server.context_window = 272_000
     calls = reads(project, 48, 24_000)
     working(server, [*(calls[start : start + 4] for start in range(0, 48, 4)), "Read."], "Some were read.")
     live = open_session("responses", model=model)
     live.say("read everything")
-    assert live.of(events.Compacted) and not server.rejections
+    assert bool(live.of(events.Compacted)) == (clears == "false") and not server.rejections

@@ -144,7 +144,7 @@ def test_a_compaction_that_saves_nothing_is_the_last_and_the_error_holds_no_key(
     server.respond = lambda request: "Summary." if is_summary(request) else overflow
     error = open_session().say("go", "error").error
     assert "Even a compacted" in error and server.key not in error
-    assert len(server.requests) == 2
+    assert len(server.requests) == 1
 
 
 def test_a_limit_in_bytes_leaves_the_window_as_it_was(open_session, server, project):

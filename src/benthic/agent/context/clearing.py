@@ -120,7 +120,8 @@ def folded(cleared: Cleared, summary: str) -> list[FrontPart]:
     """The front, with a summary in place of its log, the agent's old answers and our passing notes."""
     lasting = {message.id for message in cleared.front if _outlasts_a_fold(message)}
     text = (
-        "Your oldest steps, and your answers to the messages above, were folded into this summary. "
+        "Your oldest steps, and your answers to the messages above, were folded into this summary, "
+        "which may also cover some of the steps after it. "
         f"read_file of {WHOLE_LOG} lists them all, each with the path that shows it whole.\n\n{summary}"
     )
     return [*(part for part in cleared.clearing["front"] if part.get("id", "") in lasting), {"summary": text}]

@@ -144,19 +144,28 @@ class ContextManager:
         after = _with_clearing(view, until, [*earlier, *parts], is_cached=bool(rewrite))
         if not is_worthwhile(view.message_tokens - after.message_tokens):
             return view
-        if not view.cleared or clearing.foldable_tokens(view.cleared.front) < clearing.FOLD_AT:
-            return after
-        if view.size >= self._most_to_send:  # the next batch will do it
-            return after
+        if view.cleared and clearing.foldable_tokens(view.cleared.front) >= clearing.FOLD_AT:
+            return await self._folded(
+                self._as_sent(request, view, step) if rewrite else None, view, after, step
+            )
+        return after
+
+    async def _folded(
+        self, in_place: ModelRequest[Any] | None, before: View, after: View, step: Step
+    ) -> View:
+        """Put a summary in place of the log that was there before the newest batch, if that is shorter."""
+        assert before.cleared and after.cleared
         step.notify("Summarising the oldest steps.")
-        summary, usage = await summarise_in_place(self._as_sent(request, view, step), self._recovery, step)
+        summary, usage = await self._ask_for_summary(in_place, "", before.cleared.front, step)
         if summary:
-            carried = {"Your task list": task_list(view.stored)}
-            carried |= touched_files(view.stored, _LISTED_FILE_TOKENS) | {"Where things stand": summary}
-            front = [*clearing.folded(view.cleared, sections(carried)), *parts]
-            folded = _with_clearing(view, until, front, is_cached=bool(rewrite))
+            carried = {"Your task list": task_list(before.stored)}
+            carried |= touched_files(before.stored, _LISTED_FILE_TOKENS) | {"Where things stand": summary}
+            new = after.cleared.clearing
+            batch = new["front"][len(before.cleared.clearing["front"]) :]
+            front = [*clearing.folded(before.cleared, sections(carried)), *batch]
+            folded = _with_clearing(before, new["until"], front, is_cached=bool(new["rewritten"]))
             if folded.estimate < after.estimate:
-                step.emit(Compacted(view.size, folded.size, usage))
+                step.emit(Compacted(before.size, folded.size, usage))
                 return folded
         _charge(usage, step)
         return after
@@ -230,7 +239,7 @@ class ContextManager:
         if (await with_summary(""))[1].message_tokens >= view.message_tokens:
             raise NoSmaller
         step.notify("Compacting the conversation.")
-        in_place = self._as_sent(request, view, step) if fits and view.size < self._most_to_send else None
+        in_place = self._as_sent(request, view, step) if fits else None
         summary, usage = await self._summary(view, in_place, step)
         compaction, after = await with_summary(summary)
         if after.message_tokens >= view.message_tokens:
@@ -276,24 +285,32 @@ class ContextManager:
         patience = 2 if abilities_of(model_name(request.model)).binds_reasoning else 1
         return terms.rewrite * patience if is_warm else 0
 
-    def _as_sent(self, request: ModelRequest[Any] | None, view: View, step: Step) -> ModelRequest[Any]:
-        """The request that the next step would send. Between turns there is none to start from."""
-        toolbox = self._spec.toolbox
-        request = request or ModelRequest(
-            model=self._spec.model, messages=[], tools=[*toolbox.offered.values()]
-        )
+    def _as_sent(self, request: ModelRequest[Any] | None, view: View, step: Step) -> ModelRequest[Any] | None:
+        """The request that the next step would send, if a summary fits after it at the base price."""
+        if view.size > min(self.window.tokens * 0.9, self.window.at_base_price * 0.97):
+            return None
+        if request is None:  # between turns
+            tools: list[Any] = [*self._spec.toolbox.offered.values()]
+            request = ModelRequest(model=self._spec.model, messages=[], tools=tools)
         return self.request(request, view, self.replay_key(request, view), (), step)
+
+    async def _ask_for_summary(
+        self, in_place: ModelRequest[Any] | None, earlier: str, messages: Sequence[AnyMessage], step: Step
+    ) -> tuple[str, Usage]:
+        """Ask on the cached request, and failing that with a log of these messages."""
+        summary, usage = (
+            await summarise_in_place(in_place, self._recovery, step) if in_place else ("", Usage())
+        )
+        if summary:
+            return summary, usage
+        budget = self.window.at_base_price * 6 // 10
+        summary, more = await summarise(self._spec.model, earlier, messages, budget, self._recovery, step)
+        return summary, usage + more
 
     async def _summary(self, view: View, in_place: ModelRequest[Any] | None, step: Step) -> tuple[str, Usage]:
         earlier = next((marks_of(m)["compaction"]["summary"] for m in view.shown[:1] if is_summary(m)), "")
         fresh, room = [message for message in view.shown if not is_summary(message)], self._room(view)
-        summary, usage = (
-            await summarise_in_place(in_place, self._recovery, step) if in_place else ("", Usage())
-        )
-        if not summary:
-            budget = self.window.at_base_price * 6 // 10
-            summary, more = await summarise(self._spec.model, earlier, fresh, budget, self._recovery, step)
-            usage += more
+        summary, usage = await self._ask_for_summary(in_place, earlier, fresh, step)
         if not summary:
             step.notify("The model gave no summary, so an extract of the latest steps stands in.")
             size = min(room // 20, 4000)
@@ -303,11 +320,6 @@ class ContextManager:
     @property
     def _limit(self) -> int:
         return int(min(self.window.tokens * FULL_AT, self.window.at_base_price * _DEAR_AT))
-
-    @property
-    def _most_to_send(self) -> int:
-        """The largest conversation that still has room for a summary after it, at the base price."""
-        return int(min(self.window.tokens * 0.9, self.window.at_base_price * 0.97))
 
     def _room(self, view: View) -> int:
         return max(self._limit - view.fixed_tokens, self.window.at_base_price // 4)
