@@ -32,7 +32,8 @@ class Track(ModelServer):
 
     def _next_reply(self, request):
         tool = _SHELL_TOOL.search(json.dumps(request.body.get("tools")).encode())
-        if not tool:  # a title or a summary: its time counts toward the step
+        # A title or a summary: its time counts toward the step.
+        if not tool or b"Write the handover" in request.raw:
             return Reply("Steps were run.")
         if self._answered_at is None:
             self.first_request_at, self.first_body = request.arrived, len(request.raw)
