@@ -52,6 +52,7 @@ class Replay(ModelServer):
         has_tools = any(part.get("tools") for part in (request.body, *request.body["input"]))
         if not has_tools or any(words in request.items[-1] for words in _ASKS_FOR_SUMMARY):
             self.bill.summaries += 1
+            self._expected = []  # Codex keeps not even the newest result
             reply = Reply(filler(f"summary {self.bill.summaries}", SUMMARY_CHARACTERS))
         else:
             reply = self._act("\n".join(request.items))

@@ -2,6 +2,7 @@
 
 import json
 
+import httpx2
 import pytest
 
 from benthic.agent import events
@@ -171,3 +172,20 @@ def test_the_user_is_told_when_max_tokens_leaves_no_room_to_think(
     live = open_session("anthropic", model="claude-haiku-4-5")
     live.say("go")
     assert ("thinking" in server.requests[0].body, "max_tokens" in live.notices) == (thinks, not thinks)
+
+
+@pytest.mark.parametrize(
+    ("wire", "refusal"), [("anthropic", "different conversation"), ("responses", "required")]
+)
+def test_the_test_server_refuses_a_gap_in_the_reasoning(open_session, server, wire, refusal):
+    server.script(*[Reply(calls=LOOK.calls, reasoning="Look.")] * 3, "Done.")
+    open_session(wire).say("go")
+    sent = server.requests[-1]
+    if wire == "anthropic":
+        del sent.body["messages"][3]["content"][0]
+    else:
+        sent.body["input"].remove([item for item in sent.body["input"] if item.get("type") == "reasoning"][1])
+    headers = {name: value for name, value in sent.headers.items() if name.lower() != "content-length"}
+    assert (
+        refusal in httpx2.post(server.url + sent.path, json=sent.body, headers=headers, trust_env=False).text
+    )
