@@ -13,7 +13,7 @@ from langchain_core.messages import ToolCall
 from benthic.agent import prompt
 from benthic.agent.graph import Graph, build_graph
 from benthic.agent.lead_tools import GENERAL_PURPOSE, AskUser, Subagent, lead_tools
-from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter
+from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter, clears_context
 from benthic.agent.subagents import equip
 from benthic.agent.toolbox import ALIASES, Toolbox, name_of
 from benthic.agent.turn import Agent
@@ -253,6 +253,7 @@ class CodingAgent:
                 self.hooks,
                 max_retries=settings.max_retries,
                 remind_to_check=reminds and bool(may_run_commands),
+                clears=clears_context(settings),
                 graph_options=graph_options,
             )
         )

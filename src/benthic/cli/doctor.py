@@ -77,6 +77,7 @@ CONFIG_KEYS = (
     Key(f"{_PROVIDER}.profile", "table", "Facts such as `max_input_tokens`. A sub-table sets one model's."),
     Key("retries.max_retries", "integer", "How often a failed model call is tried again.", DEFAULT_RETRIES),
     Key("retries.stall_seconds", "seconds", "How long a reply may stay silent.", DEFAULT_STALL_SECONDS),
+    Key("context.clear", "boolean", "Whether old steps leave the context when that lowers the bill.", True),
     Key("checks.remind", "boolean", "Whether a model that changed code is asked to run a check.", True),
     Key("claude.user_files", "boolean", "Whether `~/.claude` is read for more than skills.", True),
     Key("terminal.notify", "boolean", "Whether a bell rings when the agent waits or has finished.", True),

@@ -1,5 +1,6 @@
 """What a tool call is about to do, in the terms that the gate judges."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -103,3 +104,11 @@ def has_effect(action: Action | None) -> bool:
         ):
             return False
     return True
+
+
+def text_written(arguments: Mapping[str, Any], action: Action | None) -> str:
+    """All of a call that could end up in a file, which leaves out what an edit only quotes."""
+    written = [value for name, value in arguments.items() if name != "old_string"]
+    if isinstance(action, Patch):
+        written = [(write.named, write.added) for write in action.writes]
+    return json.dumps(written, ensure_ascii=False, default=str)

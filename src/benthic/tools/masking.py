@@ -1,18 +1,16 @@
 """Masks the secrets that we know of in tool results, and keeps the masks out of files and commands."""
 
-import json
 import os
 import re
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor, any_of, is_secret
-from benthic.policy.actions import Action, Patch
 from benthic.settings.keys import Secret, secrets_among
 from benthic.settings.load import Configuration
 from benthic.settings.variables import written_values
@@ -124,12 +122,9 @@ class _Rules:
         return text
 
 
-def refuse_masks(arguments: Mapping[str, Any], action: Action | None = None) -> None:
+def refuse_masks(written: str) -> None:
     """Refuse a call that would put a mask where the secret belongs."""
-    written = [value for name, value in arguments.items() if name != "old_string"]
-    if isinstance(action, Patch):
-        written = [(write.named, write.added) for write in action.writes]
-    if found := _ANY_MASK.search(json.dumps(written, default=str)):
+    if found := _ANY_MASK.search(written):
         raise BenthicError(
             f"Not run: {found[0]} is not real text. It stands for a secret that you were not shown. "
             "Edit only the text around it, or refer to the variable by its name."
