@@ -98,6 +98,8 @@ def test_a_read_only_file_stops_the_whole_patch(talk, project, several):
         (CLASSES, "@@ class B:\n class B:\n+    x = 1", CLASSES.replace("B:\n", "B:\n    x = 1\n")),
         (CLASSES, "@@ class B:\n+    x = 1", CLASSES.replace("B:\n", "B:\n    x = 1\n")),
         (CLASSES, "-        return 1\n+        return 2\n*** End of File", CLASSES[:-2] + "2\n"),
+        ("def f(a):\n x\ndef g(a):\n x\n", "@@ def g(\n- x\n+ y", "def f(a):\n x\ndef g(a):\n y\n"),
+        ("def go():\n x\ndef g():\n x\n", "@@ def g\n- x\n+ y", "def go():\n x\ndef g():\n y\n"),
         ("x\nx\n", "@@\n-x\n+1\n@@\n-x\n+2", "1\n2\n"),
         ("a\nb\nc\n", "@@\n-c\n+C\n@@\n-a\n+A", "A\nb\nC\n"),
         ("a\nb\n", "@@ -7,2 +7,2 @@ def f():\n a\n-b\n+B\n\n", "a\nB\n"),

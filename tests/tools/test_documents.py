@@ -85,3 +85,40 @@ def test_a_name_that_looks_the_same_finds_its_file_and_makes_no_twin(chat, proje
     assert chat.read(typed).text == "1|old"
     chat.write(typed, "new")
     assert [file.read_text() for file in project.rglob("*.txt")] == ["new"]
+
+
+def notebook(*sources, **style):
+    cells = [
+        {"cell_type": "code", "id": f"c{n}", "outputs": [{"text": ["x = 1\n"]}], "source": source}
+        for n, source in enumerate(sources)
+    ]
+    return json.dumps({"metadata": {"cells": "]"}, "cells": cells}, **style)
+
+
+@pytest.mark.parametrize("style", [{"indent": 1, "ensure_ascii": False}, {"indent": "\t"}, {}])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_cell_is_edited_as_it_is_shown(chat, project, style, ending):
+    before = notebook(["x = 1\n", 'print("é")'], "y = 2\nz", **style)
+    after = notebook(["x = 3\n", "\n", 'print("é\\n")'], 'y = "2"\nz', **style)
+    (project / "a.ipynb").write_bytes(before.replace("\n", ending).encode())
+    chat.edit("a.ipynb", 'x = 1\nprint("é")', 'x = 3\n\nprint("é\\n")')
+    chat.edit("a.ipynb", "y = 2", 'y = "2"')
+    assert (project / "a.ipynb").read_bytes() == after.replace("\n", ending).encode()
+
+
+def test_a_heading_in_an_edit_starts_a_cell(chat, project):
+    make_files(project, {"a.ipynb": notebook(["a"], ["b"], indent=1)})
+    chat.edit("a.ipynb", "a", "a\n--- Cell, markdown ---\n# Why\nSo.\n\n--- Cell 3 of 4, code ---\nc")
+    text = (project / "a.ipynb").read_text()
+    cells = json.loads(text)["cells"]
+    assert [cell["source"] for cell in cells] == [["a"], ["# Why\n", "So."], ["c"], ["b"]]
+    assert [cell.get("outputs") for cell in cells[1:3]] == [None, []] and cells[0]["outputs"]
+    assert len({cell["id"] for cell in cells}) == 4 and text == json.dumps(json.loads(text), indent=1)
+
+
+def test_a_notebook_edit_needs_one_place_and_may_quote_the_json(chat, project):
+    make_files(project, {"a.ipynb": notebook(["f(f)"], ["g"], ["f"], indent=1)})
+    with pytest.raises(BenthicError, match="in cell 1, 3"):
+        chat.edit("a.ipynb", "f", "h")
+    assert "3 replacements" in chat.edit("a.ipynb", "f", "h", replace_all=True).text
+    assert "not valid JSON" in chat.edit("a.ipynb", '"id": "c1",', '"id": "c1"').text

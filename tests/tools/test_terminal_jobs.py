@@ -110,6 +110,13 @@ def test_a_screen_gives_what_changed_and_joins_wrapped_lines():
     assert screen.show("\x1b[?1049l!") == "> b!" and screen.cursor is None
 
 
+def test_a_server_that_clears_the_screen_does_not_repeat_it():
+    screen, clear = Screen(), "\r\n" * 38 + "\x1b[1;1H\x1b[0J"
+    screen.show("one\r\ntwo\r\nthree\r\nfour\r\n")
+    assert screen.show(f"{clear}ready\r\n") == "ready" and screen.cursor == (2, 1)
+    assert screen.show(f"new\r\n\r\n{clear}again\r\n") == "new\nagain" and screen.cursor is None
+
+
 def test_any_output_gives_plain_text_however_it_is_split():
     chance = random.Random(1)
     pieces = ["a", "\xc3\xa9", "\xe6\x97\xa5", "\xff", "\r\n", "\b", "\t", "\0", "\x1b[?1049h"]

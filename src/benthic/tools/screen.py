@@ -105,10 +105,14 @@ class Screen:
         self.cursor = (grid.cursor.y + 1, grid.cursor.x + 1) if self._full or is_redrawn else None
         rows, scrolled, grid.scrolled = [grid.row(number) for number in range(ROWS)], grid.scrolled, []
         if not self._full:
-            shown, self._shown = [] if is_redrawn else self._shown, rows[: grid.cursor.y]
+            # A screen that was redrawn is given whole, but not what scrolled off it and was given before.
+            shown, self._shown = self._shown[: len(scrolled) if is_redrawn else None], rows[: grid.cursor.y]
             rows = [*scrolled, *rows] if text else []
             changed = (number for number, row in enumerate(rows[: len(shown)]) if row != shown[number])
-            rows = rows[next(changed, len(shown)) :]
+            first = next(changed, len(shown))
+            rows = rows[first:]
+            if first < len(scrolled):  # the cursor's row would not be that of the text
+                self.cursor = None
         return visible("".join(rows).rstrip())
 
     def _feed(self, text: str) -> None:

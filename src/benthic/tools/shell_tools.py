@@ -136,7 +136,7 @@ class Execute(Tool[ExecuteArguments]):
         if new_cwd != result.cwd:
             remarks.append(_lost_folder(result.cwd, new_cwd))
         elif new_cwd != cwd:
-            remarks.append(f"The working folder is now {visible(new_cwd)}")
+            remarks.append(entered_folder(new_cwd, self._start))
         return Executed(
             _text(output, remarks),
             _display(result, output),
@@ -297,6 +297,11 @@ def _job_result(jobs: Jobs, job: Job, output: Output, typed: str = "") -> ToolRe
     elif typed and typed.isprintable() and output.text.endswith(typed[-20:]):
         remarks.append(r"Enter was not pressed; send \n for that.")
     return ToolResult(_text(output, remarks), _display(job, output), ran_command=True)
+
+
+def entered_folder(folder: str, start: str) -> str:
+    others = "" if folder == start else f". Other tools' paths still start in {visible(start)}"
+    return f"Commands now run in {visible(folder)}{others}"
 
 
 def _lost_folder(lost: str, fallback: str) -> str:

@@ -22,7 +22,8 @@ MAX_IMAGES = 6  # in one result
 MAX_CELL_OUTPUT_CHARACTERS = 1500
 _SCAN_PIXELS = 1600  # along the longer side of a page
 _NOTEBOOK_HINT = (
-    "[The file is JSON, with each source line as a string. To edit it, quote one line as JSON has it.]"
+    "[edit_file takes a cell's text as it is shown here. In new_string, a line `--- Cell, code ---` or "
+    "`--- Cell, markdown ---` starts a new cell.]"
 )
 _NOT_TEXT = dict.fromkeys(map(ord, "\r\x02\ufffe"))  # the last two mark a hyphen at the end of a line
 _pdfium = threading.Lock()  # it is not safe between threads

@@ -28,6 +28,7 @@ from benthic.tools.files.write import (
     require_unicode,
     syntax_report,
 )
+from benthic.tools.shell_tools import entered_folder
 from benthic.workspace.files import MovableFiles
 
 _HERE_DOCUMENT = re.compile(
@@ -288,7 +289,7 @@ class AcceptsPatches(WrappedTool):
         result = tool.run(args, context)
         if entered is None:
             return result
-        text = f"{result.text}\n[The working folder is now {entered}]"  # as after any other `cd`
+        text = f"{result.text}\n[{entered_folder(entered, self._files.cwd)}]"  # as after any other `cd`
         return replace(result, text=text, notes={**result.notes, Note.FOLDER.key(self._files.cwd): entered})
 
     def _route(self, args: Any, context: CallContext) -> tuple[Tool[Any], Any, str | None]:

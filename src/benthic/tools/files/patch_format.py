@@ -16,6 +16,7 @@ MAX_FILES = 200
 MAX_HUNKS = 1000
 _HEADER = re.compile(r"\*\*\* (Add File|Update File|Delete File|Move to):(.*)", re.IGNORECASE)
 _LINE_NUMBERS = re.compile(r"-\d+(,\d+)? \+\d+(,\d+)?( @@.*)?")  # of a unified diff, which models miscount
+_WORD_EDGE = r"(?:(?<!\w)|(?!\w))"  # anywhere but inside a word
 _HEADERS = "`*** Add File: PATH`, `*** Update File: PATH` or `*** Delete File: PATH`"
 
 
@@ -197,7 +198,7 @@ def _anchor(lines: list[str], anchors: Sequence[str], start: int) -> int | None:
     """The line of the innermost anchor, which may be quoted only in part."""
     for depth, anchor in enumerate(anchors):
         start += bool(depth)
-        part = re.compile(rf"(?<!\w){re.escape(anchor)}(?!\w)")
+        part = re.compile(rf"{_WORD_EDGE}{re.escape(anchor)}{_WORD_EDGE}")
         holders = (number for number in range(start, len(lines)) if part.search(lines[number]))
         found = next(iter(find_lines(lines, [anchor], start, [str.strip]) or holders), None)
         if found is None:

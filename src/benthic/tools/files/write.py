@@ -21,6 +21,7 @@ from benthic.tools.display import Diff
 from benthic.tools.files import read
 from benthic.tools.files.line_diff import diff
 from benthic.tools.files.matching import find_edit
+from benthic.tools.files.notebook_edit import edit_cells
 from benthic.tools.files.text import Document, short_path, size_text
 from benthic.workspace.files import Files, read_whole, require_file
 
@@ -55,6 +56,8 @@ def plan_edit(path: str, before: bytes | None, old: str, new: str, replace_all: 
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if old == new:
         raise BenthicError("old_string and new_string are the same (line endings always follow the file).")
+    if path.lower().endswith(".ipynb") and (in_cells := edit_cells(document.text, old, new, replace_all)):
+        return Revision(before, document.replaced(in_cells.edits), in_cells.replacements)
     match = find_edit(document.text, old, new, replace_all)
     require_small(f"The edited {path}", len(match.spans) * len(match.replacement))
     after = document.spliced(match.spans, match.replacement)
@@ -238,14 +241,14 @@ def _problem(path: str, text: str) -> str | None:
             # `catch_warnings` is not safe between threads.
             warnings.filterwarnings("ignore", module=_SOURCE_NAME)
             compile(text, _SOURCE_NAME, "exec", dont_inherit=True)
-        elif suffix == ".json" and not _ALLOWS_COMMENTS.search(path):
+        elif suffix in (".json", ".ipynb") and not _ALLOWS_COMMENTS.search(path):
             json.loads(text, parse_int=str)
         elif suffix == ".toml":
             tomllib.loads(text)
     except SyntaxError as error:
         return f"{python}: {error.msg}" + (f" (line {error.lineno})." if error.lineno else ".")
     except ValueError as error:
-        return f"{python if suffix.startswith('.py') else suffix[1:].upper()}: {error}."
+        return f"{ {'.py': python, '.pyi': python, '.toml': 'TOML'}.get(suffix, 'JSON') }: {error}."
     except (RecursionError, MemoryError):  # nested too deeply to judge
         return None
     return None
