@@ -134,7 +134,9 @@ def test_git_opens_no_editor_and_asks_for_no_password(chat):
 
 def test_the_working_folder_lasts_and_the_gate_sees_it(chat, project):
     (project / "a b").mkdir()
-    assert chat.run("cd 'a b'").text.endswith(f"[Commands now run in {project}/a b. Other tools' paths still start in {project}]")
+    assert chat.run("cd 'a b'").text.endswith(
+        f"[Commands now run in {project}/a b. Other tools' paths still start in {project}]"
+    )
     assert chat.run("pwd").text == f"{project}/a b\n[Exit code 0.]"
     assert chat.action("ls") == RunCommand("ls", f"{project}/a b")
 

@@ -12,6 +12,7 @@ import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from benthic.settings.load import Settings
 from benthic.workspace.files import Files
 from benthic.workspace.shell import Shell
 
-INTERACTIVE = "The user is at the terminal and reads Markdown. Ask only when a wrong guess would be costly."
+INTERACTIVE = "The user is at the terminal and reads Markdown. Ask only if a wrong guess is costly."
 HEADLESS = (
     "Nobody can answer questions in this run. Make sensible assumptions, finish the job, and state them."
 )
@@ -48,15 +49,16 @@ _PROGRAMS = (
     "gcc",
     "rg",
 )
-_LISTED_ENTRIES = 30
+_LISTING_BYTES = 250
 _GIT_SECONDS = 1
 # Nobody approved this, so nothing that a repository's own config names may run. Filters can't be off.
 _GIT_STATE = r"""exec 2>/dev/null; export GIT_OPTIONAL_LOCKS=0 GIT_NO_LAZY_FETCH=1
 git config --show-scope --get-regexp '^(filter\.|.*\.promisor|extensions\.partialclone)' \
   | grep -qE '^(local|worktree)' && exit 1
 state=$(git -c core.fsmonitor= -c color.status=never status --short --branch --ignore-submodules) || exit 1
-echo "$state" | awk 'NR <= 11; END { print (NR > 11 ? "and " NR - 11 " more" : NR == 1 ? "No changes" : "") }'
-git log --no-show-signature --no-color -3 --format='%h %s'; exit 0"""
+echo "$state" | LC_ALL=C awk 'NR == 1 || (size += length + 2) <= 200 { print; next } { more++ }
+  END { print (more ? "and " more " more" : NR == 1 ? "No changes" : "") }'
+git log --no-show-signature --no-color -3 --format='%h %<(50,trunc)%s'; exit 0"""
 
 
 @dataclass(frozen=True)
@@ -123,9 +125,10 @@ def plan_mode() -> str:
 
 def local_machine(settings: Settings, *, has_shell: bool) -> list[str]:
     project = settings.project
+    root = "the same" if project.root == project.user_cwd else one_line(str(project.root), 1000)
     facts = [
         f"Working folder, where relative paths start: {one_line(str(project.user_cwd), 1000)}",
-        f"Git root: {one_line(str(project.root), 1000)}" if project.project_root else "Not a git repository",
+        f"Git root: {root}" if project.project_root else "Not a git repository",
         f"System: {platform.system()} {platform.machine()}",
     ]
     facts += [f"Also part of the project: {one_line(str(folder), 1000)}" for folder in settings.added_dirs]
@@ -155,7 +158,7 @@ def git_state(shell: Shell, cwd: str, log_dir: Path) -> str:
         )
     except (OSError, BenthicError):
         return ""
-    lines = [visible(line[:100]) for line in result.output.text.splitlines() if line]
+    lines = [visible(line[:200].rstrip()) for line in result.output.text.splitlines() if line]
     return "\n".join(["At the start, git showed:", *lines]) if result.exit_code == 0 else ""
 
 
@@ -164,11 +167,17 @@ def folder_listing(files: Files) -> str:
         entries = files.entries(files.cwd)
     except (OSError, BenthicError):
         return ""
-    names = sorted(
-        entry.name + ("/" if entry.kind == "folder" else "") for entry in entries if entry.name[0] != "."
-    )
-    more = f", and {len(names) - _LISTED_ENTRIES} more" if len(names) > _LISTED_ENTRIES else ""
-    listed = ", ".join(one_line(name, 30) for name in names[:_LISTED_ENTRIES]) + more
+    names = [
+        one_line(entry.name, _LISTING_BYTES) + ("/" if entry.kind == "folder" else "")
+        for entry in entries
+        if entry.name[0] != "."
+    ]
+    # Only a whole name is of use. Folders and short names, such as Makefile, say most about a project.
+    names.sort(key=lambda name: (not name.endswith("/"), len(name), name))
+    sizes = accumulate(len(name.encode(errors="replace")) + 2 for name in names)
+    count = sum(size <= _LISTING_BYTES for size in sizes)
+    more = [f"and {len(names) - count} more"] if count < len(names) else []
+    listed = ", ".join([*sorted(names[:count]), *more])
     # Last in the prompt, since small models look for files under the last path that they read.
     return (
         f"At the start, the working folder held: {listed or 'nothing'}\n"

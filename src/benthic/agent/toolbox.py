@@ -31,7 +31,7 @@ ALIASES = {"shell": "execute"}
 MAX_RESULT_CHARACTERS = 80_000
 _EXTRACT_TOKENS = 2000
 _STORED_SUBJECT = 500
-_NOISE = ("title", "additionalProperties", "$defs")
+_NOISE = ("title", "additionalProperties", "$defs", "minimum", "minItems", "maxItems")
 
 
 @runtime_checkable
@@ -300,7 +300,7 @@ def compact_schema(model: type[BaseModel]) -> dict[str, Any]:
             target = definitions[node["$ref"].rpartition("/")[2]]
             return compact(target | {key: value for key, value in node.items() if key != "$ref"})
         kept = {key: value for key, value in node.items() if key not in _NOISE and value is not None}
-        if kept.get("default") is False:
+        if "default" in kept and kept["default"] in (False, *kept.get("enum", ())[:1]):  # as a model assumes
             del kept["default"]
         if "properties" in kept:
             kept["properties"] = {name: compact(child) for name, child in kept["properties"].items()}

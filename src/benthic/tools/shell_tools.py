@@ -55,24 +55,16 @@ class Executed(ToolResult):
 
 class ExecuteArguments(Arguments):
     command: str
-    timeout: int | None = Field(
-        None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}. Not for background."
-    )
-    background: bool = Field(False, description="Start a job, such as a server, and return at once.")
-    terminal: bool = Field(False, description="For an interactive program; see write_job.")
-    needs: list[Literal["network", "git"]] | None = Field(None, description="Access to add in a sandbox.")
-    outside_sandbox: str | None = Field(
-        default=None,
-        description="Only if a sandbox blocks the command: why it must run outside. The user is asked.",
-    )
+    timeout: int | None = Field(None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}")
+    background: bool = Field(False, description="Start a job, such as a server")
+    terminal: bool = Field(False, description="For an interactive program")
+    needs: list[Literal["network", "git"]] | None = Field(None, description="If in a sandbox")
+    outside_sandbox: str | None = Field(None, description="Only if a sandbox blocks it: why, for the user")
 
 
 class Execute(Tool[ExecuteArguments]):
     name = "execute"
-    description = (
-        "Run a bash command, with no stdin. `cd` lasts between calls; variables don't. "
-        "Long output is cut in the middle and saved whole to a file."
-    )
+    description = "Run bash, with no stdin. `cd` lasts between calls; variables don't."
     arguments = ExecuteArguments
     runs_alone = True
 
@@ -162,7 +154,7 @@ class JobArguments(Arguments):
 
 
 class ReadJobArguments(JobArguments):
-    wait: int = Field(0, ge=0, le=MAX_TIMEOUT, description="Seconds to wait for the job to end.")
+    wait: int = Field(0, ge=0, le=MAX_TIMEOUT, description="Seconds, for it to end")
 
 
 class WriteJobArguments(JobArguments):
@@ -171,7 +163,7 @@ class WriteJobArguments(JobArguments):
 
 class ReadJob(Tool[ReadJobArguments]):
     name = "read_job"
-    description = "Get a background job's state and its output since the last read."
+    description = "Get a job's state and new output."
     arguments = ReadJobArguments
 
     def __init__(self, jobs: Jobs) -> None:
@@ -191,9 +183,7 @@ class ReadJob(Tool[ReadJobArguments]):
 
 class WriteJob(Tool[WriteJobArguments]):
     name = "write_job"
-    description = (
-        r"Type into a terminal job (\n is Enter, \u0003 Ctrl+C). Returns its output once it waits again."
-    )
+    description = r"Type into a terminal job (\n is Enter, \u0003 Ctrl+C) and get its answer."
     arguments = WriteJobArguments
     runs_alone = True
 
@@ -243,7 +233,7 @@ class WriteJob(Tool[WriteJobArguments]):
 
 class StopJob(Tool[JobArguments]):
     name = "stop_job"
-    description = "End a background job and get its last output."
+    description = "End a job."
     arguments = JobArguments
     runs_alone = True
 

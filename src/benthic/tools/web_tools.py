@@ -139,7 +139,7 @@ class HttpRequestArguments(Arguments):
     method: str = "GET"
     # Lists of text, because Gemini rejects an object whose keys are not declared.
     headers: list[str] | None = Field(None, description="'Name: value'")
-    data: str | None = Field(None, description="Body")
+    data: str | None = None
     params: list[str] | None = Field(None, description="'name=value'")
     timeout: int = Field(30, ge=1, le=MAX_TIMEOUT)
 
@@ -164,7 +164,7 @@ class HttpRequestArguments(Arguments):
 class HttpRequest(Tool[HttpRequestArguments]):
     name = "http_request"
     runs_alone = True
-    description = "Call an HTTP API; gives the status, headers and body as sent."
+    description = "Call an HTTP API."
     arguments = HttpRequestArguments
 
     def subject(self, args: HttpRequestArguments) -> str:

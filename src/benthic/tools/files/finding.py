@@ -33,7 +33,7 @@ class LsArguments(Arguments):
 
 class Ls(Tool[LsArguments]):
     name = "ls"
-    description = "List one folder, hidden and ignored entries included."
+    description = "List one folder, hiding nothing."
     arguments = LsArguments
 
     def __init__(self, files: Files) -> None:
@@ -111,10 +111,7 @@ class GlobArguments(Arguments):
 
 class Glob(Tool[GlobArguments]):
     name = "glob"
-    description = (
-        "Find files by pattern, such as src/**/*.{ts,tsx}, under the folder path. A pattern with no slash "
-        "matches names at any depth. Skips what .gitignore hides."
-    )
+    description = "Find files, as in src/**/*.{ts,tsx}. With no slash, at any depth. Obeys .gitignore."
     arguments = GlobArguments
 
     def __init__(self, files: Files, hides: Callable[[str], bool] = lambda path: False) -> None:
@@ -144,20 +141,17 @@ class Glob(Tool[GlobArguments]):
 class GrepArguments(Arguments):
     pattern: str
     path: str | None = None
-    glob: str | None = Field(None, description="Only these files, such as *.py")
+    glob: str | None = None
     output_mode: Literal["content", "files_with_matches", "count"] = "content"
-    max_count: int | None = Field(None, ge=1, description=f"Most results in all; default {DEFAULT_RESULTS}")
+    max_count: int | None = Field(None, ge=1, description=f"In all; default {DEFAULT_RESULTS}")
     literal: bool = False
     ignore_case: bool = False
-    context: int = Field(0, ge=0, description="Lines around each match")
+    context: int = Field(0, ge=0)
 
 
 class Grep(Tool[GrepArguments]):
     name = "grep"
-    description = (
-        "Search the lines of a file or folder for a regex, or for plain text if literal is set. "
-        "Skips binary files, secrets and what .gitignore hides."
-    )
+    description = "Search lines for a regex. Skips binary, secret and gitignored files."
     arguments = GrepArguments
 
     def __init__(self, files: Files, hides: Callable[[str], bool] = lambda path: False) -> None:

@@ -58,7 +58,7 @@ class ApplyPatch(Tool[PatchArguments]):
     name = "apply_patch"
     runs_alone = True
     description = (
-        "Change several files at once, or none if a part fails. Format:\n*** Begin Patch\n"
+        "Change several files, all or none:\n*** Begin Patch\n"
         "*** Add File: PATH\n+line\n*** Update File: PATH\n*** Move to: PATH (optional)\n"
         "@@ enclosing line (optional)\n context\n-old\n+new\n*** Delete File: PATH\n*** End Patch"
     )

@@ -160,10 +160,7 @@ class _ChangeFile(Tool[_ArgumentsT]):
 class WriteFile(_ChangeFile[WriteArguments]):
     name = "write_file"
     runs_alone = True
-    description = (
-        "Create a file, with its folders, or replace all of its text. Refused if the file changed since you "
-        "read it. To change part of a file, use edit_file."
-    )
+    description = "Create a file, with its folders, or replace all of its text."
     arguments = WriteArguments
 
     def _plan(self, args: WriteArguments, context: CallContext, path: str, before: bytes | None) -> Revision:
@@ -187,8 +184,7 @@ class EditFile(_ChangeFile[EditArguments]):
     name = "edit_file"
     runs_alone = True
     description = (
-        "Replace old_string with new_string in a file. Quote old_string exactly, without line numbers. It "
-        "must occur once, unless replace_all is set. Encoding and line endings are kept."
+        "Replace old_string, quoted exactly and without line numbers. It must occur once, unless replace_all."
     )
     arguments = EditArguments
 
