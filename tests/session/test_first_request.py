@@ -41,4 +41,4 @@ def test_it_names_files_whole_and_counts_the_rest(open_session, server, busy_pro
     open_session().say("hi")
     system = server.requests[0].system
     assert f"## topic\n?? Makefile\n?? {LONG_NAME.format(0)}\n" in system and "\nand 58 more\n" in system
-    assert f"held: Makefile, {LONG_NAME.format(0)}, " in system and ", src/, and 56 more\n" in system
+    assert f"held: Makefile, {LONG_NAME.format(0)}, " in system and ", src/, and 57 more\n" in system

@@ -28,7 +28,7 @@ from benthic.settings.load import Settings
 from benthic.workspace.files import Files
 from benthic.workspace.shell import Shell
 
-INTERACTIVE = "The user is at the terminal and reads Markdown. Ask only if a wrong guess is costly."
+INTERACTIVE = "The user is at the terminal and reads Markdown."
 HEADLESS = (
     "Nobody can answer questions in this run. Make sensible assumptions, finish the job, and state them."
 )
@@ -49,7 +49,7 @@ _PROGRAMS = (
     "gcc",
     "rg",
 )
-_LISTING_BYTES = 250
+_LISTING_BYTES = 200
 _GIT_SECONDS = 1
 # Nobody approved this, so nothing that a repository's own config names may run. Filters can't be off.
 _GIT_STATE = r"""exec 2>/dev/null; export GIT_OPTIONAL_LOCKS=0 GIT_NO_LAZY_FETCH=1

@@ -31,7 +31,7 @@ ALIASES = {"shell": "execute"}
 MAX_RESULT_CHARACTERS = 80_000
 _EXTRACT_TOKENS = 2000
 _STORED_SUBJECT = 500
-_NOISE = ("title", "additionalProperties", "$defs", "minimum", "minItems", "maxItems")
+_NOISE = ("title", "additionalProperties", "$defs", "minimum", "maximum", "minItems", "maxItems")
 
 
 @runtime_checkable

@@ -292,7 +292,7 @@ class SearchMemory(Tool[SearchArguments]):
     def __init__(self, memories: Memories, search_threads: ThreadSearch | None) -> None:
         self._memories = memories
         self._search_threads = search_threads
-        threads = " and this project's past conversations" if search_threads else ""
+        threads = " and this project's earlier conversations" if search_threads else ""
         self.description = f"Search your memories{threads} by keywords."
 
     def subject(self, args: SearchArguments) -> str:

@@ -55,10 +55,12 @@ class Executed(ToolResult):
 
 class ExecuteArguments(Arguments):
     command: str
-    timeout: int | None = Field(None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}")
+    timeout: int | None = Field(
+        None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}, up to {MAX_TIMEOUT}"
+    )
     background: bool = Field(False, description="Start a job, such as a server")
     terminal: bool = Field(False, description="For an interactive program")
-    needs: list[Literal["network", "git"]] | None = Field(None, description="If in a sandbox")
+    needs: list[Literal["network", "git"]] | None = None
     outside_sandbox: str | None = Field(None, description="Only if a sandbox blocks it: why, for the user")
 
 
