@@ -293,7 +293,7 @@ class SearchMemory(Tool[SearchArguments]):
         self._memories = memories
         self._search_threads = search_threads
         threads = " and this project's earlier conversations" if search_threads else ""
-        self.description = f"Search your saved memories{threads} by keywords. Best matches come first."
+        self.description = f"Search your memories{threads} by keywords."
 
     def subject(self, args: SearchArguments) -> str:
         return args.query

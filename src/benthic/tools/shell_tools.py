@@ -56,23 +56,17 @@ class Executed(ToolResult):
 class ExecuteArguments(Arguments):
     command: str
     timeout: int | None = Field(
-        None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}. Not for background."
+        None, ge=1, le=MAX_TIMEOUT, description=f"Seconds, default {DEFAULT_TIMEOUT}, up to {MAX_TIMEOUT}"
     )
-    background: bool = Field(False, description="Start a job, such as a server, and return at once.")
-    terminal: bool = Field(False, description="For an interactive program; see write_job.")
-    needs: list[Literal["network", "git"]] | None = Field(None, description="Access to add in a sandbox.")
-    outside_sandbox: str | None = Field(
-        default=None,
-        description="Only if a sandbox blocks the command: why it must run outside. The user is asked.",
-    )
+    background: bool = Field(False, description="Start a job, such as a server")
+    terminal: bool = Field(False, description="For an interactive program")
+    needs: list[Literal["network", "git"]] | None = None
+    outside_sandbox: str | None = Field(None, description="Only if a sandbox blocks it: why, for the user")
 
 
 class Execute(Tool[ExecuteArguments]):
     name = "execute"
-    description = (
-        "Run a bash command, with no stdin. `cd` lasts between calls; variables don't. "
-        "Long output is cut in the middle and saved whole to a file."
-    )
+    description = "Run bash, with no stdin. `cd` lasts between calls; variables don't."
     arguments = ExecuteArguments
     runs_alone = True
 
@@ -136,7 +130,7 @@ class Execute(Tool[ExecuteArguments]):
         if new_cwd != result.cwd:
             remarks.append(_lost_folder(result.cwd, new_cwd))
         elif new_cwd != cwd:
-            remarks.append(f"The working folder is now {visible(new_cwd)}")
+            remarks.append(entered_folder(new_cwd, self._start))
         return Executed(
             _text(output, remarks),
             _display(result, output),
@@ -162,7 +156,7 @@ class JobArguments(Arguments):
 
 
 class ReadJobArguments(JobArguments):
-    wait: int = Field(0, ge=0, le=MAX_TIMEOUT, description="Seconds to wait for the job to end.")
+    wait: int = Field(0, ge=0, le=MAX_TIMEOUT, description="Seconds, for it to end")
 
 
 class WriteJobArguments(JobArguments):
@@ -171,7 +165,7 @@ class WriteJobArguments(JobArguments):
 
 class ReadJob(Tool[ReadJobArguments]):
     name = "read_job"
-    description = "Get a background job's state and its output since the last read."
+    description = "Get a job's state and new output."
     arguments = ReadJobArguments
 
     def __init__(self, jobs: Jobs) -> None:
@@ -191,9 +185,7 @@ class ReadJob(Tool[ReadJobArguments]):
 
 class WriteJob(Tool[WriteJobArguments]):
     name = "write_job"
-    description = (
-        r"Type into a terminal job (\n is Enter, \u0003 Ctrl+C). Returns its output once it waits again."
-    )
+    description = r"Type into a terminal job (\n is Enter, \u0003 Ctrl+C) and get its answer."
     arguments = WriteJobArguments
     runs_alone = True
 
@@ -243,7 +235,7 @@ class WriteJob(Tool[WriteJobArguments]):
 
 class StopJob(Tool[JobArguments]):
     name = "stop_job"
-    description = "End a background job and get its last output."
+    description = "End a job."
     arguments = JobArguments
     runs_alone = True
 
@@ -297,6 +289,11 @@ def _job_result(jobs: Jobs, job: Job, output: Output, typed: str = "") -> ToolRe
     elif typed and typed.isprintable() and output.text.endswith(typed[-20:]):
         remarks.append(r"Enter was not pressed; send \n for that.")
     return ToolResult(_text(output, remarks), _display(job, output), ran_command=True)
+
+
+def entered_folder(folder: str, start: str) -> str:
+    others = "" if folder == start else f". Other tools' paths still start in {visible(start)}"
+    return f"Commands now run in {visible(folder)}{others}"
 
 
 def _lost_folder(lost: str, fallback: str) -> str:
