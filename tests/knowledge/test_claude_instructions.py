@@ -90,3 +90,13 @@ def test_the_users_imports_reach_anywhere_but_lend_that_to_no_project(home, proj
     for name in ("style.md", "diary.md", ".aws/credentials"):
         write(home / name, f"rule-{name.strip('.')}")
     assert rules(prompt_at(project)) == ["rule-style", "rule-readme"]
+
+
+def test_a_project_can_neither_import_nor_link_what_may_not_be_read(home, project):
+    write(home / ".deepagents/config.toml", '[permissions]\ndeny = ["Read(./private/**)"]')
+    write(project / "private/pay.md", "rule-private")
+    write(project / "open.md", "rule-open")
+    write(project / "CLAUDE.md", "@private/pay.md @open.md")
+    link(project / "CLAUDE.local.md", "private/pay.md")
+    assert rules(prompt_at(project)) == ["rule-open"]
+    assert ["the rule Read(./private/**)" in each for each in knowledge_at(project).notices()] == [True] * 2

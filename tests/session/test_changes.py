@@ -56,7 +56,7 @@ def test_diff_shows_the_working_tree_a_branch_and_a_range(open_session, project)
     front = Front(open_session())
 
     tree = front("diff")
-    wanted = ("-one\n+two", "+untracked", "gone.txt: deleted", "new name.txt: renamed from old.txt", "a link")
+    wanted = ("-one\n+two", "+untracked", "-bye", "new name.txt: renamed from old.txt", "a link")
     assert all(part in tree for part in wanted) and "+committed" not in tree
     branch = front("diff", "main")
     assert "+committed" in branch and "+two" in branch and "later" not in branch
@@ -114,6 +114,18 @@ def test_a_review_has_fresh_eyes_changes_nothing_and_stays_in_the_thread(open_se
 
     open_session(wire, resume=live.session.thread.id).say("fix 1")
     assert finding in server.requests[-1].text and "private reasoning" in server.requests[-1].text
+
+
+def test_a_review_leaves_out_what_may_not_be_read(open_session, server, project, configure):
+    configure('[permissions]\ndeny = ["Read(/private*)"]')
+    commit(project, private_old="hunter2\n" * 9, private_txt="hunter2\n")
+    git(project, "mv", "private.old", "public.txt")
+    for name in ("public.txt", "private.txt", "private.new"):
+        write(project / name, "hunter2\n" * 10)
+    write(project / "a.py", "fresh\n")
+    server.script("No findings.")
+    Front(open_session())("review")
+    assert "+fresh" in server.requests[0].text and "hunter2" not in server.requests[0].text
 
 
 def test_a_review_that_fails_leaves_nothing_behind(open_session, server, project):

@@ -5,14 +5,16 @@ import re
 import pytest
 from PIL import Image
 
+from benthic.policy.permissions import Permissions
 from benthic.session.mentions import MAX_CHARS, attach_mentions
+from benthic.settings.permissions import PermissionRule
 from benthic.tui.suggestions import FileIndex, rank
 from benthic.workspace.local_files import LocalFiles
 from support.dcode import write
 
 
 def attach(text, project):
-    return attach_mentions(text, LocalFiles(project), accepts_images=True)
+    return attach_mentions(text, LocalFiles(project), True, Permissions())
 
 
 @pytest.mark.parametrize("text", ['@"a b.txt"', r"see @a\ b.txt.", "(@c.txt)", "@c.txt, @c.txt?"])
@@ -39,6 +41,18 @@ def test_secrets_and_pipes_are_neither_offered_nor_attached(project):
     assert not attached.prompt.context
     assert ["not attached" in note for note in attached.notes] == [True] * 3
     assert FileIndex(LocalFiles(project)).search("env") == ["env.py"]
+
+
+@pytest.mark.parametrize("effect", ["deny", "ask"])
+def test_a_rule_against_reading_holds_for_mentions(project, effect):
+    write(project / "private" / "pay.txt", "salaries")
+    Image.new("RGB", (2, 2)).save(project / "private" / "scan.png")
+    (project / "link").symlink_to("private/pay.txt")
+    rule = PermissionRule(effect, "read", "./private/**", "Read(./private/**)", project / "config.toml")
+    text = f"@private/pay.txt:1 @link {project}/private/scan.png"
+    attached = attach_mentions(text, LocalFiles(project), True, Permissions([rule], *[str(project)] * 2))
+    assert not attached.prompt.context and not attached.prompt.images
+    assert ["not attached. The rule Read(./private/**)" in note for note in attached.notes] == [True] * 3
 
 
 def test_what_is_attached_is_bounded(project):
@@ -80,12 +94,18 @@ def test_only_the_named_lines_are_attached(project, name, lines):
         ("@a.txt:3-2", "the first comes first"),
         ("@a.txt:0", "count from 1"),
         ("@b.txt:1-2 @src/c", "b.txt:1-2, src/c are not attached. There is no such file."),
+        ("@a.txt:2-1900", "1,899 lines"),
+        ("@tall.png", "only the top 6 of 11 slices"),
+        ("@tall.png:9", "It is an image, which has no lines"),
+        ("@book.ipynb", "its cells, up to 50"),
         ("@data.bin", "neither text nor"),
         ("'/no such/shot.png'", "/no such/shot.png is not attached"),
     ],
 )
 def test_what_is_not_attached_whole_says_so(project, text, note):
     write(project / "a.txt", "line\n" * 2000)
+    write(project / "book.ipynb", '{"cells": []}')
+    Image.new("1", (100, 16000)).save(project / "tall.png")
     write(project / "odd:1", "a\nb\n")
     write(project / "data.bin", "\0\1\2" * 9)
     assert [note in each for each in attach(text, project).notes] == [True]
@@ -100,5 +120,6 @@ def test_a_dropped_image_is_attached_however_the_terminal_writes_it(project):
         for form in (path, escaped, f"'{single}'", f'"{path}"', path.as_uri(), f'@"{path}"'):
             attached = attach(f"in /etc, what is {form} about?", project)
             assert (len(attached.prompt.images), len(attached.notes)) == (1, 1), form
-    assert "can't view images" in attach_mentions(str(path), LocalFiles(project), False).notes[0]
+    assert f"Image {path} " in attach(str(path), project).prompt.context[0]
+    assert "can't view" in attach_mentions(str(path), LocalFiles(project), False, Permissions()).notes[0]
     assert attach("https://example.com/a.png, or /etc and then b.png", project).notes == []

@@ -11,10 +11,9 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from benthic.base.errors import BenthicError
-from benthic.base.secrets import is_secret
 from benthic.mcp.config import McpServer
 from benthic.session.command import MAX_MESSAGE_CHARS, Prompt
-from benthic.session.mentions import MAX_CHARS, MAX_FILES, Attached, attach_mentions
+from benthic.session.mentions import MAX_CHARS, MAX_FILES, Attached, attach_mentions, why_withheld
 from benthic.tools.base import Image
 from benthic.tools.images import prepare_image
 
@@ -63,7 +62,8 @@ def typed_text(blocks: Sequence[Block], cwd: str) -> str:
 
 def attach(text: str, blocks: Sequence[Block], session: "Session") -> Attached:
     """Linked files are read as the terminal's @ mentions are. Embedded ones come from the editor."""
-    mentioned = attach_mentions(text, session.files, session.accepts_images)
+    files, rules = session.files, session.gate.permissions
+    mentioned = attach_mentions(text, files, session.accepts_images, rules)
     context, images, notes = list(mentioned.prompt.context), list(mentioned.prompt.images), mentioned.notes
     for block in blocks:
         if isinstance(block, schema.TextContentBlock | schema.ResourceContentBlock):
@@ -74,8 +74,9 @@ def attach(text: str, blocks: Sequence[Block], session: "Session") -> Attached:
         try:
             if len(context) + len(images) >= MAX_FILES:
                 raise BenthicError(f"A message takes up to {MAX_FILES} files.")
-            if uri and is_secret(_path(uri) or ""):  # some editors attach the open file unasked
-                raise BenthicError("It may hold secrets. The agent can ask to read it.")
+            path = uri and _path(uri)  # some editors attach the open file unasked
+            if path and (reason := why_withheld(files.resolve(path), path, rules)):
+                raise BenthicError(reason)
             if not isinstance(part, schema.TextResourceContents):
                 images.append(_image(part, session))
             elif len(part.text) + sum(map(len, context)) > MAX_CHARS:

@@ -24,6 +24,8 @@ from benthic.knowledge.texts import (
     real,
     unless_trusted,
 )
+from benthic.policy.actions import Read
+from benthic.policy.permissions import Permissions
 from benthic.settings.config import Unused
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths, find_file
@@ -171,6 +173,9 @@ class _Loader:
         if not is_users and os.path.exists(file) and (grant := missing_grant(file, self._settings)):
             yield Instructions(file, notice=grant.notice, grant=grant)
             return
+        if not is_users and real(file) != file and (reason := self._forbidden(file)):
+            yield Instructions(file, notice=f"Skipped {file}: {reason}.")
+            return
         self._room = MAX_BYTES
         yield from self._with_imports(_read(file), is_users, 1)
 
@@ -194,6 +199,9 @@ class _Loader:
 
     def _import(self, file: Path, importer: Path, is_users: bool, depth: int) -> Iterator[Instructions]:
         target, settings = real(file), self._settings
+        if not is_users and (reason := self._forbidden(file)):
+            yield _not_imported(importer, str(target), reason)
+            return
         if is_private(file) or is_private(target) or (is_outside(target, settings) and not is_users):
             details = (f"sends the text of {target} to the model",)
             if grant := unless_trusted(Grant("imports", importer, str(target), details), settings):
@@ -209,6 +217,15 @@ class _Loader:
             self._room -= len(found.text.encode())
             # A project's file is not the user's own just because they import it.
             yield from self._with_imports(found, is_users and is_outside(target, settings), depth + 1)
+
+    def _forbidden(self, file: Path) -> str | None:
+        """A project's import or link must not bring in what the agent may not read unasked."""
+        settings, project = self._settings, self._settings.project
+        rules = Permissions(
+            settings.permissions, str(project.root), str(project.user_cwd), settings.launch_env
+        )
+        rule = rules.restriction(Read(str(real(file)), str(file)))
+        return f"the rule {rule} keeps it from the model" if rule else None
 
 
 def _not_imported(importer: Path, name: str, reason: str) -> Instructions:

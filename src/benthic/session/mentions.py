@@ -1,5 +1,6 @@
 """Attaches the files that a message names with @, and the images whose paths were dropped into it."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,20 +11,27 @@ from urllib.parse import unquote
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.secrets import is_secret
 from benthic.base.text import counted, one_line
+from benthic.policy.actions import Read
+from benthic.policy.permissions import Permissions
 from benthic.session.command import Prompt
 from benthic.tools.base import CallContext, Image, ToolResult
 from benthic.tools.display import outcome_line, summary
-from benthic.tools.files.read import ReadArguments, ReadFile
-from benthic.tools.images import looks_like_image
+from benthic.tools.files.documents import MAX_IMAGES
+from benthic.tools.files.read import MAX_LINE_CHARS, ReadArguments, ReadFile, take_page
+from benthic.tools.files.text import MAX_OUTPUT_BYTES, encoding_of, size_text, text_chunks
+from benthic.tools.images import looks_like_image, slices_of
 from benthic.workspace.files import Files
 from benthic.workspace.local_files import LocalFiles
 
 MAX_FILES = 20
 MAX_CHARS = 150_000
 NO_IMAGES = "This model can't view images."
+_READ_ON = "the agent can read on"
 _MAX_LOOKUPS = 200
 _MAX_ENTRIES = 200
 _MAX_PATH_CHARS = 1024
+# What is dropped is on the user's machine, also with a remote sandbox. No path is shortened from this folder.
+_THIS_MACHINE = LocalFiles(Path(os.devnull))
 _MENTION = re.compile(
     r'(?<![^\s(\[])@(?:"((?:\\.|[^"\\\n]){1,4096})"([:#][L\d:-]{1,30})?|((?:\\ |\S){1,4096}))'
 )
@@ -58,7 +66,7 @@ class _Mention:
             return False
 
 
-def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
+def attach_mentions(text: str, files: Files, accepts_images: bool, rules: Permissions) -> Attached:
     context: list[str] = []
     images: list[Image] = []
     notes = []
@@ -68,6 +76,8 @@ def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
         try:
             if len(context) >= MAX_FILES:
                 raise BenthicError(f"A message takes up to {MAX_FILES} files.")
+            if reason := why_withheld(mention.files.resolve(mention.name), mention.name, rules):
+                raise BenthicError(reason)
             result = _read(mention, accepts_images)
             if len(result.text) > room:
                 raise BenthicError(f"A message takes up to {MAX_CHARS:,} characters of files.")
@@ -84,6 +94,15 @@ def attach_mentions(text: str, files: Files, accepts_images: bool) -> Attached:
     return Attached(Prompt(text, context, images), notes)
 
 
+def why_withheld(path: str, name: str, rules: Permissions) -> str | None:
+    """Say why a file may not be attached. A mention may have been pasted, so it is no proof of a wish."""
+    if rule := rules.restriction(Read(path, name)):
+        return f"The rule {rule} {'denies' if rule.effect == 'deny' else 'asks about'} reading it."
+    if is_secret(path) or is_secret(name):
+        return "It may hold secrets. The agent can ask to read it."
+    return None
+
+
 def read_images(paths: Sequence[Path]) -> list[ToolResult]:
     """Read the files of --image. Unlike a mention, one that can't be attached stops the run."""
     if len(paths) > MAX_FILES:
@@ -92,7 +111,7 @@ def read_images(paths: Sequence[Path]) -> list[ToolResult]:
         with path.open("rb") as stream:
             if not looks_like_image(stream.read(16)):
                 raise UsageError(f"{path} is not a PNG, JPEG, GIF, WEBP, BMP or TIFF image, which -i needs.")
-    return [_read(_Mention(str(path), LocalFiles(Path("/"))), accepts_images=True) for path in paths]
+    return [_read(_Mention(str(path), _THIS_MACHINE), accepts_images=True) for path in paths]
 
 
 def _find(text: str, files: Files) -> tuple[list[_Mention], list[str]]:
@@ -117,11 +136,10 @@ def _readings(text: str, files: Files) -> Iterator[list[_Mention]]:
             last = ends[2] or (ends[0].startswith("#") and ends[3]) or ends[1]
             readings.append(_Mention(trimmed[: ends.start()], files, (int(ends[1]), int(last))))
         yield readings
-    here = LocalFiles(Path("/"))  # what is dropped is on the user's machine, also with a remote sandbox
     for end in _IMAGE_END.finditer(text):
         line = text[max(0, end.end() - _MAX_PATH_CHARS) : end.end()].rpartition("\n")[2]
         written = [line[start.start() :] for start in _PATH_START.finditer(line)][-4:]
-        readings = [_Mention(name, here) for each in written for name in _dropped_forms(each)]
+        readings = [_Mention(name, _THIS_MACHINE) for each in written for name in _dropped_forms(each)]
         # Without quotes or escapes, words that follow a path are more likely the rest of a sentence.
         if readings and (any(map(_Mention.exists, readings)) or _is_delimited(written[-1], line)):
             yield readings
@@ -144,9 +162,6 @@ def _unescaped(text: str) -> str:
 
 def _read(mention: _Mention, accepts_images: bool) -> ToolResult:
     files, path = mention.files, mention.files.resolve(mention.name)
-    # The text may have been pasted or piped, so a mention is no proof that the user wants a key sent.
-    if is_secret(path) or is_secret(mention.name):
-        raise BenthicError("It may hold secrets. The agent can ask to read it.")
     entry = files.stat(path)
     if entry and entry.kind == "folder":
         if mention.lines:
@@ -160,18 +175,32 @@ def _read(mention: _Mention, accepts_images: bool) -> ToolResult:
         if not 0 < first <= last:
             raise BenthicError("Lines count from 1, and the first comes first, as in :10-40.")
         args |= {"offset": first - 1, "limit": last - first + 1}
-    result = ReadFile(files).run(ReadArguments.parse(args), CallContext(Path(), accepts_images))
-    return _checked(result, mention)
+    parsed = ReadArguments.parse(args)
+    result = ReadFile(files).run(parsed, CallContext(Path(), accepts_images))
+    extent = _extent(mention, parsed, result)
+    return replace(result, display=summary(extent)) if extent else result
 
 
-def _checked(result: ToolResult, mention: _Mention) -> ToolResult:
-    """Raise if `read_file` gave only its reason for showing nothing, and say if it stopped short."""
-    outcome = outcome_line(result.display, result.text)
-    if outcome == "binary file":
-        raise BenthicError(NO_IMAGES if NO_IMAGES in result.text else "It is neither text nor a usual image.")
-    if mention.lines and outcome == "0 lines":
+def _extent(mention: _Mention, args: ReadArguments, result: ToolResult) -> str | None:
+    """Say where `read_file` may have stopped short. Raises if it could give only its reason for that."""
+    chunks = mention.files.read(mention.files.resolve(mention.name))
+    head = next(chunks, b"")
+    if looks_like_image(head):
+        if mention.lines:
+            raise BenthicError("It is an image, which has no lines.")
+        if not result.images:
+            raise BenthicError(NO_IMAGES)
+        count = slices_of(head + b"".join(chunks), "It")[1] if len(result.images) == MAX_IMAGES else 0
+        return f"only the top {MAX_IMAGES} of {count} slices; {_READ_ON}" if count > MAX_IMAGES else None
+    if (is_pdf := head.startswith(b"%PDF-")) or mention.name.lower().endswith(".ipynb"):
+        parts = f"{'those' if mention.lines else 'its'} {'pages' if is_pdf else 'cells'}"
+        return f"{parts}, up to {size_text(MAX_OUTPUT_BYTES)} of text; {_READ_ON}"
+    if (encoding := encoding_of(head)) is None:
+        raise BenthicError("It is neither text nor a usual image.")
+    limits = {"max_bytes": MAX_OUTPUT_BYTES, "max_line": MAX_LINE_CHARS}
+    page = take_page(text_chunks(encoding, head, chunks), args.offset, args.limit, **limits, count_all=False)
+    if mention.lines and not page.lines:
         raise BenthicError("The file ends before that line.")
-    rest = re.search(r"\n\[Lines \d+-(\d+) of .*\]\Z", result.text)
-    if rest and (not mention.lines or int(rest[1]) < mention.lines[1]):
-        return replace(result, display=summary(f"only up to line {rest[1]}; the agent can read on"))
-    return result
+    if page.more and (not mention.lines or len(page.lines) < args.limit):
+        return f"only up to line {args.offset + len(page.lines)}; {_READ_ON}"
+    return None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from benthic.base.errors import BenthicError
 from benthic.session.command import Prompt
+from benthic.tools.display import outcome_line
 
 if TYPE_CHECKING:
     from benthic.session.mentions import Attached
@@ -66,7 +67,7 @@ class HeldImages:
             else:
                 context.append(f"{label} is attached. {self._held[label].text}")
                 images += self._held[label].images
-                notes.append(f"{label} · image")
+                notes.append(f"{label} · {outcome_line(self._held[label].display, 'image')}")
         return Attached(replace(prompt, context=context, images=images), notes)
 
     def _add(self, name: str, read: "ToolResult") -> str:

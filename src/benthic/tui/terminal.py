@@ -123,8 +123,9 @@ class Terminal:
         if "@" in prompt.text or "/" in prompt.text:
             from benthic.session.mentions import attach_mentions
 
+            session = self.session
             reading = asyncio.to_thread(
-                attach_mentions, prompt.text, self.session.files, self.session.accepts_images
+                attach_mentions, prompt.text, session.files, session.accepts_images, session.gate.permissions
             )
             named = self._show_attached(await self.working("Reading", reading))
             prompt = replace(

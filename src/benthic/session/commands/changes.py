@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MAX_FILES = 200
 MAX_REVIEWED_CHARS = 200_000
 _MAX_SHOWN_LINES = 1000  # of each file
+_RENAMED = "renamed from "
 _HUNK = re.compile(r"@@ -[\d,]+ \+(\d+)")
 
 
@@ -60,7 +61,7 @@ def _in_git(session: "Session", base: str) -> list[Diff | str]:
         return [f"There are no changes {changes.title}."]
     shown: list[Diff | str] = [f"Changes {changes.title}, in {counted(len(changes), 'file')}:"]
     for patch in _patches(git, changes):
-        if patch.remarks and (patch.remarks != ("created",) or not patch.hunks):
+        if patch.remarks and (patch.remarks not in (("created",), ("deleted",)) or not patch.hunks):
             shown.append(f"{one_line(patch.path)}: {', '.join(patch.remarks)}")
         if patch.hunks:
             shown.append(_as_diff(patch))
@@ -74,7 +75,8 @@ def _as_diff(patch: FilePatch) -> Diff:
     if more := len(lines) - len(kept):
         kept.append(f"\\ {counted(more, 'more line')} not shown")
     body, created = "\n".join(kept) + "\n", "created" in patch.remarks
-    return Diff(kind="diff", path=patch.path, created=created, added=added, removed=removed, diff=body)
+    shown = Diff(kind="diff", path=patch.path, created=created, added=added, removed=removed, diff=body)
+    return shown | {"deleted": "deleted" in patch.remarks}
 
 
 async def review(front: FrontEnd, base: str) -> None:
@@ -94,8 +96,11 @@ def _brief(session: "Session", base: str) -> tuple[str, str]:
     # A character for each token leaves about three quarters of the window for reading around.
     room, parts, unseen = min(session.context_window or MAX_REVIEWED_CHARS, MAX_REVIEWED_CHARS), [], []
     for patch in _patches(git, changes):
-        if any(is_secret(name.removeprefix("renamed from ")) for name in (patch.path, *patch.remarks)):
+        old = [each.removeprefix(_RENAMED) for each in patch.remarks if each.startswith(_RENAMED)]
+        if any(map(is_secret, (patch.path, *old))):
             parts.append(f"## {patch.path}\nNot shown, since it may hold secrets.")
+        elif any(session.gate.permissions.hides(str(git.folder / name)) for name in (patch.path, *old)):
+            parts.append(f"## {patch.path}\nNot shown, since the user's rules don't let you read it.")
         elif len(part := _numbered(patch)) <= room:
             room -= len(part)
             parts.append(part)
