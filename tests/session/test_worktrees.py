@@ -1,3 +1,5 @@
+import asyncio
+import json
 import os
 import shutil
 import subprocess
@@ -6,8 +8,14 @@ import sys
 import pytest
 
 from benthic.base.errors import BenthicError
+from benthic.session.launch import waiting_grants
 from benthic.session.worktrees import Worktrees
+from benthic.settings.load import load_settings
+from benthic.settings.paths import ProjectContext
+from benthic.settings.trust import Trust
 from support.dcode import write
+from support.live_session import LiveSession
+from support.model_server import Call
 from support.repository import commit, git
 
 
@@ -115,3 +123,42 @@ def test_bad_names_and_places_are_refused(opened, project, tmp_path):
         worktrees.open(project, "main", print)
     with pytest.raises(BenthicError, match="needs a git repository"):
         worktrees.open(tmp_path, "x", print)
+
+
+def settings_in(folder):
+    return load_settings(ProjectContext.from_user_cwd(folder))
+
+
+def waiting_in(folder):
+    return [grant.kind for grant in waiting_grants(settings_in(folder))]
+
+
+def test_trust_follows_the_same_content_into_a_worktree_and_no_further(project, tmp_path):
+    hooks = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "sh check.sh"}]}]}}
+    write(project / ".claude/settings.json", json.dumps(hooks | {"permissions": {"allow": ["Bash(make)"]}}))
+    commit(project, check_sh="true", _mcp_json='{"lab": {"command": "true"}}')
+    everything, paths = waiting_in(project), settings_in(project).paths
+    Trust(paths, project).approve(waiting_grants(settings_in(project)))
+    path = Worktrees(dict(os.environ)).open(project, "café", print)
+    assert len(everything) == 3 and waiting_in(path) == [] and settings_in(path).hooks
+
+    pretender = shutil.copytree(path, tmp_path.resolve() / "copy")
+    assert waiting_in(pretender) == everything
+    write(path / "check.sh", "changed")
+    assert (waiting_in(path), waiting_in(project)) == (["hooks"], [])
+    Trust(paths, path).revoke()
+    assert waiting_in(path) == waiting_in(project) == everything
+
+
+def test_rules_that_are_not_committed_hold_in_a_worktree(project, server):
+    commit(project, private_txt="hunter2")
+    write(project / ".claude/settings.local.json", '{"permissions": {"deny": ["Read(/private.txt)"]}}')
+    told = []
+    path = Worktrees(dict(os.environ)).open(project, "side", told.append)
+    assert "no hooks, servers or instructions come from .claude/settings.local.json" in told[0]
+    server.script([Call("read_file", file_path=f"{each}/private.txt") for each in (path, project)], "Done.")
+    with asyncio.Runner() as runner:
+        live = LiveSession(runner, server, path)
+        with live.session:
+            live.say("read it")
+    assert ["denies it" in each for each in server.requests[-1].results] == [True] * 2

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +19,7 @@ from benthic.policy.actions import Action, CallExternal, Delegate, Network, Read
 from benthic.policy.shell import disk
 from benthic.policy.shell.allow_list import fits
 from benthic.policy.shell.syntax import Uncovered
+from benthic.settings.paths import main_checkout
 from benthic.settings.permissions import Effect, PermissionRule
 from benthic.workspace.files import is_inside
 from benthic.workspace.wildcards import translate
@@ -158,13 +160,15 @@ def _path_regex(rule: PermissionRule, project: str, cwd: str, home: str, remote:
     """Matches a path or what is below it. `//` starts at the root, `~/` at home and `/` at the project."""
     forbids = rule.effect != "allow"
     of_user = str(rule.file.parent.parent) != project
+    # From a worktree, what the project forbids is also within reach in the main checkout.
+    projects = [project] if remote else [project, str(main_checkout(Path(project)))]
     starts = {
         "//": ["/"],
         "~/": [home],
         # Many write an absolute path with one slash.
-        "/": [project, "/", *[str(rule.file.parent)] * of_user] if forbids else [project],
-        "./": [cwd, project] if forbids else [cwd],
-        "": [cwd, project] if forbids else [cwd],
+        "/": [*projects, "/", *[str(rule.file.parent)] * of_user] if forbids else [project],
+        "./": [cwd, *projects] if forbids else [cwd],
+        "": [cwd, *projects] if forbids else [cwd],
     }
     prefix = next(filter(rule.pattern.startswith, starts))
     rest = rule.pattern.removeprefix(prefix).rstrip("/") or "**"

@@ -1,12 +1,10 @@
 """What the user's answers leave behind: the rules of each repository, and one default for all projects."""
 
-import os
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 
-from benthic.settings.paths import JsonStore, UserPaths
-from benthic.workspace.git import git_folders, git_text
+from benthic.settings.paths import JsonStore, UserPaths, main_checkout
 
 
 class SavedRules:
@@ -15,7 +13,7 @@ class SavedRules:
     def __init__(self, paths: UserPaths, project: Path) -> None:
         self._store = JsonStore(paths, "rules.json")
         self._project = str(project)
-        self._repository = _main_checkout(self._project)
+        self._repository = str(main_checkout(project))
 
     def load(self) -> frozenset[str]:
         projects = self._store.read()
@@ -28,14 +26,6 @@ class SavedRules:
             for key in projects.keys() & {self._repository, self._project}:
                 projects[key] = sorted(set(projects[key]) - removed)
         return self.load()
-
-
-def _main_checkout(project: str) -> str:
-    own, common = git_folders(f"{project}/.git")
-    # Any folder can claim to be a worktree, so the repository must name it in turn.
-    named = os.path.realpath(os.path.join(own, git_text(f"{own}/gitdir").strip()))
-    is_worktree = os.path.dirname(own) == f"{common}/worktrees" and named == f"{project}/.git"
-    return common.removesuffix("/.git") if is_worktree else project
 
 
 class Default(StrEnum):

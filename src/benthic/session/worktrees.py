@@ -23,6 +23,10 @@ from benthic.workspace.git_changes import Git
 _NAME = re.compile(r"\w[\w./-]{0,99}")
 _CACHE = re.compile(r"!! (.*/)?(__pycache__|\.pytest_cache|\.mypy_cache|\.ruff_cache)/.*")
 _LEFT_DETACHED = re.compile(r"^checkout: moving from ([0-9a-f]{40,64}) to", re.MULTILINE)
+_SET_UP = (
+    *("AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".claude/settings.json", ".claude/settings.local.json"),
+    *(".mcp.json", ".deepagents/.mcp.json", ".deepagents/hooks.json", ".deepagents/config.toml"),
+)
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply", "sequencer")
 
 
@@ -60,6 +64,7 @@ class Worktrees:
                 notify(
                     f"Made the worktree {path}, on the branch {name}. "
                     f"Uncommitted and ignored files, such as .env, stay in {project.root}."
+                    f"{_set_up_left_behind(project.root, path)}"
                 )
             elif git_folders(f"{path}/.git")[1] != str(repository):
                 raise BenthicError(f"{path} belongs to another repository. Choose another name.")
@@ -128,6 +133,13 @@ class Worktrees:
         if record["owns_branch"] and not _only_on(repository, [branch], [f"refs/heads/{branch}"], []):
             repository.ask("branch", "--delete", "--force", branch)
         return f"Removed the worktree {path}, since nothing was only there."
+
+
+def _set_up_left_behind(origin: Path, worktree: Path) -> str:
+    left = [name for name in _SET_UP if (origin / name).exists() and not (worktree / name).exists()]
+    if not left:
+        return ""
+    return f" So no hooks, servers or instructions come from {', '.join(left)}; permission rules still do."
 
 
 def _is_occupied(path: Path) -> bool:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -16,6 +16,7 @@ from benthic.base.storage import (
     locked,
     write_private,
 )
+from benthic.settings.config import read_small_text
 
 DEFAULT_AGENT = "agent"
 _AGENT_NAME = re.compile(r"\w[\w .@+-]{0,99}")
@@ -105,6 +106,22 @@ class ProjectContext:
 
     def project_agents_dir(self) -> Path:
         return self.root / ".deepagents" / "agents"
+
+
+def main_checkout(root: Path) -> Path:
+    """Find the checkout, or bare repository, that a git worktree belongs to. Any other folder is its own."""
+
+    def pointed_at(file: Path) -> Path:
+        pointer = read_small_text(file, "surrogateescape").removeprefix("gitdir:").strip()
+        return Path(os.path.realpath(file.parent / pointer))
+
+    with suppress(BenthicError, OSError, ValueError):
+        own = pointed_at(root / ".git")
+        common = pointed_at(own / "commondir")
+        # Any folder can claim to be a worktree, so the repository must name it in turn.
+        if own.parent == common / "worktrees" and pointed_at(own / "gitdir") == root / ".git":
+            return common.parent if common.name == ".git" else common
+    return root
 
 
 def find_file(folder: Path, name: str) -> Path | None:

@@ -1,5 +1,6 @@
 """Reads allow, ask and deny rules, in Claude Code's syntax, from config.toml and that program's settings."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Literal, get_args
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.settings.config import Table, read_json, read_toml
+from benthic.settings.paths import main_checkout
 from benthic.settings.trust import Grant
 
 Effect = Literal["deny", "ask", "allow"]
@@ -54,8 +56,11 @@ def read_permissions(
     """The user's rules and the project's. Only what the project allows waits for trust."""
     own = [config.file, *([claude_home / "settings.json"] if claude_home else [])]
     projects = (".deepagents/config.toml", ".claude/settings.json", ".claude/settings.local.json")
+    # A file that is not committed stays behind in the main checkout, and its rules must not.
+    main = main_checkout(root)
+    in_project = [(root if os.path.lexists(root / name) else main) / name for name in projects]
     rules: list[PermissionRule] = []
-    for file in dict.fromkeys([*own, *(root / name for name in projects)]):
+    for file in dict.fromkeys([*own, *in_project]):
         try:
             table = config if file == config.file else _read(file)
             found = list(_rules_in(table, notices))

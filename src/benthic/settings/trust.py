@@ -1,11 +1,12 @@
 """A project's files grant themselves nothing: what could run code or redirect traffic waits for approval."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benthic.settings.paths import JsonStore, UserPaths
+from benthic.settings.paths import JsonStore, UserPaths, main_checkout
 
 _EVERYWHERE = "*"
 _ADVICE = "`dcode trust` or /trust reviews and allows them."
@@ -42,23 +43,39 @@ def notices_of(grants: Sequence[Grant]) -> list[str]:
 
 
 class Trust:
+    """A repository's worktrees share its trust, wherever they hold the same content."""
+
     def __init__(self, paths: UserPaths, project: Path) -> None:
         self._store = JsonStore(paths, "trust.json")
-        self._project = str(project)
+        self._project = project
+        self._main = main_checkout(project)
 
     def covers(self, grant: Grant) -> bool:
-        return grant.digest in self._store.read().get(self._key(grant), [])
+        projects, (key, digest) = self._store.read(), self._entry(grant)
+        # Earlier versions stored a worktree's trust under its own path.
+        return digest in projects.get(key, []) or grant.digest in projects.get(str(self._project), [])
 
     def approve(self, grants: Iterable[Grant]) -> None:
         with self._store.update() as projects:
-            for grant in grants:
-                projects[self._key(grant)] = sorted({*projects.get(self._key(grant), []), grant.digest})
+            for key, digest in map(self._entry, grants):
+                projects[key] = sorted({*projects.get(key, []), digest})
 
     def revoke(self) -> bool:
-        """Withdraw all that holds in this project. Returns whether some of it held in others too."""
+        """Withdraw all that holds in this repository. Returns whether some of it held in others too."""
         with self._store.update() as projects:
-            projects.pop(self._project, None)
+            for key in [key for key in projects if key != _EVERYWHERE]:
+                if main_checkout(Path(key)) == self._main:
+                    del projects[key]
             return bool(projects.pop(_EVERYWHERE, None))
 
-    def _key(self, grant: Grant) -> str:
-        return _EVERYWHERE if grant.everywhere else self._project
+    def _entry(self, grant: Grant) -> tuple[str, str]:
+        """The key and digest that a grant is stored by: those of its like in the main checkout."""
+        if grant.everywhere:
+            return _EVERYWHERE, grant.digest
+        if self._main != self._project and grant.file.is_relative_to(self._project):
+            here, there = f"{self._project}/", f"{self._main}/"
+            content = grant.content
+            for old, new in {here: there, json.dumps(here)[1:-1]: json.dumps(there)[1:-1]}.items():
+                content = content.replace(old, new)
+            grant = replace(grant, file=self._main / grant.file.relative_to(self._project), content=content)
+        return str(self._main), grant.digest
