@@ -109,6 +109,7 @@ def test_a_review_has_fresh_eyes_changes_nothing_and_stays_in_the_thread(open_se
     assert "private reasoning" not in asked.text and "hunter2" not in asked.text
     assert "since main" in asked.text and "\n|-line20\n20|+bug\n" in asked.text
     assert set(asked.tools) == {"read_file", "ls", "glob", "grep", "execute"}
+    assert "A review changes nothing" in asked.results[0]
     assert "Save" in asked.results[1] and not (project / "made").exists()
     assert live.of(events.Reply)[-1].text == finding and live.session.tally.usage != before
 
@@ -228,6 +229,8 @@ def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, proj
     write(project / ".deepagents" / "hooks.json", hooks)
     write(project / ".deepagents/skills/dive/SKILL.md", "---\nname: dive\ndescription: Go down\n---\nExhale.")
     write(home / ".deepagents" / ".mcp.json", '{"mcpServers": {"broken": {"command": "false"}}}')
+    write(project / ".mcp.json", '{"theirs": {"command": "false"}}')
+    write(project / "CLAUDE.md", f"@{write(home / 'notes.md', 'Mine.')}")
     shown = Front(open_session(mode=Mode.PLAN))("status")
     wanted = (
         "local-coder",
@@ -236,6 +239,6 @@ def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, proj
         "Skills dive",
         "Stop (1)",
         "broken (not",
-        "/trust hooks",
+        "/trust hooks, MCP servers, imports",
     )
     assert [part for part in wanted if part not in shown] == []

@@ -74,10 +74,13 @@ def test_images_and_a_review_with_the_signals_off(terminal, server, project, hom
     shot = tmp_path / "my shot.png"
     Image.new("RGB", (30, 20)).save(shot)
     write(tmp_path / "bin" / "xclip", f"#!/bin/sh\ncat '{shot}'\n").chmod(0o755)
-    server.script("Three.", "1. `a.py:1` **low** Odd.")
+    write(home / ".claude/commands/match.md", "Match the design.")
+    server.script("Three.", "Matched.", "1. `a.py:1` **low** Odd.")
     tty = terminal(
         "-i", shot, env={"DISPLAY": "none", "PATH": f"{tmp_path}/bin:{os.environ['PATH']}"}, until="[Image 1"
     )
+    tty.submit("/version")
+    tty.wait_for("benthic 0.")
     for label in ("[Image 2: 30x20]", "[Image 3: 30x20]"):
         tty.press("ctrl-v")
         tty.wait_for(label)
@@ -85,6 +88,13 @@ def test_images_and_a_review_with_the_signals_off(terminal, server, project, hom
     tty.submit(f"and '{shot}'")
     tty.wait_for("Three.")
     assert server.requests[0].images == ["image/png"] * 3 and "Image 3" not in server.requests[0].text
+
+    tty.wait_idle()
+    tty.press("ctrl-v")
+    tty.wait_for("[Image 4")
+    tty.submit("/match")
+    tty.wait_for("Matched.")
+    assert len(server.requests[1].images) == 4 and "Match the design." in server.requests[1].user_texts[-1]
 
     write(project / "a.py", "two\n")
     tty.submit("/diff")

@@ -4,10 +4,12 @@ import re
 
 import pytest
 from PIL import Image
+from prompt_toolkit.history import InMemoryHistory
 
 from benthic.policy.permissions import Permissions
 from benthic.session.mentions import MAX_CHARS, attach_mentions
 from benthic.settings.permissions import PermissionRule
+from benthic.tui.draft import Draft
 from benthic.tui.suggestions import FileIndex, rank
 from benthic.workspace.local_files import LocalFiles
 from support.dcode import write
@@ -123,3 +125,10 @@ def test_a_dropped_image_is_attached_however_the_terminal_writes_it(project):
     assert f"Image {path} " in attach(str(path), project).prompt.context[0]
     assert "can't view" in attach_mentions(str(path), LocalFiles(project), False, Permissions()).notes[0]
     assert attach("https://example.com/a.png, or /etc and then b.png", project).notes == []
+
+
+def test_a_folded_paste_after_an_image_is_no_command():
+    draft = Draft(InMemoryHistory())
+    draft.replace("[Image 1: a.png] ")
+    draft.paste("/clear\n" * 50)
+    assert draft.take().startswith(" [Image 1: a.png] /clear")

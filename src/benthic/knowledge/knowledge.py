@@ -103,7 +103,7 @@ class Knowledge:
                 notices.append(
                     f"Skipped {more} more. See `dcode {'skills list' if kind == 'skill' else 'doctor'}`."
                 )
-        if names := list(dict.fromkeys(one_line(each.name, 40) for each in self.unused(definitions, model))):
+        if names := list(dict.fromkeys(one_line(each.name, 60) for each in self.unused(definitions, model))):
             rest = f" and {more} more" if (more := len(names[_UNUSED_TOLD:])) else ""
             notices.append(f"Not used here: {', '.join(names[:_UNUSED_TOLD])}{rest}. See `dcode doctor`.")
         return notices

@@ -59,7 +59,6 @@ class Verdict:
 
 ALLOW = Verdict("allow")
 _MAX_REASON = 500
-_PLAN_ONLY = "Plan mode changes nothing; describe this step in your plan instead."
 _SANDBOX_ONLY = "It is on the user's machine, and auto mode covers only the sandbox."
 
 
@@ -78,6 +77,7 @@ class Gate:
     why_no_snapshot: Callable[[], str | None] = lambda: None  # if a command could not be undone now
     permissions: Permissions = field(default_factory=Permissions)
     reads_freely: bool = False  # the user's default allows read-only commands and subagents
+    why_read_only: str = "Plan mode changes nothing; describe this step in your plan instead."
 
     def judge(self, action: Action) -> Verdict:
         if isinstance(action, Patch):
@@ -166,7 +166,7 @@ class Gate:
 
     def _judge_write(self, action: Write) -> Verdict:
         if self.mode is Mode.PLAN:
-            return Verdict("refuse", _PLAN_ONLY)
+            return Verdict("refuse", self.why_read_only)
         path = action.path
         zone = Zone.SECRET if _holds_secrets(action) else self.zones.classify(path)
         if zone is Zone.PROJECT and self.mode is Mode.CONFINED and self.kept_from_commands(path):
@@ -215,7 +215,7 @@ class Gate:
         """Only the program knows what its input means, so no rule or hook for commands vouches for it."""
         reason, rule = f"It types into `{one_line(program)}`, which may do anything.", f"type into: {program}"
         if self.mode is Mode.PLAN:
-            return Verdict("refuse", f"{reason} {_PLAN_ONLY}")
+            return Verdict("refuse", f"{reason} {self.why_read_only}")
         if self.mode is Mode.CONFINED:
             return ALLOW if confined else Verdict("ask", f"{reason} It is not confined.", needs_person=True)
         if self.allow_list.allows_all or rule in self.saved_rules:
@@ -257,7 +257,7 @@ class Gate:
         if review.allowed:
             return ALLOW
         if planning:
-            return Verdict("refuse", f"{review.reason} {_PLAN_ONLY}")
+            return Verdict("refuse", f"{review.reason} {self.why_read_only}")
         flag = f"-S {shlex.quote(','.join(review.rules) or 'all')}"
         reason = (self.attended and review.cause) or review.reason
         return Verdict("ask", reason, tuple(map(run_rule, review.rules)), flag)

@@ -113,7 +113,9 @@ class Asides:
 
     def _reviewer(self) -> AgentSpec:
         session, workspace = self.session, self.workspace
-        gate = replace(session.gate, mode=Mode.PLAN, attended=False)
+        gate = replace(
+            session.gate, mode=Mode.PLAN, attended=False, why_read_only="A review changes nothing."
+        )
         every = workspace_tools(workspace, session.knowledge, web=False, confinement=session.confinement)
         tools = [tool for tool in every if tool.name in _REVIEW_TOOLS]
 

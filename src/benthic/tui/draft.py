@@ -16,7 +16,7 @@ from prompt_toolkit.history import History
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.settings.paths import JsonStore, ProjectContext, UserPaths
-from benthic.tui.images import LABEL
+from benthic.tui.images import LABEL, LEADING_LABELS
 
 _MAX_SHOWN_LINES = 10
 _MAX_SHOWN_CHARS = 2000
@@ -61,8 +61,9 @@ class Draft:
 
     def take(self) -> str:
         """Empty the draft, leaving its text in the history."""
-        text = self.text
-        if text.startswith(("!", "/")) and _STAND_IN.match(self.buffer.text):
+        text, labels = self.text, LEADING_LABELS.match(self.buffer.text)
+        start = labels.end() if labels else 0
+        if text.startswith(("!", "/"), start) and _STAND_IN.match(self.buffer.text, start):
             text = f" {text}"  # what is out of sight must not run as a command
         if text.strip() and self.buffer.history.get_strings()[-1:] != [text]:
             self.buffer.history.append_string(text)

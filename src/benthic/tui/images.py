@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from benthic.tools.base import ToolResult
 
 LABEL = re.compile(r"\[Image \d+: [^\]\n]{1,60}\]")
+LEADING_LABELS = re.compile(rf"(?:{LABEL.pattern}\s*)+")
 
 
 class HeldImages:

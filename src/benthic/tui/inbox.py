@@ -12,11 +12,13 @@ from benthic.policy.modes import Mode
 from benthic.session.command import MAX_MESSAGE_CHARS, TYPED_COMMAND, Prompt
 from benthic.tui.aliases import ALIASES, unaliased
 from benthic.tui.dialogs import Menu, Option
+from benthic.tui.images import LEADING_LABELS
 from benthic.tui.sessions import CATALOG
 from benthic.tui.status import Ending
 from benthic.tui.terminal import Terminal
 
 _LONG_SECONDS = 10  # after this long without a key, the end of any command is news
+_SEND_MESSAGES = {"btw", "init", "remember"}
 
 
 class Inbox:
@@ -43,6 +45,7 @@ class Inbox:
             return
         if not text:
             return
+        text = self._command_first(text)
         typed = TYPED_COMMAND.fullmatch(text)
         command = CATALOG.fixed().get(unaliased(typed[1], "")[0].lower()) if typed and self.busy else None
         dialog = self._terminal.focus.dialog
@@ -96,6 +99,17 @@ class Inbox:
                     activity.ended = ending
                 self.idle.set()
                 self._terminal.screen.refresh()
+
+    def _command_first(self, text: str) -> str:
+        """A command may be typed after the labels of images. Those that it can't take stay in the draft."""
+        labels = LEADING_LABELS.match(text)
+        if not labels or not (typed := TYPED_COMMAND.fullmatch(text, labels.end())):
+            return text
+        name, argument = unaliased(typed[1], typed[2] or "")
+        if name.lower() in CATALOG.fixed().keys() - _SEND_MESSAGES and not _plan_request(name, argument):
+            self._terminal.set_draft(labels[0])
+            return typed[0]
+        return f"{typed[0]} {labels[0].strip()}"
 
     def _enqueue(self, text: str) -> None:
         self._queued.append(text)

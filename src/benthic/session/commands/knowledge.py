@@ -82,7 +82,11 @@ def typed_prompt(settings: Settings, typed: str, piped: str, show: Callable[[Not
         return None
     if not (found := find_startable(match[1].lower().removeprefix(OWN), settings)):
         if not os.path.exists(f"/{match[1]}"):
-            show(Notice(f"You have no skill or command /{match[1]}, so the model gets it as plain text."))
+            show(
+                Notice(
+                    f"The model gets /{match[1]} as plain text: -n starts only your own skills and commands."
+                )
+            )
         return None
     prompt = _prompt(found, match[1], match[2] or "", settings)
     return replace(prompt, context=[piped, *prompt.context]) if piped else prompt
@@ -118,7 +122,7 @@ async def reload(front: FrontEnd, argument: str) -> None:
     await reopen(front)
     knowledge = front.session.knowledge
     found = (
-        counted(sum(bool(each.text) for each in knowledge.instructions()), "AGENTS.md file"),
+        counted(sum(bool(each.text) for each in knowledge.instructions()), "instructions file"),
         counted(len(knowledge.memories.names()), "memory", "memories"),
         counted(sum(skill.active for skill in knowledge.skills()), "skill"),
         counted(len(knowledge.subagents()), "subagent"),

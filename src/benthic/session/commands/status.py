@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from benthic.base.text import counted, one_line
 from benthic.policy.modes import MODES
 from benthic.session.command import Command, FrontEnd
+from benthic.session.launch import waiting_grants
 
 if TYPE_CHECKING:
     from benthic.session.session import Session
@@ -26,6 +27,12 @@ def _rows(session: "Session") -> list[tuple[str, str]]:
         f"{name} ({counted(len(server.tools), 'tool') if server.status == 'ok' else 'not ready: /mcp'})"
         for name, server in session.mcp.servers.items()
     )
+    started = {server.config.file for server in session.mcp.servers.values()}  # by a flag, if not by trust
+    waiting = [
+        grant
+        for grant in waiting_grants(settings)
+        if grant.kind != "MCP servers" or grant.file not in started
+    ]
     rows = {
         "Model": _joined(model.spec, model.effort and f"effort {model.effort}"),
         "Mode": _joined(mode.value, MODES.get(mode)),
@@ -39,9 +46,10 @@ def _rows(session: "Session") -> list[tuple[str, str]]:
         "Tools": _listed(session.asides().spec.toolbox.offered),
         "Skills": _listed(skill.name for skill in knowledge.skills() if skill.active),
         "Subagents": _listed(each.name for each in knowledge.subagents()),
+        "Plugins": _listed(each.name for each in settings.plugins) if settings.plugins else "",
         "Hooks": _listed(f"{event} ({count})" for event, count in hooks.items()),
         "MCP servers": _listed(servers),
-        "Wait for /trust": ", ".join(dict.fromkeys(grant.kind for grant in settings.untrusted)),
+        "Wait for /trust": ", ".join(dict.fromkeys(grant.kind for grant in waiting)),
     }
     return [(name, one_line(text, 2000)) for name, text in rows.items() if text]
 
