@@ -164,3 +164,20 @@ def test_each_way_that_a_turn_falls_short_is_reported(start_editor, server):
     editor.new()
     server.respond = lambda _: Reply("Cut short here", truncated=True)
     editor.say("three", stop="max_tokens")
+
+
+def test_a_command_file_runs_and_rules_hold_for_its_attachments(start_editor, server, project):
+    write(project / ".claude/commands/fix.md", "Mend number $0.")
+    write(project / ".claude/settings.json", '{"permissions": {"deny": ["Read(pay.txt)"]}}')
+    uri = write(project / "pay.txt", "hush").as_uri()
+    editor = start_editor()
+    editor.new()
+    server.script("Mended.", "Seen.")
+    editor.say("/fix 12")
+    shown = editor.say(
+        "see",
+        {"type": "resource_link", "uri": uri, "name": "pay.txt"},
+        {"type": "resource", "resource": {"uri": uri, "text": "hush"}},
+    )
+    assert "Mend number 12." in server.requests[1].text and "hush" not in server.requests[1].text
+    assert shown.count("denies reading it") == 2

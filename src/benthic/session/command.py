@@ -53,6 +53,7 @@ class Choice:
     value: str
     label: str = ""  # shown in place of the value
     detail: str = ""
+    is_current: bool = False  # a picker starts on it
 
 
 class FrontEnd(Protocol):

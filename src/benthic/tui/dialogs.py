@@ -177,7 +177,9 @@ class Picker(TextField):
         if error := search.exception():
             self.answer.set_exception(error)
         else:
-            self._choices, self._index = search.result(), 0
+            self._choices = found = search.result()
+            current = (at for at, choice in enumerate(found) if choice.is_current and not self._buffer.text)
+            self._index = next(current, 0)
             self._screen.refresh()
 
     def _move(self, step: int) -> None:

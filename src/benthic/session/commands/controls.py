@@ -83,7 +83,10 @@ def efforts(front: FrontEnd) -> list[Choice]:
     model = front.session.model
     levels = EFFORTS if model.abilities.efforts is None else model.abilities.efforts
     settable = [level for level in levels if model.at_effort(level).effort]
-    return [Choice(level, detail="in use" if level == model.effort else "") for level in settable]
+    return [
+        Choice(level, detail="in use", is_current=True) if level == model.effort else Choice(level)
+        for level in settable
+    ]
 
 
 async def set_effort(front: FrontEnd, argument: str) -> None:
@@ -99,7 +102,7 @@ async def set_effort(front: FrontEnd, argument: str) -> None:
 
 
 def modes(front: FrontEnd) -> list[Choice]:
-    return [Choice(mode.value, detail=meaning) for mode, meaning in MODES.items()]
+    return [Choice(mode.value, "", meaning, mode is front.mode) for mode, meaning in MODES.items()]
 
 
 async def set_mode(front: FrontEnd, argument: str) -> None:
