@@ -5,7 +5,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,41 +13,33 @@ from typing import Any, Self
 from langchain_core.messages import HumanMessage
 
 from benthic.agent import events
-from benthic.agent.coding import CodingAgent, open_workspace, workspace_tools
+from benthic.agent.coding import workspace_tools
 from benthic.agent.graph import build_graph
 from benthic.agent.messages import last_exchange, mark, marks_of
 from benthic.agent.spec import RunControl, Step
 from benthic.agent.sync_async import ASYNC
-from benthic.agent.tracing import build_tracer, keep_idle_tracing_inline
 from benthic.base.errors import BenthicError
 from benthic.base.text import well_formed
-from benthic.confine.shell import ConfinedShell, Confinement
-from benthic.knowledge.knowledge import Knowledge
-from benthic.lsp.servers import LanguageServers
 from benthic.mcp.offer import McpOffer
-from benthic.mcp.pool import McpPool
 from benthic.models.build import accepts_images, build_model
 from benthic.models.choice import ModelChoice, choose_model
 from benthic.models.chosen import choice_of
 from benthic.policy.actions import RunCommand
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
-from benthic.policy.saved import SavedRules
 from benthic.session.asides import Asides
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
 from benthic.session.cost import Tally, price
 from benthic.session.defaults import OfferingResponder, start_by_default
+from benthic.session.equipment import Equipment
 from benthic.session.finishing import Finish
 from benthic.session.inline_commands import add_output
-from benthic.session.jobs import SessionJobs
 from benthic.session.launch import Launch
 from benthic.session.threads import ThreadStore
 from benthic.session.turn import RunningTurn, SessionHooks, describe
 from benthic.tools.base import CallContext, Tool, ToolResult
 from benthic.tools.shell_tools import MAX_TIMEOUT, Execute, ExecuteArguments, Executed
-from benthic.undo.session import SessionUndo
-from benthic.workspace.local_shell import LocalShell
 
 _INTERRUPTED = "The user interrupted your last turn."
 
@@ -72,7 +64,6 @@ class Session:
         self._store = ThreadStore(settings.paths)
         self._folder = self._store.folder(self.thread.id)
         self._logs = self._folder / "logs"
-        self._rules = SavedRules(settings.paths, settings.project.root)
         self._listed = launch.thread is not None
         self._turn: RunningTurn | None = None
         self._stop_command = threading.Event()
@@ -95,51 +86,17 @@ class Session:
             self._resources = resources.pop_all()
 
     def _equip(self, resources: ExitStack) -> None:
-        """Open all that the agent works with. What must be shut down goes on `resources`."""
-        launch, settings, attended = self._launch, self.settings, self._responder is not None
-        self._tracer = build_tracer(launch.tracing) if launch.tracing else None
-        if self._tracer:
-            resources.callback(self._tracer.client.flush, timeout=10)
-        else:
-            keep_idle_tracing_inline()
-        self.knowledge = Knowledge(settings)
-        for notice in self.knowledge.start(launch.model.spec):
-            self._notify(notice)
-
-        also_config = [launch.mcp.named_file] if launch.mcp.named_file else []
-        local = resources.enter_context(closing(LocalShell(settings.launch_env)))
-        workspace = open_workspace(self.knowledge, local, launch.sandbox, self._logs, also_config)
-        self.files, self.shell = workspace.files, workspace.shell or local
-        if launch.sandbox:
-            resources.callback(self.shell.close)
-        confined = resources.enter_context(closing(ConfinedShell(local, settings, also_config)))
-        self.jobs = SessionJobs(
-            self.shell, None if launch.sandbox else confined, workspace.mask, self._notify
-        )
-        resources.callback(self.jobs.close)
-        rules = self._rules.load() if attended else frozenset()
-        self.gate = workspace.gate(
-            launch.mode, attended, launch.allow_list, saved_rules=rules, kept_from_commands=confined.protects
-        )
-        self.confinement = Confinement(
-            confined, self.gate, has_hooks=bool(settings.hooks), resumed=self._listed
-        )
+        launch, attended = self._launch, self._responder is not None
+        opened = Equipment(launch, self.thread.id, self._logs, resources, self._notify, attended=attended)
+        self.knowledge, self.files, self.shell = opened.knowledge, opened.files, opened.shell
+        self.gate, self.confinement, self._rules = opened.gate, opened.confinement, opened.rules
+        self.jobs, self.undo, self.mcp = opened.jobs, opened.undo, opened.mcp
+        self._coding, self._languages, self._tracer = opened.coding, opened.languages, opened.tracer
         self.set_mode(launch.mode)
         if problem := start_by_default(self, may_set_mode=launch.mode_is_default):
             self._notify(problem)
-
-        undo = SessionUndo(settings, self.thread.id, self.shell, self.gate, remote=launch.sandbox is not None)
-        self.undo = resources.enter_context(closing(undo))
         if attended and not launch.sandbox:
             self.undo.warm()
-        self.mcp = resources.enter_context(closing(McpPool(launch.mcp, settings.paths)))
-        self._languages = resources.enter_context(
-            closing(LanguageServers(settings, remote=bool(launch.sandbox)))
-        )
-        hooks = Hooks(settings, self.gate, self.undo.running_hook)
-        self._coding = CodingAgent(
-            workspace, self.knowledge, self.gate, hooks, lambda write, event: write(event)
-        )
 
     def __enter__(self) -> Self:
         return self
