@@ -56,7 +56,7 @@ def test_diff_shows_the_working_tree_a_branch_and_a_range(open_session, project)
     front = Front(open_session())
 
     tree = front("diff")
-    wanted = ("-one\n+two", "+untracked", "gone.txt: deleted", "new name.txt: renamed from old.txt", "a link")
+    wanted = ("-one\n+two", "+untracked", "-bye", "new name.txt: renamed from old.txt", "a link")
     assert all(part in tree for part in wanted) and "+committed" not in tree
     branch = front("diff", "main")
     assert "+committed" in branch and "+two" in branch and "later" not in branch
@@ -109,11 +109,24 @@ def test_a_review_has_fresh_eyes_changes_nothing_and_stays_in_the_thread(open_se
     assert "private reasoning" not in asked.text and "hunter2" not in asked.text
     assert "since main" in asked.text and "\n|-line20\n20|+bug\n" in asked.text
     assert set(asked.tools) == {"read_file", "ls", "glob", "grep", "execute"}
+    assert "A review changes nothing" in asked.results[0]
     assert "Save" in asked.results[1] and not (project / "made").exists()
     assert live.of(events.Reply)[-1].text == finding and live.session.tally.usage != before
 
     open_session(wire, resume=live.session.thread.id).say("fix 1")
     assert finding in server.requests[-1].text and "private reasoning" in server.requests[-1].text
+
+
+def test_a_review_leaves_out_what_may_not_be_read(open_session, server, project, configure):
+    configure('[permissions]\ndeny = ["Read(/private*)"]')
+    commit(project, private_old="hunter2\n" * 9, private_txt="hunter2\n")
+    git(project, "mv", "private.old", "public.txt")
+    for name in ("public.txt", "private.txt", "private.new"):
+        write(project / name, "hunter2\n" * 10)
+    write(project / "a.py", "fresh\n")
+    server.script("No findings.")
+    Front(open_session())("review")
+    assert "+fresh" in server.requests[0].text and "hunter2" not in server.requests[0].text
 
 
 def test_a_review_that_fails_leaves_nothing_behind(open_session, server, project):
@@ -216,6 +229,8 @@ def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, proj
     write(project / ".deepagents" / "hooks.json", hooks)
     write(project / ".deepagents/skills/dive/SKILL.md", "---\nname: dive\ndescription: Go down\n---\nExhale.")
     write(home / ".deepagents" / ".mcp.json", '{"mcpServers": {"broken": {"command": "false"}}}')
+    write(project / ".mcp.json", '{"theirs": {"command": "false"}}')
+    write(project / "CLAUDE.md", f"@{write(home / 'notes.md', 'Mine.')}")
     shown = Front(open_session(mode=Mode.PLAN))("status")
     wanted = (
         "local-coder",
@@ -224,6 +239,6 @@ def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, proj
         "Skills dive",
         "Stop (1)",
         "broken (not",
-        "/trust hooks",
+        "/trust hooks, MCP servers, imports",
     )
     assert [part for part in wanted if part not in shown] == []
