@@ -51,8 +51,8 @@ def test_the_helper_runs_on_python_3_9(tmp_path):
 
 
 def test_an_unfit_sandbox_is_a_plain_error(machine):
-    with pytest.raises(BenthicError, match="has no id, execute, upload_files"):
-        Connection(object())
+    with pytest.raises(BenthicError, match="needs an id, and an execute"):
+        Connection.borrow(object(), None)
     (machine.bin / "python3").unlink()
     for program in ("sh", "bash", "mkdir", "rmdir"):
         (machine.bin / program).symlink_to(shutil.which(program))

@@ -11,11 +11,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import StreamWriter
 
 from benthic.agent import events
-from benthic.agent.backend import CompositeBackend, WorkspaceBackend
+from benthic.agent.backend import CompositeBackend, WorkspaceBackend, register_with_deepagents
 from benthic.agent.coding import CodingAgent, open_workspace, workspace_tools
 from benthic.agent.graph import Graph, build_graph
-from benthic.agent.spec import AuthoredTool, scratch_folder
+from benthic.agent.spec import AuthoredTool, Middleware, scratch_folder
 from benthic.agent.tracing import build_tracer
+from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
@@ -27,7 +28,7 @@ from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.policy.shell.allow_list import AllowList
 from benthic.remote.connection import Connection
-from benthic.remote.sandbox import Sandbox
+from benthic.remote.sandbox import AsyncSandbox, Sandbox
 from benthic.settings.async_subagents import AsyncSubAgent
 from benthic.settings.load import Settings, choose_tracing, load_settings
 from benthic.settings.paths import ProjectContext
@@ -41,7 +42,7 @@ def create_cli_agent(
     assistant_id: str,
     *,
     tools: Sequence[AuthoredTool] | None = None,
-    sandbox: Sandbox | None = None,
+    sandbox: Sandbox | AsyncSandbox | None = None,
     sandbox_type: str | None = None,
     system_prompt: str | None = None,
     interactive: bool = True,
@@ -59,6 +60,7 @@ def create_cli_agent(
     async_subagents: list[AsyncSubAgent] | None = None,
     effort: str | None = None,
     remind_to_check: bool | None = None,
+    middleware: Sequence[Middleware] = (),
 ) -> tuple[Graph, CompositeBackend]:
     """Return the agent's graph, and a backend for reaching its files and shell directly.
 
@@ -112,9 +114,11 @@ def create_cli_agent(
         async_subagents=async_subagents,
         checkpointer=checkpointer,
     )
+    agent = Agent(replace(agent.spec, middle=[*agent.spec.middle, *middleware])) if middleware else agent
     graph = build_graph(agent).with_config(run_name=settings.agent_name)
     if tracing := choose_tracing(settings):
         graph = graph.with_config(callbacks=[build_tracer(tracing)])
+    register_with_deepagents()
     return graph, CompositeBackend(WorkspaceBackend(workspace.files, workspace.shell, scratch_folder()))
 
 

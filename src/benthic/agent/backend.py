@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import posixpath
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
@@ -370,17 +371,28 @@ class CompositeBackend(WorkspaceBackend):
         self.routes = dict(routes or {})
         self.artifacts_root = artifacts_root
 
+    @property
+    def sorted_routes(self) -> list[tuple[str, WorkspaceBackend]]:
+        return sorted(self.routes.items(), key=lambda route: len(route[0]), reverse=True)
+
     def _absolute(self, path: str) -> Path:
         return Path(posixpath.normpath(posixpath.join(self.files.cwd, path)))
 
     def _place(self, path: str) -> _Place:
         wanted = self._absolute(path)
-        for prefix in sorted(self.routes, key=len, reverse=True):
+        for prefix, backend in self.sorted_routes:
             mount = self._absolute(prefix)
             if wanted.is_relative_to(mount):
-                return _Place(self.routes[prefix].files, f"./{wanted.relative_to(mount)}", str(mount))
+                return _Place(backend.files, f"./{wanted.relative_to(mount)}", str(mount))
         return _Place(self.files, path)
 
     def _mounts(self, path: str | None) -> list[_Place]:
         folder = self._absolute(path or ".")
         return [self._place(prefix) for prefix in self.routes if folder in self._absolute(prefix).parents]
+
+
+def register_with_deepagents() -> None:
+    """Make ours count as instances of its backends. A program that has not imported it can't be asking."""
+    if theirs := sys.modules.get("deepagents.backends"):
+        theirs.protocol.SandboxBackendProtocol.register(WorkspaceBackend)
+        theirs.CompositeBackend.register(CompositeBackend)

@@ -14,9 +14,10 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
+from benthic.remote.async_only import EitherWay
 from benthic.remote.channel import Channel
 from benthic.remote.clients import RemoteFiles, RemoteShell
-from benthic.remote.sandbox import Sandbox
+from benthic.remote.sandbox import AsyncSandbox, Sandbox
 
 MAX_SCRIPT_BYTES = 1_000_000
 _REFERENCE = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
@@ -28,7 +29,6 @@ _MACHINE = re.compile(
     r"HOME|\w*PATH|(OLD)?PWD|USER|LOGNAME|E?UID|SHELL|SHLVL|HOST(NAME)?|TMPDIR|TERM|LANG|LC_\w+|XDG_\w+|PS\d|_"
 )
 SETUP_SECONDS = 3600
-_SHAPE = ("id", "execute", "upload_files", "download_files")
 _SHOWN_SETUP_LINES = 20
 
 
@@ -125,17 +125,15 @@ class MachineFacts:
 
 class Connection:
     def __init__(self, sandbox: Sandbox, kind: str | None = None, folder: str | None = None) -> None:
-        if missing := [name for name in _SHAPE if not hasattr(sandbox, name)]:
-            raise BenthicError(f"`sandbox` has no {', '.join(missing)}. It needs {', '.join(_SHAPE)}.")
         self.id, self.kind = str(sandbox.id), kind
         self._settings: dict[str, Any] = {"folder": folder, "cwd": None, "hidden": {}}
         self.channel = Channel(sandbox, lambda: self._settings)
         self._adopt(self.channel.greeting)
 
     @classmethod
-    def borrow(cls, sandbox: Sandbox, kind: str | None) -> "Connection":
+    def borrow(cls, sandbox: Sandbox | AsyncSandbox, kind: str | None) -> "Connection":
         """Connect to a caller's own sandbox. Our helper and its jobs end when the program does."""
-        connection = cls(sandbox, kind)
+        connection = cls(EitherWay(sandbox), kind)
         atexit.register(connection.close)
         return connection
 

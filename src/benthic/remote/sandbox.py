@@ -33,6 +33,12 @@ class Sandbox(Protocol):
     def download_files(self, paths: list[str]) -> Sequence[Downloaded]: ...
 
 
+class AsyncSandbox(Protocol):
+    @property
+    def id(self) -> str: ...
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> Executed: ...
+
+
 @dataclass(frozen=True)
 class Execution:
     output: str
