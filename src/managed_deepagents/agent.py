@@ -1,10 +1,14 @@
 """`define_deep_agent`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from managed_deepagents import _checks as check
+from managed_deepagents.connectors.mcp import McpServersDefinition
+from managed_deepagents.memory import MemoryDefinition
+from managed_deepagents.sandbox import SandboxDefinition
 
 DECISIONS = ("approve", "edit", "reject", "respond")
 _MANAGED = {
@@ -12,10 +16,14 @@ _MANAGED = {
     "instructions": "Write them in instructions.md.",
     "skills": "Put each one in skills/NAME/SKILL.md.",
     "memory": "It is mounted at /memories/user/. Scope it in identity.py, or pass disable_memory=True.",
+    "mcp": "Declare servers in tools/mcp.py.",
+    "sandbox": "Declare it in sandbox/__init__.py.",
     "backend": "For a disk and a shell, declare a sandbox in sandbox/__init__.py.",
     "store": "The server provides it, and tools reach it as runtime.store.",
     "checkpointer": "The server saves every thread.",
 }
+SELECTIONS = ("instructions", "skills", "mcp", "sandbox", "memory")
+in_factory = ContextVar("in_factory", default=False)  # only there may a definition make selections
 _FIELDS = (
     *("model", "tools", "middleware", "subagents", "permissions", "interrupt_on", "response_format"),
     *("context_schema", "debug", "name", "cache", "disable_memory", "metadata"),
@@ -33,6 +41,7 @@ class DeepAgentDefinition:
     kind: ClassVar[str] = "deep-agent"
     config: dict[str, Any]  # only what was set
     disable_memory: bool = False
+    selections: dict[str, Any] = field(default_factory=dict)  # None turns the project's own off
 
 
 def define_deep_agent(
@@ -48,18 +57,24 @@ def define_deep_agent(
     debug: bool = False,
     name: str | None = None,
     cache: Any = None,
-    disable_memory: bool = False,
+    disable_memory: bool | None = False,
     metadata: Mapping[str, Any] | None = None,
     **unknown: Any,
 ) -> DeepAgentDefinition:
-    """Declare the project's agent. Export the result as `agent` from agent.py."""
+    """Declare the project's agent. Export the result as `agent` from agent.py.
+
+    Called by a factory, `def agent(runtime)`, it also takes instructions, skills, mcp, sandbox and memory.
+    """
+    selections = {key: unknown.pop(key) for key in SELECTIONS if key in unknown and in_factory.get()}
+    _check_selections(check.given(**selections))
     for key in unknown:
         if key in _MANAGED:
-            raise TypeError(f"{key} is managed by the runtime and can't be set here. {_MANAGED[key]}")
+            other = " To choose for each run, set it inside `def agent(runtime)`." * (key in SELECTIONS)
+            raise TypeError(f"{key} is managed by the runtime and can't be set here. {_MANAGED[key]}{other}")
         raise TypeError(f"define_deep_agent has no field {key!r}.{check.suggestion(key, _FIELDS)}")
-    for field, value in (("disable_memory", disable_memory), ("debug", debug)):
+    for key, value in check.given(disable_memory=disable_memory, debug=debug).items():
         if not isinstance(value, bool):
-            raise TypeError(f"{field} must be True or False, not {value!r}.")
+            raise TypeError(f"{key} must be True or False, not {value!r}.")
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}.")
     config = check.given(
@@ -82,7 +97,25 @@ def define_deep_agent(
         for index, each in enumerate(_list("subagents", subagents or ()))
     ]
     check.texts("subagents", names, may_be_empty=True)
-    return DeepAgentDefinition(config, disable_memory)
+    return DeepAgentDefinition(config, bool(disable_memory), selections)
+
+
+def _check_selections(selected: Mapping[str, Any]) -> None:
+    for key, kind in (("instructions", str), ("sandbox", SandboxDefinition), ("memory", MemoryDefinition)):
+        if key in selected and not isinstance(selected[key], kind):
+            raise TypeError(f"{key} must be {'text' if kind is str else f'define_{key}(...)'}, or None.")
+    if "memory" in selected and any(layer.allow for layer in selected["memory"].layers.values()):
+        raise TypeError("memory can't use allow here. Leave a layer out of the runs that shouldn't have it.")
+    if not all(isinstance(each, McpServersDefinition) for each in _list("mcp", selected.get("mcp", ()))):
+        raise TypeError("mcp must be a list of define_mcp(...).")
+    for index, skill in enumerate(_list("skills", selected.get("skills", ()))):
+        if not isinstance(skill, str):
+            values = check.table(f"skills[{index}]", skill, ("name", "description", "markdown", "files"))
+            for key in ("name", "description", "markdown"):
+                check.text(f"skills[{index}].{key}", values.get(key))
+            for path in (values["name"], *check.headers(f"skills[{index}].files", values.get("files", {}))):
+                if {"", ".", ".."} & set(path.split("/")):
+                    raise ValueError(f"skills[{index}] has {path!r}. Use a relative path with no `..`.")
 
 
 def permission_fields(rule: Any, field: str = "permissions") -> dict[str, Any]:

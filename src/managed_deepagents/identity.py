@@ -1,13 +1,14 @@
 """`define_identity`: who may call, and what is kept apart between callers."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from managed_deepagents import _checks as check
 from managed_deepagents import _providers as providers
 from managed_deepagents._providers import supabase_auth_v1_base
+from managed_deepagents.auth import langsmith_api_key
 
 __all__ = ["IdentityDefinition", "define_identity", "providers", "supabase_auth_v1_base", "validate_identity"]
 
@@ -28,6 +29,7 @@ IdentityPresetName = Literal[
     "private-assistant", "multi-tenant-saas", "shared-bot", "internal-tool", "service"
 ]
 
+WORKSPACE_KEY = "workspace_key"
 _PRESETS = {
     "private-assistant": ("single", {"threads": "actor", "memory": "actor", "credentials": "actor"}),
     "multi-tenant-saas": ("multi", {"threads": "actor", "memory": "tenant", "credentials": "agent"}),
@@ -61,13 +63,23 @@ class _DefineIdentity:
     def __call__(
         self,
         *,
-        ingress: IdentityIngress,
-        tenancy: Tenancy,
-        scoping: ScopingConfig,
+        auth: str | JsonObject | Sequence[JsonObject] | None = None,
+        ingress: IdentityIngress | None = None,
+        tenancy: Tenancy | None = None,
+        scoping: ScopingConfig | None = None,
         credentials: CredentialResolverConfig | None = None,
     ) -> IdentityDefinition:
-        """Declare the project's callers. Export the result as `identity` from identity.py."""
-        config = check.given(ingress=ingress, tenancy=tenancy, scoping=scoping, credentials=credentials)
+        """Declare the project's callers. Export the result as `identity` from identity.py.
+
+        Give `auth` alone for callers who each have their own threads, or `ingress`, `tenancy` and `scoping`.
+        """
+        config = check.given(ingress=ingress, tenancy=tenancy, scoping=scoping)
+        if (auth is None) == (not config):
+            raise TypeError("define_identity needs either auth, or ingress, tenancy and scoping.")
+        if auth is not None:
+            private = {"threads": "actor", "memory": "none"}  # memory.py declares the memory
+            config = {"ingress": {"http": _ingress_for(auth)}, "tenancy": "single", "scoping": private}
+        config |= check.given(credentials=credentials)
         validate_identity(config)
         return IdentityDefinition(config)
 
@@ -81,6 +93,24 @@ class _DefineIdentity:
 
 
 define_identity = _DefineIdentity()
+
+
+def _ingress_for(auth: object) -> str | JsonObject:
+    if isinstance(auth, str):
+        check.choice("auth", auth, ("backend",))
+        return "trusted_backend"
+    listed = list(auth) if isinstance(auth, list | tuple) else [auth]
+    if langsmith_api_key() in listed:
+        if len(listed) > 1:
+            raise ValueError("auth.langsmith_api_key() can't be combined with token providers.")
+        return WORKSPACE_KEY
+    respelt = []
+    for index, provider in enumerate(listed):
+        values = check.table(f"auth[{index}]", provider)
+        claims = check.table(f"auth[{index}].claims", values.get("claims"), ("user", "email", "groups"))
+        actor = check.text(f"auth[{index}].claims.user", claims.pop("user", None))
+        respelt.append(values | {"claims": claims | {"actor": actor}})
+    return {"mode": "validated_token", "providers": respelt}
 
 
 def validate_identity(config: IdentityConfig) -> None:
@@ -126,7 +156,8 @@ def _check_ingress(http: object) -> None:
             raise ValueError(
                 'ingress.http must be {"mode": "validated_token", "providers": [...]} for tokens.'
             )
-        check.choice("ingress.http", http, ("trusted_backend",))
+        if http != WORKSPACE_KEY:
+            check.choice("ingress.http", http, ("trusted_backend",))
         return
     check.table("ingress.http", http, ("mode", "providers"))
     check.choice("ingress.http.mode", http.get("mode"), ("validated_token",))
@@ -150,7 +181,7 @@ def _check_ingress(http: object) -> None:
 
 def _check_provider(field: str, provider: object, *, one_of_several: bool) -> None:
     values = check.table(field, provider, _PROVIDER_KEYS)
-    claims = check.table(f"{field}.claims", values.get("claims"), ("actor", "tenant", "email"))
+    claims = check.table(f"{field}.claims", values.get("claims"), ("actor", "tenant", "email", "groups"))
     check.text(f"{field}.claims.actor", claims.get("actor"))
     if one_of_several and "id" not in values:
         raise ValueError(f'{field} needs an id when there are several providers: add | {{"id": "NAME"}}.')

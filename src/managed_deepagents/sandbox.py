@@ -1,5 +1,6 @@
 """`define_sandbox`."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -26,7 +27,7 @@ class SandboxDefinition:
 
 
 def define_sandbox(
-    provider: Any,
+    provider: Any = None,
     *,
     scope: str = "thread",
     idle_ttl_seconds: int | None = None,
@@ -39,7 +40,17 @@ def define_sandbox(
     """Give the agent a disk and a shell. Export the result as `sandbox` from sandbox/__init__.py.
 
     `provider` is a vendor's name, or its class, such as `deepagents.backends.LangSmithSandbox`.
+    Without one, it is Docker for a `docker_image`, or else MDA_SANDBOX_PROVIDER, or else LangSmith.
     """
+    if options.pop("registry", None):
+        raise TypeError(
+            "registry is kept by LangSmith. Remove it, and run `docker login` on the agent's machine."
+        )
+    image, snapshot = options.pop("docker_image", None), options.pop("snapshot_name", None)
+    if (image or snapshot) and len(check.given(a=image, b=snapshot, c=template_name, d=snapshot_id)) > 1:
+        raise TypeError("docker_image, snapshot_name and snapshot_id each choose the image. Give one.")
+    template_name = template_name or image or snapshot
+    provider = provider or ("docker" if image else os.environ.get("MDA_SANDBOX_PROVIDER") or "langsmith")
     values = check.given(
         idle_ttl_seconds=idle_ttl_seconds,
         api_key=api_key,

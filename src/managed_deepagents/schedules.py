@@ -1,8 +1,9 @@
-"""`define_schedule`."""
+"""`define_schedule`, and the schedules that a run makes for itself."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NotRequired, TypedDict
+from typing import Any, ClassVar, Literal, NotRequired, Protocol, TypedDict
 
 from managed_deepagents import _checks as check
 
@@ -35,6 +36,7 @@ class ScheduleConfig(TypedDict):
     input: NotRequired[Any]
     thread: NotRequired[ScheduleThreadConfig]
     deliver_to: NotRequired[ScheduleDeliveryTarget]
+    context: NotRequired[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def define_schedule(
     input: Any = None,
     thread: ScheduleThreadConfig | None = None,
     deliver_to: ScheduleDeliveryTarget | None = None,
+    context: Mapping[str, Any] | None = None,
 ) -> ScheduleDefinition:
     """Declare a run that starts by the clock. Export the result as `schedule` from schedules/NAME.py."""
     _check_cron(cron)
@@ -64,11 +67,40 @@ def define_schedule(
         values = check.table("thread", thread, ("mode", "id"))
         if check.choice("thread.mode", values.get("mode"), ("ephemeral", "persistent")) == "persistent":
             check.text("thread.id", values.get("id"))
+    if context is not None:
+        check.table("context", context)
     return ScheduleDefinition(
-        check.given(
-            cron=cron, timezone=timezone, prompt=prompt, input=input, thread=thread, deliver_to=deliver_to
-        )
+        check.given(cron=cron, timezone=timezone, prompt=prompt, input=input, thread=thread)
+        | check.given(deliver_to=deliver_to, context=context)
     )
+
+
+class ScheduleNotFoundError(Exception):
+    pass
+
+
+class RuntimeSchedules(Protocol):
+    """`runtime.schedules`. An owner is `{"type": "user"}`, the run's caller, or `{"type": "agent"}`."""
+
+    async def create(self, *, owner: Mapping[str, str], **fields: Any) -> dict[str, Any]: ...
+    async def list(
+        self, *, owner: Mapping[str, str], limit: int = 20, offset: int = 0, include_expired: bool = False
+    ) -> dict[str, Any]: ...
+    async def get(self, id: str, *, owner: Mapping[str, str]) -> dict[str, Any]: ...
+    async def update(
+        self, id: str, patch: Mapping[str, Any], *, owner: Mapping[str, str]
+    ) -> dict[str, Any]: ...
+    async def delete(self, id: str, *, owner: Mapping[str, str]) -> None: ...
+
+
+of_current_run: Callable[[], RuntimeSchedules] | None = None  # the server sets it
+
+
+def __getattr__(name: str) -> Any:
+    """`schedules.create(...)` is `runtime.schedules.create(...)`, for code that has no runtime at hand."""
+    if name in ("create", "list", "get", "update", "delete") and of_current_run:
+        return getattr(of_current_run(), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _check_cron(cron: str) -> None:

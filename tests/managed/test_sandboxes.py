@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from benthic.hub.store import DatabaseHub
+from benthic.managed.environment import PIN_FILE, Pin
 from support.machine import Machine
 from support.managed import agent_file, identity_file, person, question, results
 from support.model_server import Call
@@ -143,3 +145,24 @@ def test_the_temp_folder_is_confined(dev, server, home):
     assert "does not exist" in secret
     assert "private" not in shown
     assert "Connection refused" in connected
+
+
+def test_on_langsmith_a_new_container_finds_a_threads_sandbox_by_its_name(
+    serve, server, vendor, tmp_path, monkeypatch
+):
+    handle, created = vendor.handle, []
+
+    def naming(request):
+        if (request.method, request.path) == ("POST", "/api/v2/sandboxes/boxes"):
+            vendor.id = request.body["name"]
+            created.append(vendor.id)
+        return handle(request)
+
+    vendor.handle = naming
+    monkeypatch.setattr("benthic.managed.project.open_hub", lambda _, database: DatabaseHub(database))
+    files = with_sandbox("idle_ttl_seconds=60") | {PIN_FILE: Pin("", "shop", "").encode()}
+    for container, command in (("old", "echo kept > note"), ("new", "cat note ~/setups")):
+        app = serve(files, MDA_DATA_DIR=str(tmp_path / container), **vendor.env())
+        server.script(run(command), "Ok")
+        state = app.say("Go", "t")
+    assert results(state)[-1].split() == ["kept", "ran", "[Exit", "code", "0.]"] and len(created) == 1

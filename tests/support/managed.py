@@ -4,6 +4,7 @@ import asyncio
 import sys
 import textwrap
 import uuid
+from types import SimpleNamespace
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
@@ -66,7 +67,8 @@ class Served:
             self.project = project.open_project(root)
         finally:
             self._forget_modules()
-        self.graph = self.project.graph.copy({"checkpointer": self.saver, "store": InMemoryStore()})
+        self._saved = {"checkpointer": self.saver, "store": InMemoryStore()}
+        self.graph = None if callable(self.project.graph) else self.project.graph.copy(self._saved)
 
     def config(self, thread=None, caller=None, **more):
         user = {"langgraph_auth_user": caller.as_user()} if caller else {}
@@ -74,7 +76,12 @@ class Served:
 
     def invoke(self, given, thread=None, caller=None, context=None, **more):
         config = self.config(thread, caller, **more)
-        return self.loop.run_until_complete(self.graph.ainvoke(given, config, context=context))
+        return self.loop.run_until_complete(self._invoke(given, config, context))
+
+    async def _invoke(self, given, config, context):
+        runtime = SimpleNamespace(execution_runtime=SimpleNamespace(context=context))
+        graph = self.graph or (await self.project.graph(config, runtime)).copy(self._saved)
+        return await graph.ainvoke(given, config, context=context)
 
     def say(self, text="Hello", *args, **kwargs):
         return self.invoke({"messages": [{"role": "user", "content": text}]}, *args, **kwargs)
@@ -94,7 +101,15 @@ class Served:
         project._open.cache_clear()
         sys.path[:] = [path for path in sys.path if path != str(self.root)]
         for name in list(sys.modules):
-            if name.partition(".")[0] in ("agent", "identity", "sandbox", "connectors", "tools"):
+            if name.partition(".")[0] in (
+                "agent",
+                "identity",
+                "sandbox",
+                "connectors",
+                "tools",
+                "memory",
+                "channels",
+            ):
                 del sys.modules[name]
 
 

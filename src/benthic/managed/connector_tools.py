@@ -24,6 +24,7 @@ from benthic.mcp.schema import NotPortable, portable_schema
 from benthic.mcp.tools import MAX_LENGTH, McpTool, ToolCatalog, ToolEntry
 from benthic.settings.paths import UserPaths
 from benthic.tools.base import Tool
+from managed_deepagents import ConnectionNotFoundError, bearer
 from managed_deepagents.connectors import McpServersDefinition
 
 _CONNECT_SECONDS = 30
@@ -99,7 +100,7 @@ class ConnectorTools:
                         Path(file),
                         options["transport"],
                         url=options["url"].strip(),
-                        headers=options.get("headers", {}),
+                        headers=_headers(options),
                     ),
                     options,
                 )
@@ -108,7 +109,9 @@ class ConnectorTools:
                     raise BenthicError(f"{file}: {error}") from error
                 log.warning("%s: going on without the %s", file, error)
                 continue
-            prefix = f"{name}__" if config["prefix_tool_name_with_server_name"] else ""
+            prefix = (
+                name + config.get("separator", "__") if config["prefix_tool_name_with_server_name"] else ""
+            )
             tools += _selected(file, pool, pool.server(name), options, prefix)
         return tools
 
@@ -130,6 +133,14 @@ class ConnectorTools:
         if server.transport == "http" and options.get("automatic_sse_fallback"):
             return self._connect(replace(server, transport="sse"), options)
         raise BenthicError(f"MCP server {server.name}: {cause}")
+
+
+def _headers(options: Mapping[str, Any]) -> dict[str, str]:
+    try:
+        login = {"Authorization": bearer(options["connection"]).value()} if "connection" in options else {}
+    except ConnectionNotFoundError as error:
+        raise BenthicError(str(error)) from None
+    return {**options.get("headers", {}), **login}
 
 
 def _selected(

@@ -16,15 +16,16 @@ from benthic.base.errors import BenthicError
 from benthic.hub.store import Changes, Hub, revise
 from benthic.managed.context import ORG_MEMORY, as_text
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import Caller, Identity
+from benthic.managed.identity.caller import Caller
 from benthic.settings.keys import key_in
 from benthic.workspace.files import Deadline, Entry, require_file, require_folder
 
 Stored = dict[str, Any]  # content, encoding, modified_at, revision
 OVERFLOW = "/large_tool_results"
 MAX_FILES, MAX_THREAD_BYTES = 1000, 20_000_000
-USER, ORG = "/memories/user/", "/memories/org/"
-HOT = f"{USER}AGENTS.md"
+USER, AGENT, ORG = "/memories/user/", "/memories/agent/", "/memories/org/"
+MEMORY = (USER, AGENT)
+HOT = "AGENTS.md"
 MAX_FILE_BYTES, MAX_MEMORY_BYTES = 200_000, 5_000_000
 MAX_PATH_CHARACTERS = 1000
 _READ_ONLY = ("/instructions.md/", "/skills/", "/memories/")
@@ -141,42 +142,35 @@ def _content(file: Stored) -> str | bytes:
 class Memory:
     hub: Hub
     environment: Environment
-    repo: str | None  # None where this caller has no memory
-    folder: str = ""
-
-    @classmethod
-    def of(
-        cls,
-        hub: Hub,
-        environment: Environment,
-        identity: Identity | None,
-        caller: Caller | None,
-        *,
-        disabled: bool,
-    ) -> "Memory":
-        scope = identity["scoping"]["memory"] if identity else "agent"
-        if scope == "agent" and not disabled:
-            return cls(hub, environment, environment.repo, "memories/agent/")
-        if disabled or scope == "none" or caller is None:
-            return cls(hub, environment, None)
-        return cls(
-            hub, environment, f"{environment.repo}--{'t' if scope == 'tenant' else 'u'}--{caller.key(scope)}"
-        )
+    scopes: Mapping[str, str]  # by mount: whose memory is there. One of agent, tenant and actor
+    caller: Caller | None
 
     def contents(self) -> dict[str, str]:
         """By the paths that the agent uses."""
-        shared = _mounted(self.hub.read(self.environment.repo).files, ORG_MEMORY, ORG)
-        if self.repo is None:
-            return shared
-        return {HOT: ""} | _mounted(self.hub.read(self.repo).files, self.folder, USER) | shared
+        files = _mounted(self.hub.read(self.environment.repo).files, ORG_MEMORY, ORG)
+        for mount in self.scopes:
+            repo, folder = self._place(mount)
+            files = {mount + HOT: ""} | _mounted(self.hub.read(repo).files, folder, mount) | files
+        return files
+
+    def _place(self, mount: str) -> tuple[str, str]:
+        """The repo, and the folder in it."""
+        repo, scope = self.environment.repo, self.scopes[mount]
+        if scope == "agent":
+            return repo, "memories/agent/"
+        assert self.caller
+        return f"{repo}--{'t' if scope == 'tenant' else 'u'}--{self.caller.key(scope)}", ""
 
     def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
-        if self.repo is None:
+        if not self.scopes:
             raise BenthicError("Not saved: this agent has no memory that outlasts the conversation.")
+        if not (mount := next(filter(path.startswith, self.scopes), None)):
+            raise BenthicError(f"Memory is in {' and '.join(self.scopes)}, so {path} is read-only.")
+        repo, folder = self._place(mount)
 
         def revised(stored: Mapping[str, str]) -> Changes:
-            files = _mounted(stored, self.folder, USER)
-            before = files.pop(path, "" if path == HOT else None)
+            files = _mounted(stored, folder, mount)
+            before = files.pop(path, "" if path == mount + HOT else None)
             data = change(None if before is None else before.encode())
             if (text := as_text(data)) is None:
                 raise BenthicError("Not saved: memory holds only text.")
@@ -188,9 +182,9 @@ class Memory:
                     f"Not saved: memory holds {MAX_FILES:,} files of up to {MAX_FILE_BYTES // 1000} kB, "
                     f"and {MAX_MEMORY_BYTES // 10**6} MB in all. Shorten what is there."
                 )
-            return {self.folder + path.removeprefix(USER): text}
+            return {folder + path.removeprefix(mount): text}
 
-        revise(self.hub, self.repo, revised)
+        revise(self.hub, repo, revised)
 
 
 def _mounted(files: Mapping[str, str], folder: str, mount: str) -> dict[str, str]:
@@ -234,7 +228,7 @@ class Mounts:
         return iter([self._bytes(path)])
 
     def update(self, path: str, change: Callable[[bytes | None], bytes]) -> None:
-        if f"{path}/".startswith(_READ_ONLY) and not path.startswith(USER):
+        if f"{path}/".startswith(_READ_ONLY) and not path.startswith(MEMORY):
             raise BenthicError(f"{path} is read-only.")
         if entry := self.stat(path):
             require_file(path, entry)
@@ -242,7 +236,7 @@ class Mounts:
             if above in self._files():
                 raise BenthicError(f"{above} is a file, so it can't hold another.")
         self._read = None
-        (self._memory if path.startswith(USER) else self._thread).update(path, change)
+        (self._memory if path.startswith(MEMORY) else self._thread).update(path, change)
 
     def delete(self, path: str) -> None:
         raise BenthicError("A served agent's files can't be deleted.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,9 +23,11 @@ from benthic.managed.identity.access import Ingress, build_auth
 from benthic.managed.identity.caller import Identity
 from benthic.managed.identity.runtime import CONFIG_KEY, Identities, Resolver, add_runtime_attributes
 from benthic.managed.node.modules import is_typescript
+from benthic.managed.per_run import RunGraphs
 from benthic.managed.routes import build_app
+from benthic.managed.runtime_fields import add_runtime_fields
 from benthic.managed.sandboxes.pool import Sandboxes
-from benthic.managed.services import ProjectServices, open_hub
+from benthic.managed.services import SERVICES_KEY, ProjectServices, keep_memory_off, open_hub
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.load import tracing_asked_for
 from benthic.settings.variables import read_env_file
@@ -34,7 +37,7 @@ from benthic.settings.variables import read_env_file
 class Project:
     name: str
     identity: Identity | None
-    graph: Graph
+    graph: Graph | Callable[..., Awaitable[Graph]]  # a function where it depends on the run
     auth: Auth | None
     app: Starlette
     services: ProjectServices
@@ -75,18 +78,25 @@ def _assemble(environment: Environment, declared: Declarations) -> Project:
     hub = open_hub(environment, database)
     commit = environment.context_commit or sync(hub, environment.repo, root)
     context = Context(hub.read(environment.repo, commit).files)
-    sandboxes = Sandboxes(declared.sandbox, environment, database, context) if declared.sandbox else None
+    declared = keep_memory_off(declared, hub, environment.repo)
+    sandboxes = Sandboxes(declared.sandbox, environment, database) if declared.sandbox else None
     services = ProjectServices(
-        environment, declared, hub, context, sandboxes, ConnectorTools(declared, environment)
+        environment, declared, hub, context, sandboxes, ConnectorTools(declared, environment), ingress
     )
-    graph = project_graph(services)
+    add_runtime_fields()
+    bound = {}
     if identity:
         add_runtime_attributes()
         resolver = Resolver(identity["credentials"], environment) if identity.get("credentials") else None
-        graph = graph.with_config(configurable={CONFIG_KEY: Identities(identity, resolver)})
+        bound[CONFIG_KEY] = Identities(identity, resolver)
+
+    def build(services: ProjectServices) -> Graph:
+        return project_graph(services).with_config(configurable={**bound, SERVICES_KEY: services})
+
+    graph = RunGraphs(services, database, build).for_run if declared.is_current else build(services)
     auth = build_auth(identity, ingress, _scheduled_threads(root)) if identity and ingress else None
     name = declared.agent.config.get("name", "agent")
-    return Project(name, identity, graph, auth, build_app(services, ingress), services)
+    return Project(name, identity, graph, auth, build_app(services), services)
 
 
 def _scheduled_threads(root: Path) -> set[str]:

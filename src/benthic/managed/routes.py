@@ -13,6 +13,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from benthic.managed import channels
+from benthic.managed.call import authored
 from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller, Identity, frozen
 from benthic.managed.identity.tokens import Refusal
@@ -21,8 +23,8 @@ from benthic.managed.services import ProjectServices
 from managed_deepagents.connectors.langsmith import LangSmithConnector
 
 
-def build_app(services: ProjectServices, ingress: Ingress | None) -> Starlette:
-    routes = _Routes(services, ingress)
+def build_app(services: ProjectServices) -> Starlette:
+    routes = _Routes(services, services.ingress)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -43,6 +45,8 @@ class _Routes:
         self.add("POST", "/identity/guest", self._guest)
         self.add("GET", "/memories", self._memories)
         self.add("GET", "/memories/{path:path}", self._memory)
+        for name in services.declared.channels:
+            self.add("POST", f"/channels/{name}/events", partial(channels.receive, services, name))
         connectors = services.declared.connectors.values()
         if granted := [
             one for each in connectors if isinstance(each, LangSmithConnector) for one in each.capabilities
@@ -76,7 +80,7 @@ class _Routes:
 
     async def _describe(self, request: Request) -> Any:
         return {
-            "ingress": self._identity and ("validated_token" if self._tokens else "trusted_backend"),
+            "ingress": self._ingress and self._ingress.mode,
             "tenancy": self._identity and self._identity["tenancy"],
             "guests": bool(self._tokens and self._tokens.issues_guests),
             "test_callers": bool(self._identity and self._services.environment.is_dev),
@@ -122,8 +126,7 @@ class _Router:
     async def _serve(self, handler: Callable[..., Any], request: Request) -> Any:
         identity = None if self.is_public else await self._routes.identity_of(request)
         arguments = (request, identity)[: len(inspect.signature(handler).parameters)]
-        result = await asyncio.to_thread(handler, *arguments)
-        return await result if inspect.isawaitable(result) else result
+        return await authored(handler, *arguments)
 
     get, post = partialmethod(_add, "GET"), partialmethod(_add, "POST")
     put, delete = partialmethod(_add, "PUT"), partialmethod(_add, "DELETE")

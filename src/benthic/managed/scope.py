@@ -26,13 +26,24 @@ from benthic.managed.call import ServedCall, current_call
 from benthic.managed.identity.access import thread_owner
 from benthic.managed.identity.caller import Caller, digest
 from benthic.managed.identity.runtime import current_caller
-from benthic.managed.mounts import HOT, ORG, USER, FilesState, Memory, Mounts, StepWrites, ThreadFiles
+from benthic.managed.mounts import (
+    AGENT,
+    HOT,
+    MEMORY,
+    ORG,
+    FilesState,
+    Memory,
+    Mounts,
+    StepWrites,
+    ThreadFiles,
+)
 from benthic.managed.sandboxes.pool import SKILLS_COPY, Box
-from benthic.managed.services import ProjectServices
+from benthic.managed.services import ProjectServices, current_services
 from benthic.models.faults import explanation_of
 
 MAX_HOT_CHARACTERS = 30_000
 _MAX_LISTED = 100
+_SHARED = " All your users share them, so save nothing private there."
 _IN_THREAD = "- Files that you write belong to this conversation. Paths start at /."
 _IN_SANDBOX = (
     "- Files and commands are in a sandbox, which may be replaced after a long pause. /skills and "
@@ -47,16 +58,17 @@ def fixed_part(instructions: str, skills: str, *, has_sandbox: bool) -> str:
 
 def memory_part(memory: Memory) -> str:
     files, parts = memory.contents(), []
-    if HOT in files:
-        hot = files.pop(HOT).strip() or "(empty)"
+    for mount in memory.scopes:
+        hot = files.pop(mount + HOT).strip() or "(empty)"
         cut = (
             "\n[Cut short. Read the file for the rest, and shorten it.]"
             if len(hot) > MAX_HOT_CHARACTERS
             else ""
         )
-        parts.append(packaged_prompt("managed", "memory", hot=hot[:MAX_HOT_CHARACTERS] + cut))
-    for mount, heading in ((USER, "Other memory files"), (ORG, "The organisation's facts, read-only")):
-        if names := sorted(path for path in files if path.startswith(mount)):
+        words = {"mount": mount, "audience": _SHARED if mount == AGENT else ""}
+        parts.append(packaged_prompt("managed", "memory", hot=hot[:MAX_HOT_CHARACTERS] + cut, **words))
+    for below, heading in ((MEMORY, "Other memory files"), (ORG, "The organisation's facts, read-only")):
+        if names := sorted(path for path in files if path.startswith(below)):
             more = f", and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
             parts.append(f"{heading}: {', '.join(names[:_MAX_LISTED])}{more}")
     return "\n".join(parts)
@@ -136,14 +148,14 @@ def _serving(services: ProjectServices, state: Any, runtime: Any) -> Iterator[Se
     caller = current_caller()
     if services.declared.identity and caller is None:
         raise BenthicError("This project has identity.py, but the run has no verified caller.")
-    thread, memory = _thread_files(state, runtime), services.memory(caller)
+    thread, memory = _thread_files(state, runtime), (current_services() or services).memory(caller)
     with ExitStack() as stack:
-        pool, thread_id = services.sandboxes, _thread_id()
+        pool, thread_id = services.sandboxes, current_thread_id()
 
         @cache
         def sandbox() -> Box:
             assert pool
-            return stack.enter_context(pool.use(_sandbox_key(services, caller, thread_id)))
+            return stack.enter_context(pool.use(sandbox_key(services, caller, thread_id), services.context))
 
         call = ServedCall(
             state,
@@ -157,7 +169,7 @@ def _serving(services: ProjectServices, state: Any, runtime: Any) -> Iterator[Se
         yield call
 
 
-def _thread_id() -> str:
+def current_thread_id() -> str:
     return str(get_config().get("configurable", {}).get("thread_id", ""))
 
 
@@ -166,12 +178,12 @@ def _thread_files(state: Any, runtime: Any) -> ThreadFiles:
     if task := current_call.get(None):
         task.thread.adopt(stored)  # what this subagent wrote before a pause
         return ThreadFiles(task.thread.step, task.thread)
-    key = (_thread_id(), runtime.execution_info.checkpoint_id)
+    key = (current_thread_id(), runtime.execution_info.checkpoint_id)
     with _steps_lock:
         return ThreadFiles(_steps.setdefault(key, StepWrites(stored)))
 
 
-def _sandbox_key(services: ProjectServices, caller: Caller | None, thread_id: str) -> str:
+def sandbox_key(services: ProjectServices, caller: Caller | None, thread_id: str) -> str:
     declared, repo = services.declared, services.environment.repo
     if declared.sandbox and declared.sandbox.options["scope"] == "agent":
         return digest(repo, caller.key("tenant") if caller and caller.tenant else None)

@@ -1,20 +1,34 @@
 """What all the runs of one project share."""
 
-from dataclasses import dataclass
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sql
+from langgraph.config import get_config
+from langgraph_sdk import get_client
+from langgraph_sdk.client import LangGraphClient
 
 from benthic.base.errors import BenthicError
 from benthic.hub.client import HttpHub
-from benthic.hub.store import DatabaseHub, Hub
+from benthic.hub.store import DatabaseHub, Hub, revise
 from benthic.managed.connector_tools import ConnectorTools
 from benthic.managed.context import Context
 from benthic.managed.declarations import Declarations
 from benthic.managed.environment import Environment
+from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller
-from benthic.managed.mounts import Memory
+from benthic.managed.mounts import AGENT, USER, Memory
 from benthic.managed.sandboxes.pool import Sandboxes
 from benthic.web.client import JsonClient
+from managed_deepagents import MemoryDefinition
+
+SERVICES_KEY = "__mda_services"  # in the graph's config, where every subagent inherits it
+_OPT_IN = "memories/opt-in.json"  # in the deployment's repo, outside every mount
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,18 +39,61 @@ class ProjectServices:
     context: Context
     sandboxes: Sandboxes | None
     connector_tools: ConnectorTools
+    ingress: Ingress | None
+    allowed: frozenset[str] | None = None  # the declared memory layers that one run gets
+    scheduling: asyncio.Lock = field(default_factory=asyncio.Lock)
+    also_close: list[Callable[[], None]] = field(default_factory=list)
 
     def memory(self, caller: Caller | None) -> Memory:
         declared = self.declared
-        return Memory.of(
-            self.hub, self.environment, declared.identity, caller, disabled=declared.agent.disable_memory
-        )
+        if declared.memory is None:
+            scope = declared.identity["scoping"]["memory"] if declared.identity else "agent"
+            scopes = {USER: scope} if scope == "agent" or (caller and scope != "none") else {}
+        else:
+            layers = self._shown_layers() if self.allowed is None else self.allowed
+            scopes = {AGENT: "agent"} if "agent" in layers else {}
+            scopes |= {USER: "actor"} if "user" in layers and caller and caller.is_person else {}
+        return Memory(self.hub, self.environment, {} if declared.agent.disable_memory else scopes, caller)
+
+    def _shown_layers(self) -> set[str]:
+        """Outside a run, callers see their own memory, and the shared one only if no run is denied it."""
+        if self.declared.factory:
+            return {"user"}
+        layers = self.declared.memory.layers if self.declared.memory else {}
+        return {name for name, layer in layers.items() if name == "user" or not layer.allow}
+
+    @asynccontextmanager
+    async def client(self, caller: Caller | None) -> AsyncIterator[LangGraphClient]:
+        """The agent server that this process is, with the rights of `caller`."""
+        with self.ingress.vouching_for(caller) if self.ingress and caller else nullcontext() as headers:
+            async with get_client(api_key=None, headers=headers) as client:
+                yield client
 
     def close(self) -> None:
+        for close in self.also_close:
+            close()
         self.connector_tools.close()
         self.declared.close()
         if self.sandboxes:
             self.sandboxes.close()
+
+
+def current_services() -> ProjectServices | None:
+    try:
+        found = get_config().get("configurable", {}).get(SERVICES_KEY)
+    except RuntimeError:  # outside any run
+        return None
+    return found if isinstance(found, ProjectServices) else None
+
+
+def keep_memory_off(declared: Declarations, hub: Hub, repo: str) -> Declarations:
+    """Once a deployment's memory has been opt-in, no edit or deleted file turns on the shared default."""
+    if declared.is_current:
+        revise(hub, repo, lambda stored: {} if _OPT_IN in stored else {_OPT_IN: '{"format": 1}'})
+    elif not (declared.identity or declared.agent.disable_memory) and _OPT_IN in hub.read(repo).files:
+        log.warning("Memory stays off, as it was for this agent's earlier code. Declare it in memory.py.")
+        return replace(declared, memory=MemoryDefinition({}))
+    return declared
 
 
 def open_hub(environment: Environment, database: sql.Engine) -> Hub:

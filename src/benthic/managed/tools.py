@@ -9,7 +9,7 @@ from benthic.agent.toolbox import compact_schema
 from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.judge import Permissions
-from benthic.managed.mounts import USER, is_mounted
+from benthic.managed.mounts import MEMORY, is_mounted
 from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
 from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
 from benthic.tools.file_tools import file_tools
@@ -26,7 +26,7 @@ class _KeepsUnreadMemory(WrappedTool):
     """Another thread may have added to a memory file, so only one that was read whole can be overwritten."""
 
     def run(self, args: Any, context: CallContext) -> ToolResult:
-        if isinstance(context.action, Read | Write) and context.action.path.startswith(USER):
+        if isinstance(context.action, Read | Write) and context.action.path.startswith(MEMORY):
             context = strictly(context, context.action.path)
         return self.inner.run(args, context)
 

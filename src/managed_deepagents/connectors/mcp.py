@@ -1,10 +1,12 @@
-"""`define_mcp_servers`."""
+"""`define_mcp_servers`, and `define_mcp`, its spelling since 0.9."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 from managed_deepagents import _checks as check
+from managed_deepagents import connections
 
 McpServersConfig = dict[str, Any]
 _KEYS = (
@@ -43,6 +45,52 @@ def define_mcp_servers(
             "throw_on_load_error": throw_on_load_error,
         }
     )
+
+
+def define_mcp(
+    *,
+    servers: Mapping[str, Mapping[str, Any]],
+    throw_on_load_error: bool = True,
+    on_connection_error: str = "throw",
+) -> McpServersDefinition:
+    """Declare remote MCP servers, whose tools are named SERVER_TOOL. Export it as `mcp` from tools/mcp.py."""
+    if not check.table("servers", servers):
+        raise ValueError("servers is empty. Declare a server, or remove the file.")
+    check.choice("on_connection_error", on_connection_error, ("throw",))
+    return McpServersDefinition(
+        {
+            "mcp_servers": {name: _respelt(f"servers[{name!r}]", each) for name, each in servers.items()},
+            "prefix_tool_name_with_server_name": True,
+            "separator": "_",
+            "throw_on_load_error": throw_on_load_error,
+        }
+    )
+
+
+def refuse_managed_tools(url: str) -> None:
+    parts = urlsplit(url)
+    if (parts.hostname or "").endswith(".langchain.com") and "/managed-tools/" in parts.path:
+        raise ValueError(
+            f"{url} is a tool that LangSmith runs for its own deployments. "
+            "Give the url of the vendor's MCP server, with a connection for its token."
+        )
+
+
+def _respelt(field: str, server: object) -> dict[str, Any]:
+    values = check.table(field, server)
+    waits = [values.pop(key) for key in ("timeout", "sse_read_timeout") if key in values]
+    if not all(type(seconds) in (int, float) and seconds > 0 for seconds in waits):
+        raise ValueError(f"{field} has a timeout that is not a number of seconds above 0.")
+    if waits:
+        values["default_tool_timeout"] = max(1000, round(max(waits) * 1000))
+    connection = values.pop("connection", None)
+    values = _checked(field, values)
+    refuse_managed_tools(values["url"])
+    if connection is None:
+        return values
+    if "authorization" in map(str.lower, values.get("headers", ())):
+        raise ValueError(f"{field} has both a connection and an Authorization header. Keep one.")
+    return values | {"connection": connections.checked(f"{field}.connection", connection)}
 
 
 def _checked(field: str, server: object) -> dict[str, Any]:

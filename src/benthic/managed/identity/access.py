@@ -2,8 +2,9 @@
 
 import hmac
 import ipaddress
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+import secrets
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from langgraph_sdk import Auth
@@ -11,10 +12,23 @@ from starlette.requests import HTTPConnection
 
 from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import BACKEND, OPERATOR, SCHEDULER, SERVICE, Caller, Identity
-from benthic.managed.identity.tokens import GUEST_ISSUER, Refusal, Tokens
+from benthic.managed.identity.caller import (
+    BACKEND,
+    GUEST,
+    KEY,
+    KEY_HOLDER,
+    OPERATOR,
+    SCHEDULER,
+    SERVICE,
+    Caller,
+    Identity,
+    digest,
+)
+from benthic.managed.identity.tokens import Refusal, Tokens
+from managed_deepagents.identity import WORKSPACE_KEY
 
 SECRET, ACTOR, TENANT = "x-mda-ingress-secret", "x-mda-actor-id", "x-mda-tenant-id"
+USER = "x-mda-user-id"  # the same as ACTOR
 MAX_ID_CHARACTERS = 512
 _DEVELOPER, _DEVELOPER_TENANT = "mda:local-dev", "mda:local-dev-tenant"
 
@@ -26,18 +40,40 @@ class Ingress:
         self._is_dev = environment.is_dev
         self._secret = environment.variable("MDA_INGRESS_SECRET")
         self._operator_secret = environment.variable("MDA_OPERATOR_SECRET")
-        self._providers = [] if http == BACKEND else http["providers"]
+        self._providers = [] if isinstance(http, str) else http["providers"]
         self.tokens = Tokens(self._providers, environment) if self._providers else None
-        if not (self.tokens or self._secret or self._is_dev):
+        self.mode: str = "validated_token" if self.tokens else http
+        self._keys = (environment.variable("MDA_API_KEYS") or "").replace(",", " ").split()
+        self._vouched: dict[str, Caller] = {}
+        if self.mode == WORKSPACE_KEY and not (self._keys or self._operator_secret or self._is_dev):
+            raise BenthicError(
+                "identity.py takes workspace keys, and no host is here to check them. "
+                "Set MDA_API_KEYS to the keys that callers may send, with commas between them."
+            )
+        if self.mode == BACKEND and not (self._secret or self._is_dev):
             raise BenthicError(
                 "identity.py trusts a backend, so set MDA_INGRESS_SECRET to a long random text."
             )
 
+    @contextmanager
+    def vouching_for(self, caller: Caller) -> Iterator[dict[str, str]]:
+        """Headers with which this process calls its own server as `caller`, until the block ends."""
+        ticket = f"Own {secrets.token_hex(32)}"
+        self._vouched[ticket] = caller
+        try:
+            yield {"authorization": ticket}
+        finally:
+            del self._vouched[ticket]
+
     async def caller(self, request: HTTPConnection) -> Caller:
         headers = request.headers
-        for name in (SECRET, OPERATOR, ACTOR, TENANT, "authorization"):
+        for name in (SECRET, OPERATOR, KEY_HOLDER, ACTOR, USER, TENANT, "authorization"):
             if len(headers.getlist(name)) > 1:  # a proxy may have added its own to one that the client sent
                 raise Refusal(401, f"The request has more than one {name} header.")
+        if ACTOR in headers and headers.get(USER, headers[ACTOR]) != headers[ACTOR]:
+            raise Refusal(401, f"{ACTOR} and {USER} name different callers. Send one of them.")
+        if caller := self._vouched.get(headers.get("authorization", "")):
+            return caller
         if OPERATOR in headers and "authorization" not in headers:
             if not _matches(headers[OPERATOR], self._operator_secret):
                 raise Refusal(401, f"{OPERATOR} is not the server's MDA_OPERATOR_SECRET.")
@@ -46,22 +82,33 @@ class Ingress:
             return self._test_caller(headers)
         if self.tokens:
             return await self._by_token(self.tokens, headers)
+        if self.mode == WORKSPACE_KEY:
+            return self._by_key(headers)
         if not _matches(headers.get(SECRET, ""), self._secret):
             raise Refusal(401, f"{SECRET} is missing or is not the server's MDA_INGRESS_SECRET.")
         return self._by_headers(headers, None)
 
     def _test_caller(self, headers: Mapping[str, str]) -> Caller:
-        if ACTOR in headers:
+        if ACTOR in headers or USER in headers:
             return self._by_headers(headers, _DEVELOPER_TENANT)
         return Caller(SERVICE, _DEVELOPER, _DEVELOPER_TENANT if self._is_multi else None)
 
     def _by_headers(self, headers: Mapping[str, str], usual_tenant: str | None) -> Caller:
-        actor, tenant = (_as_sent(headers.get(name, "")) for name in (ACTOR, TENANT))
+        naming = USER if USER in headers else ACTOR
+        actor, tenant = (_as_sent(headers.get(name, "")) for name in (naming, TENANT))
         return Caller(
             BACKEND,
-            _checked(actor, f"The header {ACTOR}"),
+            _checked(actor, f"The header {naming}"),
             _checked(tenant or usual_tenant, f"The header {TENANT}") if self._is_multi else None,
         )
+
+    def _by_key(self, headers: Mapping[str, str]) -> Caller:
+        holder, _, proof = headers.get(KEY_HOLDER, "").partition(" ")
+        if _matches(proof, self._operator_secret):
+            return Caller(KEY, f"key-{holder}")
+        if any(_matches(key := headers.get("x-api-key", ""), each) for each in self._keys):
+            return Caller(KEY, f"key-{digest(key)}")
+        raise Refusal(401, "Send a key of the agent's workspace, or one in its MDA_API_KEYS, as x-api-key.")
 
     async def _by_token(self, tokens: Tokens, headers: Mapping[str, str]) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -148,7 +195,7 @@ def build_auth(identity: Identity, ingress: Ingress, scheduled_threads: Collecti
                 return _owned(ctx.action, value, thread_owner(caller, identity))
             case "threads", _:
                 return _owned(ctx.action, value, thread_owner(caller, identity))
-            case "crons", "create" if caller.realm == GUEST_ISSUER:
+            case "crons", "create" if caller.realm == GUEST:
                 raise Refusal(
                     403, "A guest can't make a cron, which would run on after the token has expired."
                 )

@@ -9,6 +9,9 @@ from types import MappingProxyType
 from typing import Any, Literal, NotRequired, TypedDict
 
 BACKEND, SERVICE = "trusted_backend", "mda:service"
+GUEST, KEY = "mda:guest", "mda:workspace-key"
+CHANNEL = "mda:channel:"  # and the channel's name
+KEY_HOLDER = "x-mda-key-holder"  # a host adds it for a key of the agent's workspace: "ID OPERATOR_SECRET"
 OPERATOR = "x-mda-operator-secret"  # a host adds it for those who have signed in to it
 _USER_KEY = "mda_caller"
 
@@ -37,6 +40,7 @@ class Caller:
     claims: Mapping[str, Any] = field(default_factory=dict)
     source: str = "http"
     label: str | None = None  # the realm's short name, where a project has several
+    channel: Mapping[str, Any] | None = None  # the verified delivery that the run answers
 
     @classmethod
     def of_user(cls, user: Any, identity: Identity) -> "Caller | None":
@@ -53,11 +57,17 @@ class Caller:
     @property
     def is_trusted(self) -> bool:
         """The author's own backend or schedule, as against whoever holds a token."""
-        return self.realm in (BACKEND, SERVICE)
+        return self.realm in (BACKEND, SERVICE, KEY)
+
+    @property
+    def is_person(self) -> bool:
+        return (self.realm, self.actor) != (SERVICE, SCHEDULER.actor)
 
     def as_user(self) -> dict[str, Any]:
         known = {"mda_actor_id": self.actor, "mda_tenant_id": self.tenant, "mda_actor_email": self.email}
-        user = {"identity": self.actor, "permissions": [], _USER_KEY: asdict(self)}
+        # With no empty `channel`, so that an older revision can run this caller's crons after a rollback.
+        fields = {name: value for name, value in asdict(self).items() if value or name != "channel"}
+        user = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
         return user | {name: value for name, value in known.items() if value}
 
     def key(self, scope: str) -> str:

@@ -16,12 +16,12 @@ from langgraph_sdk import Auth
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.managed.environment import Environment
+from benthic.managed.identity.caller import GUEST
 from managed_deepagents.identity import guest_seconds
 
 Provider = Mapping[str, Any]
 Refusal = Auth.exceptions.HTTPException
 
-GUEST_ISSUER = "mda:guest"
 MAX_TOKEN_CHARACTERS = 16_000
 _TIMEOUT_SECONDS = 10
 _KEYS_KEPT_SECONDS = 600
@@ -60,7 +60,7 @@ class Tokens:
         assert self._guests
         now, actor = int(time.time()), self._guests.get("actor_prefix", "") + secrets.token_hex(16)
         claims = {
-            "iss": GUEST_ISSUER,
+            "iss": GUEST,
             "sub": actor,
             "iat": now,
             "exp": now + guest_seconds(self._guests.get("ttl")),
@@ -73,7 +73,7 @@ class Tokens:
         provider = self._provider_for(token)
         try:
             if provider.get("guest"):
-                return Verified(provider, GUEST_ISSUER, _decode(token, self._guest_key, ["HS256"], provider))
+                return Verified(provider, GUEST, _decode(token, self._guest_key, ["HS256"], provider))
             async with network.async_client(timeout=_TIMEOUT_SECONDS) as client:
                 if provider.get("introspect"):
                     return await self._introspect(provider, token, headers, client)
@@ -204,7 +204,7 @@ def _decode(token: str, key: Any, algorithms: list[str], provider: Provider) -> 
 
 def _issuers(provider: Provider) -> list[str]:
     if provider.get("guest"):
-        return [GUEST_ISSUER]
+        return [GUEST]
     return list(filter(None, [provider.get("issuer"), *provider.get("issuers", ())]))
 
 

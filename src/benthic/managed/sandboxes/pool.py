@@ -15,6 +15,7 @@ from benthic.base.errors import BenthicError
 from benthic.hub.store import sandboxes
 from benthic.managed.context import Context
 from benthic.managed.environment import Environment
+from benthic.managed.identity.caller import digest
 from benthic.managed.sandboxes.temporary import TemporarySandbox
 from benthic.remote.channel import SandboxFailed, vendor_errors
 from benthic.remote.connection import load_setup_script
@@ -24,7 +25,8 @@ from benthic.remote.sandbox import VendorSandbox
 from benthic.remote.vendors import langsmith, vendor_class
 from benthic.settings.load import Configuration
 from benthic.tools.shell_tools import shell_tools
-from managed_deepagents import SandboxDefinition
+from managed_deepagents import ConnectionNotFoundError, SandboxDefinition
+from managed_deepagents.connections import with_tokens
 
 TEMPORARY = "temporary"
 DEFAULT_IDLE_SECONDS = 1800
@@ -33,6 +35,7 @@ _STOPPED_KEPT_SECONDS = 3600
 _KEYS = {"langsmith": "LANGSMITH_SANDBOX_API_KEY", "daytona": "DAYTONA_API_KEY", "runloop": "RUNLOOP_API_KEY"}
 _OWN_OPTIONS = ("scope", "api_key", "default_timeout", "template_name", "snapshot_id")
 SKILLS_COPY = "~/.skills"
+_SET_UP = "~/.mda-set-up"
 _CHECK_SECONDS = 30
 MAX_SANDBOXES = 1000
 _LIFETIME_SECONDS = DEFAULT_LIFETIME_MINUTES * 60  # when a vendor ends one that no server came back for
@@ -54,7 +57,7 @@ def adapter(vendor: str, options: Mapping[str, Any], environment: Environment) -
             f"The {vendor} sandbox needs the package {error.name}. Add it to pyproject.toml."
         ) from None
     except VendorNeeds as needs:
-        raise BenthicError(f"The {vendor} sandbox needs {needs}.") from None
+        raise BenthicError(f"The {vendor} sandbox needs {needs.what}.") from None
 
 
 def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
@@ -79,8 +82,12 @@ class _LangSmith(langsmith.LangSmithSandbox):
         self._options["idle_ttl_seconds"] = minutes * 60
 
     def create(self, image: str | None, lifetime_seconds: int) -> None:
+        try:
+            options = with_tokens(self._options)
+        except ConnectionNotFoundError as error:
+            raise BenthicError(str(error)) from None
         self._box = self._client.create_sandbox(
-            snapshot=image or self._snapshot, wait_for_ready=False, **self._options
+            snapshot=image or self._snapshot, wait_for_ready=False, **options
         )
         self.id = self._box.name
 
@@ -123,11 +130,16 @@ class _Slot:
 
 
 class Sandboxes:
-    def __init__(
-        self, declared: SandboxDefinition, environment: Environment, database: sql.Engine, context: Context
-    ) -> None:
-        self._vendor, self._options = declared.vendor, declared.options
-        self._environment, self._database, self._context = environment, database, context
+    def __init__(self, declared: SandboxDefinition, environment: Environment, database: sql.Engine) -> None:
+        self.declared, self._vendor, self._options = declared, declared.vendor, declared.options
+        self._image = self._options.get("template_name") or self._options.get("snapshot_id")
+        self.base = (self._vendor, self._image)
+        # An agent factory can select other pools. They share the records, and those of another base no keys.
+        self.peers, self.salt = [self], ""
+        self._environment, self._database = environment, database
+        # On LangSmith, our records end with the container, so a sandbox is named for its key to be found.
+        is_on_langsmith = environment.pin and not environment.variable("MDA_HUB_URL", "MDA_DATABASE_URL")
+        self._finds_by_name = bool(is_on_langsmith) and self._vendor == "langsmith"
         script = environment.root / "sandbox" / "setup.sh"
         # It is given none of the server's variables: whatever is in a sandbox, its caller can get at.
         self._setup = load_setup_script(script, {}) if script.exists() else None
@@ -139,8 +151,9 @@ class Sandboxes:
         threading.Thread(target=self._watch, name="sandboxes", daemon=True).start()
 
     @contextmanager
-    def use(self, key: str) -> Iterator[Box]:
+    def use(self, key: str, context: Context) -> Iterator[Box]:
         """Entering may take minutes. Leaving never blocks."""
+        key = digest(key, self.salt) if self.salt else key
         with self._lock:
             slot = self._slots.setdefault(key, _Slot())
             slot.users += 1
@@ -150,7 +163,7 @@ class Sandboxes:
                 if slot.box is None or not (is_ours and slot.box.responds()):
                     _disconnect(slot)
                     box = self._find(key) or self._make(key, slot)
-                    box.equip(self._context.files)
+                    box.equip(context.files)
                     slot.box, slot.id = box, box.sandbox.id
                 box = slot.box
             yield box
@@ -187,8 +200,9 @@ class Sandboxes:
                 >= MAX_SANDBOXES
             ):
                 raise BenthicError(f"This agent has {MAX_SANDBOXES:,} sandboxes, its limit. Try again later.")
+        name = f"mda-{key}" if self._finds_by_name else None
         try:
-            vendor, sandbox = self._vendor, self._create(self._vendor, slot)
+            vendor, sandbox = self._vendor, self._adopt(name, slot) or self._create(self._vendor, slot, name)
         except BenthicError as error:
             if not self._environment.is_dev:
                 raise
@@ -197,8 +211,11 @@ class Sandboxes:
         box = None
         try:
             box = Box(vendor, sandbox)
-            if self._setup:
-                box.connection.run_setup(self._setup)
+            with vendor_errors("set up the sandbox"):
+                if self._setup and not (name and sandbox.execute(f"test -e {_SET_UP}").exit_code == 0):
+                    box.connection.run_setup(self._setup)
+                    if name:
+                        sandbox.execute(f"touch {_SET_UP}")
             self._write(sandboxes.update().where(sandboxes.c.id == sandbox.id).values(key=key))
         except (BenthicError, sql.exc.IntegrityError) as error:
             if box:
@@ -209,15 +226,22 @@ class Sandboxes:
             return self._find(key) or self._make(key, slot)  # another server made one first
         return box
 
-    def _create(self, vendor: str, slot: _Slot) -> VendorSandbox:
-        def record() -> None:
-            now, slot.id = time.time(), sandbox.id
-            self._write(sandboxes.insert().values(id=sandbox.id, vendor=vendor, created=now, used=now))
+    def _adopt(self, name: str | None, slot: _Slot) -> VendorSandbox | None:
+        """One that an earlier revision or another replica made."""
+        if not (name and (sandbox := self._attach(self._vendor, name))):
+            return None
+        self._delete(name, None)
+        self._record(self._vendor, sandbox, slot)
+        return sandbox
 
+    def _record(self, vendor: str, sandbox: VendorSandbox, slot: _Slot) -> None:
+        now, slot.id = time.time(), sandbox.id
+        self._write(sandboxes.insert().values(id=sandbox.id, vendor=vendor, created=now, used=now))
+
+    def _create(self, vendor: str, slot: _Slot, name: str | None = None) -> VendorSandbox:
         with vendor_errors(f"create a {vendor} sandbox"):
-            sandbox = adapter(vendor, self._options, self._environment)
-        image = self._options.get("template_name") or self._options.get("snapshot_id")
-        create(sandbox, vendor, image, _LIFETIME_SECONDS, record)
+            sandbox = adapter(vendor, self._options | ({"name": name} if name else {}), self._environment)
+        create(sandbox, vendor, self._image, _LIFETIME_SECONDS, lambda: self._record(vendor, sandbox, slot))
         return sandbox
 
     def _attach(self, vendor: str, sandbox_id: str) -> VendorSandbox | None:
@@ -259,7 +283,7 @@ class Sandboxes:
                 sandboxes.select().where(sandboxes.c.used < time.time() - self._idle)
             ).all()
         for row in rows:
-            if time.time() - row.used < kept_seconds(row.vendor, self._options):
+            if time.time() - row.used < max(kept_seconds(row.vendor, each._options) for each in self.peers):
                 continue
             # Taken from its thread first, unless that has just used it again.
             if self._write(
@@ -268,7 +292,8 @@ class Sandboxes:
                 .values(key=None)
             ):
                 try:
-                    self._delete(row.id, self._attach(row.vendor, row.id))
+                    # Another replica may be using a named one, which LangSmith deletes when none is.
+                    self._delete(row.id, None if self._finds_by_name else self._attach(row.vendor, row.id))
                 except BenthicError as error:
                     log.warning("The idle sandbox %s was not deleted. %s", row.id, error)
                     if time.time() > row.used + _LIFETIME_SECONDS:

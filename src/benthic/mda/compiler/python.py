@@ -7,115 +7,20 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.managed import spelling
+from benthic.mda.compiler.current import check_current
 from benthic.mda.compiler.project import DEFAULT_NAME, ProjectFacts, Selection
+from benthic.mda.compiler.syntax import Module, NotLiteral, call_at, check_export
 from benthic.settings.providers import PACKAGES
 from managed_deepagents import define_deep_agent, define_schedule
 
-_MAX_LITERAL_PARTS = 100_000
 DECLARATION = re.compile(r"agent\.py|identity\.py|sandbox/__init__\.py|connectors/[^/_.][^/]*\.py")
 SCHEDULE = re.compile(r"schedules/[^/_.][^/]*\.py")
 SANDBOX_EXTRAS = ("agentcore", "daytona", "modal", "runloop")
-
-
-class NotLiteral(Exception):
-    def __init__(self, node: ast.expr) -> None:
-        self.node = node
-
-
-@dataclass(frozen=True)
-class Module:
-    name: str  # the path in the project
-    tree: ast.Module
-
-    def error(self, node: ast.expr | ast.stmt | ast.keyword, problem: str) -> BenthicError:
-        return BenthicError(f"{self.name}:{node.lineno}: {problem}")
-
-    def assigned(self, name: str, before: int | None = None) -> ast.expr | None:
-        """What a plain top-level assignment last gave the name, unless a later statement may change it."""
-        for statement in reversed(self.tree.body):
-            if before is not None and (statement.end_lineno or 0) >= before:
-                continue
-            match statement:
-                case ast.Assign(targets=[ast.Name(target)], value=value) if target == name:
-                    return value
-                case ast.AnnAssign(target=ast.Name(target), value=ast.expr() as value) if target == name:
-                    return value
-            if _may_change(statement, name):
-                return None
-        return None
-
-    def call_to(self, function: str, export: str) -> ast.Call | None:
-        """The call in `export = function(...)`, however the function was imported."""
-        aliases = {function} | {
-            node.asname
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.alias) and node.name == function
-        }
-        match self.assigned(export):
-            case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)) as call if name in aliases:
-                return call
-        return None
-
-    def may_define(self, name: str) -> bool:
-        return any(_binds(node, name) for node in ast.walk(self.tree))
-
-    def literal(self, node: ast.expr) -> Any:
-        """Like `ast.literal_eval`, but it also follows top-level constants."""
-        return self._literal(node, iter(range(_MAX_LITERAL_PARTS)))
-
-    def _literal(self, node: ast.expr, budget: Iterator[int]) -> Any:
-        if next(budget, None) is None:
-            raise self.error(node, f"this value has more than {_MAX_LITERAL_PARTS:,} parts. Make it smaller.")
-        match node:
-            case ast.Constant(str() | int() | float() | None):
-                return node.value
-            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
-                return -number
-            case ast.List(items) | ast.Tuple(items):
-                return [self._literal(item, budget) for item in items]
-            case ast.Dict(keys, values):
-                result: dict[Any, Any] = {}
-                for key, value in zip(keys, values, strict=True):
-                    name, content = key and self._literal(key, budget), self._literal(value, budget)
-                    if not (isinstance(name, str) if key else isinstance(content, dict)):
-                        raise NotLiteral(key or value)
-                    result |= {name: content} if key else content
-                return result
-            case ast.Name(name) if constant := self.assigned(name, before=node.lineno):
-                return self._literal(constant, budget)
-        raise NotLiteral(node)
-
-
-def _binds(node: ast.AST, name: str) -> bool:
-    match node:
-        case ast.Name(ctx=ast.Store() | ast.Del()):
-            return node.id == name
-        case ast.alias():
-            return (node.asname or node.name) in (name, "*")
-        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-            return node.name == name
-    return False
-
-
-def _may_change(statement: ast.stmt, name: str) -> bool:
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        return statement.name == name
-    for node in ast.walk(statement):
-        match node:
-            case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Expr(ast.Call(func=ast.Attribute())):
-                changed = node.value.func if isinstance(node.value, ast.Call) else node.value
-                while isinstance(changed, ast.Subscript | ast.Attribute):
-                    changed = changed.value
-                if isinstance(changed, ast.Name) and changed.id == name:
-                    return True
-        if _binds(node, name):
-            return True
-    return False
 
 
 def parse(name: str, file: Path) -> Module:
@@ -172,8 +77,12 @@ def _imports(module: Module) -> Iterator[list[str]]:
 
 def read_python(selection: Selection) -> ProjectFacts:
     schedules = list(filter(SCHEDULE.fullmatch, selection.files))
-    modules, imported = read_modules(selection, [*filter(DECLARATION.fullmatch, selection.files), *schedules])
-    notes: list[str] = []
+    entries = [*filter(DECLARATION.fullmatch, selection.files), *schedules]
+    later = list(filter(spelling.DECLARATION.fullmatch, selection.files))
+    is_current = spelling.is_current(selection.root)
+    modules, imported = read_modules(selection, entries + later if is_current else entries)
+    notes = check_current(modules) if is_current else []
+    notes += [f"{file} declares nothing, and nothing imports it." for file in later if file not in modules]
     name = agent_name(modules, notes)
     if "identity.py" in modules:
         check_export(modules["identity.py"], "identity", "define_identity")
@@ -184,28 +93,32 @@ def read_python(selection: Selection) -> ProjectFacts:
         sandbox_vendors=sandbox_extras(modules.get("sandbox/__init__.py")),
         schedules={file: schedule_config(modules[file]) for file in schedules},
         packages=provider_packages(_all_models(modules.values())) | (imported & {"deepagents"}),
+        generated={spelling.MARKER: b'{"format": 1}\n'} if is_current else {},
         notes=notes,
     )
-
-
-def check_export(module: Module, name: str, function: str) -> None:
-    if not module.may_define(name):
-        raise BenthicError(f"{module.name} exports no `{name}`. Add `{name} = {function}(...)`.")
 
 
 def agent_name(modules: Mapping[str, Module], notes: list[str]) -> str:
     """Also refuses managed and misspelt fields, which would otherwise show only when the build starts."""
     check_export(modules["agent.py"], "agent", "define_deep_agent")
     module = _home_of_agent(modules)
+    if spelling.factory_in(module.tree):
+        names = set(_texts(module, [each["name"] for each in _definitions(module) if "name" in each]))
+        if len(names) > 1:
+            raise BenthicError(
+                f"{module.name} gives its agent several names: {', '.join(sorted(names))}. Use one."
+            )
+        if names:
+            return names.pop()
     call = module.call_to("define_deep_agent", "agent")
     fields = {keyword.arg: keyword for keyword in call.keywords} if call else {}
     for field, keyword in fields.items():
         if field and field not in inspect.signature(define_deep_agent).parameters:
-            _call(module, keyword, define_deep_agent, {field: None})
+            call_at(module, keyword, define_deep_agent, {field: None})
     if "name" in fields:
         with suppress(NotLiteral):
             name = module.literal(fields["name"].value)
-            _call(module, fields["name"], define_deep_agent, {"name": name})
+            call_at(module, fields["name"], define_deep_agent, {"name": name})
             return str(name or DEFAULT_NAME)
     elif call and None not in fields:
         return DEFAULT_NAME
@@ -213,6 +126,13 @@ def agent_name(modules: Mapping[str, Module], notes: list[str]) -> str:
         f"The agent's name is not written out in {module.name}, so clients call it `{DEFAULT_NAME}`."
     )
     return DEFAULT_NAME
+
+
+def _definitions(module: Module) -> list[dict[str | None, ast.expr]]:
+    """The keywords of each `define_deep_agent` that a factory may return."""
+    calls = (node for node in ast.walk(module.tree) if isinstance(node, ast.Call))
+    defining = (call for call in calls if module.imported_name(call.func) == "define_deep_agent")
+    return [{keyword.arg: keyword.value for keyword in call.keywords} for call in defining]
 
 
 def _home_of_agent(modules: Mapping[str, Module]) -> Module:
@@ -244,15 +164,8 @@ def schedule_config(module: Module) -> dict[str, Any]:
     if field := min(values.keys() - known.keys(), default=None):
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(field, known, n=1))
         raise module.error(call, f"define_schedule has no field {field!r}.{hint}")
-    config: dict[str, Any] = _call(module, call, define_schedule, values).config
+    config: dict[str, Any] = call_at(module, call, define_schedule, values).config
     return config
-
-
-def _call(module: Module, node: ast.expr | ast.keyword, define: Any, values: Mapping[str, Any]) -> Any:
-    try:
-        return define(**values)
-    except (TypeError, ValueError) as error:
-        raise module.error(node, str(error)) from error
 
 
 def provider_packages(models: Iterable[str]) -> set[str]:
@@ -267,6 +180,8 @@ def _agents_models(modules: Mapping[str, Module]) -> list[str]:
     home = _home_of_agent(modules)
     call = home.call_to("define_deep_agent", "agent")
     models = _texts(home, [each.value for each in (call.keywords if call else ()) if each.arg == "model"])
+    if spelling.factory_in(home.tree):
+        models += _texts(home, [each["model"] for each in _definitions(home) if "model" in each])
     for module in modules.values():
         subagents = (
             fields for fields in _tables(module) if {"name", "description", "model"} <= fields.keys()
@@ -294,6 +209,8 @@ def _tables(module: Module) -> Iterator[dict[Any, ast.expr]]:
 def _texts(module: Module, nodes: Iterable[ast.expr]) -> list[str]:
     values = []
     for node in nodes:
+        if isinstance(node, ast.IfExp):
+            values += _texts(module, [node.body, node.orelse])
         with suppress(NotLiteral):
             values.append(module.literal(node))
     return [value for value in values if isinstance(value, str)]
