@@ -15,6 +15,7 @@ from benthic.managed.declarations import cron_entry
 from benthic.managed.node import modules
 from benthic.mda.compiler import python
 from benthic.mda.compiler.containers import container_files
+from benthic.mda.compiler.current import refuse_unread
 from benthic.mda.compiler.project import BUILD_MARKER, ENTRIES, RUNTIME, Selection, no_entry, select_files
 from benthic.mda.compiler.pyproject import build_manifest, pack_wheel, read_cors
 
@@ -65,6 +66,7 @@ def compile_project(root: Path) -> Build:
     selection = select_files(root)
     selection.check_size()
     files, is_python = selection.files, _entry(selection) == "agent.py"
+    refuse_unread(selection, is_python=is_python)
     if is_python:
         _check_all_are_read(selection, python.DECLARATION, python.SCHEDULE, "Python")
         facts = python.read_python(selection)
