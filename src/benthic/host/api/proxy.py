@@ -15,6 +15,7 @@ from benthic.host.api.routing import COOKIE
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
+from benthic.managed.identity.caller import KEY_HOLDER, digest
 from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
@@ -24,7 +25,7 @@ Headers = list[tuple[bytes, bytes]]
 _OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 # A workspace key can deploy code, so no agent gets to see one.
-_NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR}
+_NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR, KEY_HOLDER.encode()}
 # Agents share the dashboard's origin. This gives any page of theirs an origin of its own.
 _CONTAINMENT = [(b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff")]
 
@@ -75,7 +76,9 @@ async def forward(
             return reply({"assistant_id": instance.facts.assistant, "detail": about})
         if instance.is_up:
             with instance.asking(), suppress(httpx2.ConnectError):  # nothing was sent, so it can go again
-                upstream = await _ask(instance, request, target, as_operator)
+                upstream = await _ask(
+                    instance, request, target, as_operator, workspace == deployment.workspace
+                )
                 _keep_redirect_within(upstream, request, prefix.decode("latin-1"))
                 return _Relay(upstream)
         if deployment.is_stopping or time.monotonic() > deadline:
@@ -83,10 +86,14 @@ async def forward(
         await asyncio.sleep(0.05)
 
 
-async def _ask(instance: Instance, request: Request, target: bytes, as_operator: bool) -> httpx2.Response:
+async def _ask(
+    instance: Instance, request: Request, target: bytes, as_operator: bool, is_member: bool
+) -> httpx2.Response:
     dropped = _NOT_PASSED_ON | ({b"cookie"} if COOKIE in request.cookies else set())
     headers = _without(request.scope["headers"], dropped)
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
+    if is_member and instance.facts.has_identity and (key := request.headers.get("x-api-key")):
+        headers.append((KEY_HOLDER.encode(), f"{digest(key)} {instance.operator_secret}".encode()))
     has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
     outgoing = httpx2.Request(
         request.method,

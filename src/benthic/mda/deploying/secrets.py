@@ -76,6 +76,8 @@ def _needs(build: Build, target: Target) -> Iterator[Need]:
             yield need
     if _trusts_a_backend(build):
         yield Need(["MDA_INGRESS_SECRET"], "the project's identity needs it: any long random text")
+    if target.is_cloud and "langsmith_api_key(" in _code(build, "identity.py"):
+        yield Need(["MDA_API_KEYS"], "on LangSmith it lists the keys that identity.py accepts")
     sandbox = _code(build, "sandbox/__init__.py", "sandbox/index.ts").lower()
     for vendor, keys in _SANDBOX_KEYS.items():
         is_given = re.search("api_?key", sandbox) or (vendor == "langsmith" and target.is_cloud)
@@ -98,7 +100,9 @@ def _model_need(model: str) -> Need | None:
 def _trusts_a_backend(build: Build) -> bool:
     """Only where the file plainly says so. Otherwise the revision itself refuses to start without one."""
     text = _code(build, "identity.py", "identity.ts")
-    plain = re.search(r"""["']trusted_backend["']|preset\(\s*["'][\w-]+["']\s*\)""", text)
+    plain = re.search(
+        r"""["']trusted_backend["']|auth\s*=\s*["']backend|preset\(\s*["'][\w-]+["']\s*\)""", text
+    )
     return bool(plain) and "validated_token" not in text
 
 
