@@ -22,7 +22,7 @@ def test_the_signature_has_the_documented_parameters():
     assert " ".join(inspect.signature(create_cli_agent).parameters) == (
         "model assistant_id tools sandbox sandbox_type system_prompt interactive auto_approve "
         "interrupt_shell_only shell_allow_list enable_ask_user enable_memory enable_skills enable_shell "
-        "checkpointer mcp_server_info cwd project_context async_subagents effort remind_to_check"
+        "checkpointer mcp_server_info cwd project_context async_subagents effort remind_to_check middleware"
     )
 
 

@@ -31,6 +31,7 @@ def depending_on(requirement):
         (depending_on("managed-deepagents>=0.4,<1"), False),
         ({"identity.py": identity_file('"service"'), "memory.py": "cache = {}", "channels/a.py": ""}, False),
         ({"sandbox/__init__.py": ALL + 'sandbox = define_sandbox(provider="docker")'}, False),
+        ({"agent.py": agent_file(before="from chat import channels\nchannels.slack('Hi')")}, False),
         (depending_on("Managed_DeepAgents[test]==0.9.5"), True),
         (depending_on("managed-deepagents~=0.10.0.dev19"), True),
         ({"pyproject.toml": '[tool.mda]\npython-version = "3.14"'}, True),
@@ -106,12 +107,26 @@ def test_the_build_refuses_what_cannot_work_here(tmp_path, file, code, problem):
         ({"memory.py": ALL + "memory = define_memory(user=MemoryLayer())"}, "needs identity.py"),
         ({"channels/a.py": ALL + "channel = channels.http()"}, "needs identity.py"),
         (IDENTITY | {"memory.py": "from managed_deepagents import MemoryLayer"}, "exports no `memory`"),
-        ({"agent.ts": "", "memory.ts": "export const memory = defineMemory({})"}, "only Python agents"),
+        (
+            {"agent.ts": "", "memory.ts": "import * as m from 'managed-deepagents'; m.defineMemory({})"},
+            "only Python agents",
+        ),
     ],
 )
 def test_no_declaration_is_passed_over(tmp_path, files, problem):
     with pytest.raises(BenthicError, match=problem):
         compile_project(write_project(tmp_path, files))
+
+
+def test_what_has_no_effect_gets_a_note(tmp_path):
+    assert compile_project(write_project(tmp_path, {"memory.py": "cache = {}"})).notes == [
+        "memory.py declares nothing, and nothing imports it."
+    ]
+    files = {
+        "memory.py": ALL + "memory = define_memory()",
+        "pyproject.toml": '[tool.mda]\npython-version = "3.14"',
+    }
+    assert "python-version is not read" in compile_project(write_project(tmp_path, files)).notes[0]
 
 
 def test_a_factory_is_read_for_its_name_and_models(tmp_path):

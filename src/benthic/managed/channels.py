@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message
 
+from benthic.agent.messages import unanswered_calls
 from benthic.base.errors import BenthicError
 from benthic.managed.call import authored
 from benthic.managed.identity.caller import CHANNEL, Caller
@@ -129,10 +130,9 @@ class Replies(AsyncCallbackHandler):
 
     async def on_chain_end(self, outputs: Any, *, parent_run_id: UUID | None = None, **_: Any) -> None:
         if parent_run_id is None:
-            last = outputs["messages"][-1]
-            is_paused = last.type != "ai" or last.tool_calls
-            # A tool that ends the run, or a structured response, leaves its result last.
-            await self._say(PAUSED if is_paused and last.type != "tool" else last.text)
+            messages = outputs["messages"]
+            is_paused = unanswered_calls(messages) or messages[-1].type == "human"
+            await self._say(PAUSED if is_paused else messages[-1].text)
 
     async def on_chain_error(
         self, error: BaseException, *, parent_run_id: UUID | None = None, **_: Any

@@ -13,6 +13,7 @@ from typing import Any
 import sqlalchemy as sql
 import yaml
 from langchain_core.runnables import RunnableConfig
+from langgraph_sdk.runtime import ServerRuntime
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from typing_extensions import is_typeddict
 
@@ -44,7 +45,7 @@ class RunGraphs:
         self._connected: dict[str, ConnectorTools] = {}
         self._lock = threading.Lock()
 
-    async def for_run(self, config: RunnableConfig, runtime: Any) -> Graph:
+    async def for_run(self, config: RunnableConfig, runtime: ServerRuntime[Any]) -> Graph:
         """The server also calls this to read a thread, with no `execution_runtime`."""
         services, given = self._services, config.get("configurable", {})
         identity = services.declared.identity

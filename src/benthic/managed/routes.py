@@ -19,7 +19,7 @@ from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller, Identity, frozen
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.langsmith import Capabilities
-from benthic.managed.services import ProjectServices
+from benthic.managed.services import ProjectServices, require_own_server
 from managed_deepagents.connectors.langsmith import LangSmithConnector
 
 
@@ -46,6 +46,7 @@ class _Routes:
         self.add("GET", "/memories", self._memories)
         self.add("GET", "/memories/{path:path}", self._memory)
         for name in services.declared.channels:
+            require_own_server(f"channels/{name}.py")
             self.add("POST", f"/channels/{name}/events", partial(channels.receive, services, name))
         connectors = services.declared.connectors.values()
         if granted := [

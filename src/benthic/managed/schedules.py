@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from langgraph_sdk.client import LangGraphClient
 from langgraph_sdk.errors import APIStatusError, NotFoundError
@@ -149,12 +150,9 @@ class Schedules:
 
 def _owner_of(cron: Json) -> str | None:
     """None for a cron that was made through the API."""
-    spec = cron["metadata"].get(_KEY)
-    return (
-        spec.get("owner")
-        if isinstance(spec, dict)
-        else "agent" * cron["metadata"].get("mda_managed", 0) or None
-    )
+    if isinstance(spec := cron["metadata"].get(_KEY), dict):
+        return spec.get("owner")
+    return "agent" if cron["metadata"].get("mda_managed") else None
 
 
 def _patched(spec: Json, patch: Mapping[str, Any]) -> Json:
@@ -171,8 +169,6 @@ def _patched(spec: Json, patch: Mapping[str, Any]) -> Json:
 
 def _minute(at: str | datetime, timezone: str | None) -> str:
     """The first whole minute, in UTC, that is not before `at`."""
-    from zoneinfo import ZoneInfo
-
     moment = at if isinstance(at, datetime) else datetime.fromisoformat(at)
     moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(timezone or "UTC")).astimezone(UTC)
     if not timedelta() < moment - datetime.now(UTC) < _FURTHEST:

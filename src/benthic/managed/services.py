@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -65,6 +66,7 @@ class ProjectServices:
     @asynccontextmanager
     async def client(self, caller: Caller | None) -> AsyncIterator[LangGraphClient]:
         """The agent server that this process is, with the rights of `caller`."""
+        require_own_server("runtime.schedules")
         with self.ingress.vouching_for(caller) if self.ingress and caller else nullcontext() as headers:
             async with get_client(api_key=None, headers=headers) as client:
                 yield client
@@ -76,6 +78,12 @@ class ProjectServices:
         self.declared.close()
         if self.sandboxes:
             self.sandboxes.close()
+
+
+def require_own_server(feature: str) -> None:
+    """LangChain's server skips auth for calls from its own process, so callers would not be kept apart."""
+    if "langgraph_api" in sys.modules:
+        raise BenthicError(f"{feature} needs Benthic's server. Deploy to a host, or use `mda serve`.")
 
 
 def current_services() -> ProjectServices | None:

@@ -57,8 +57,8 @@ def _is_new(node: ast.AST) -> bool:
     match node:
         case ast.ImportFrom(module=str(module)) if module.partition(".")[0] == "managed_deepagents":
             return not _NEW_NAMES.isdisjoint([*module.split("."), *(alias.name for alias in node.names)])
-        case ast.Call(func=ast.Attribute(ast.Name("channels") | ast.Attribute(attr="channels"), attr)):
-            return attr in ("http", "slack")
+        case ast.Assign([ast.Name("channel")], ast.Call(func=ast.Attribute(attr="http" | "slack") as maker)):
+            return "channels." in ast.unparse(maker)
         case ast.Call(func=ast.Name(name) | ast.Attribute(attr=name)):
             given = {keyword.arg for keyword in node.keywords}
             return (

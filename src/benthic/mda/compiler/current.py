@@ -10,19 +10,21 @@ from benthic.base.errors import BenthicError
 from benthic.managed import spelling
 from benthic.mda.compiler.project import Selection
 from benthic.mda.compiler.syntax import Module, NotLiteral, call_at, check_export
+from benthic.settings.config import read_toml
 from managed_deepagents import channels, connections, define_sandbox
 from managed_deepagents.connectors.mcp import refuse_managed_tools
 
 _EXPORTS = {"memory": ("memory", "define_memory"), "tools": ("mcp", "define_mcp")}
 _ANY_LANGUAGE = re.compile(r"(memory|tools/mcp|channels/[^/_.][^/]*)\.(py|[cm]?[jt]s|[jt]sx)", re.IGNORECASE)
-_DECLARES = re.compile(r"\b(define_?(memory|mcp)|channels\.\w+)\s*\(", re.IGNORECASE)
+_DECLARES = re.compile(r"\b(define_?(memory|mcp)|channels\.(http|slack))\s*\(", re.IGNORECASE)
 
 
 def refuse_unread(selection: Selection, *, is_python: bool) -> None:
     """Refuse memory, MCP servers or a channel in a file that the runtime would pass over."""
     for name in filter(_ANY_LANGUAGE.fullmatch, (*selection.files, *selection.left_out)):
         path, is_read = selection.root / name, is_python and spelling.DECLARATION.fullmatch(name)
-        if not (path.is_file() and _DECLARES.search(path.read_text(errors="replace"))):
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        if not (re.search("managed.deepagents", text) and _DECLARES.search(text)):
             continue
         if reason := selection.left_out.get(name):
             raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
@@ -38,7 +40,7 @@ def refuse_unread(selection: Selection, *, is_python: bool) -> None:
             )
 
 
-def check_current(modules: Mapping[str, Module]) -> list[str]:
+def check_current(selection: Selection, modules: Mapping[str, Module]) -> list[str]:
     """Returns notes on what works differently here."""
     for name in filter(spelling.DECLARATION.fullmatch, modules):
         export = _EXPORTS.get(re.split(r"[./]", name)[0], ("channel", "channels.http"))
@@ -48,6 +50,12 @@ def check_current(modules: Mapping[str, Module]) -> list[str]:
     notes = [note for module in modules.values() for note in _check_calls(module, "identity.py" in modules)]
     if not (spelling.MEMORY in modules or "identity.py" in modules):
         notes.append("Memory is off, as in managed-deepagents 0.9. To have some, declare it in memory.py.")
+    if manifest := selection.files.get("pyproject.toml"):
+        notes += [
+            f"pyproject.toml: tool.mda.{key} is not read."
+            + " requires-python and .python-version choose the Python." * (key == "python-version")
+            for key in read_toml(manifest).table("tool").table("mda").values
+        ]
     return list(dict.fromkeys(notes))
 
 

@@ -81,7 +81,7 @@ def read_python(selection: Selection) -> ProjectFacts:
     later = list(filter(spelling.DECLARATION.fullmatch, selection.files))
     is_current = spelling.is_current(selection.root)
     modules, imported = read_modules(selection, entries + later if is_current else entries)
-    notes = check_current(modules) if is_current else []
+    notes = check_current(selection, modules) if is_current else []
     notes += [f"{file} declares nothing, and nothing imports it." for file in later if file not in modules]
     name = agent_name(modules, notes)
     if "identity.py" in modules:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from benthic.base.errors import BenthicError
@@ -50,14 +51,20 @@ class Module:
         return None
 
     def imported_name(self, node: ast.expr) -> str:
-        """The dotted name within managed_deepagents, however that was imported."""
+        """The dotted name within managed_deepagents, however that was imported. Any other name gives ""."""
         first, dot, rest = ast.unparse(node).partition(".")
-        for each in ast.walk(self.tree):
-            if isinstance(each, ast.Import | ast.ImportFrom):
-                origin = f"{each.module}." if isinstance(each, ast.ImportFrom) else ""
-                if alias := next((one for one in each.names if (one.asname or one.name) == first), None):
-                    return f"{origin}{alias.name}{dot}{rest}".removeprefix("managed_deepagents.")
-        return first + dot + rest
+        origin = self._origins.get(first) or self._origins.get("*", "").replace("*", first)
+        package, _, name = f"{origin}{dot}{rest}".partition(".")
+        return name if package == "managed_deepagents" else ""
+
+    @cached_property
+    def _origins(self) -> dict[str, str]:
+        origins: dict[str, str] = {}
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                origins |= {alias.asname or alias.name: prefix + alias.name for alias in node.names}
+        return {name: each for name, each in origins.items() if name != "*" or "managed_deepagents" in each}
 
     def may_define(self, name: str) -> bool:
         return any(_binds(node, name) for node in ast.walk(self.tree))
