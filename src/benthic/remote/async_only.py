@@ -4,7 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -54,9 +55,27 @@ def _finished(result: Any) -> Any:
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, result, _loop()).result()
 
 
+class _ThreadEach(ThreadPoolExecutor):
+    """A pool takes no work once the program is exiting, which is when we stop our helper in the sandbox."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(fn(*args, **kwargs))
+            except Exception as error:  # noqa: BLE001 - whoever awaits it gets it
+                future.set_exception(error)
+
+        future.set_running_or_notify_cancel()
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+
 @cache
 def _loop() -> asyncio.AbstractEventLoop:
     """Not the caller's loop, which may be the very thread that waits here."""
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_ThreadEach())
     threading.Thread(target=loop.run_forever, name="async-sandbox", daemon=True).start()
     return loop
