@@ -1,18 +1,20 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
-from benthic.mda.compiler.containers import container_files
+from benthic.mda.compiler.containers import choose_python, container_files
+from benthic.mda.compiler.project import Selection
 
 
 def files(python=">=3.11", dependencies=(), with_node=False, **sources):
     project = {"requires-python": python, "dependencies": dependencies}
-    made = container_files(
-        "My_Agent", {"project": project, "tool": {"uv": {"sources": sources}}}, with_node=with_node
-    )
+    manifest = {"project": project, "tool": {"uv": {"sources": sources}}}
+    version = choose_python(Selection(Path()), manifest, None)
+    made = container_files("My_Agent", manifest, version, [], with_node=with_node)
     return {name: content.decode() for name, content in made.items()}
 
 

@@ -37,7 +37,7 @@ class LangSmithCloud(JsonService):
             return 403, {"detail": "Forbidden"}
         for pattern, handler in {
             "(GET|POST) /api/v1/repos(?:/-/(.+))?": self._repo,
-            "(GET|POST) /v1/platform/hub/repos/-/(.+)/directories(?:/commits)?": self._directory,
+            "(GET|POST) /api/v1/platform/hub/repos/-/(.+)/directories(?:/commits)?": self._directory,
             "(GET|POST) /v2/deployments()": self._deployments,
             "(GET|POST|PATCH|DELETE) /v2/deployments/[^/]+(.*)": self._deployment,
             "(POST|DELETE) /agent(/.*)": self._agent,

@@ -20,7 +20,7 @@ class HttpHub:
         seen = None if commit else self._seen.get(repo)
         response = self._api.send(
             "GET",
-            _directories(repo),
+            self._directories(repo),
             params={"repo_type": "agent", **({"commit": commit} if commit else {})},
             # Memory is read at every step, and would bring all the skills with it each time.
             headers={"if-none-match": f'"{seen.commit}"'} if seen else {},
@@ -49,7 +49,7 @@ class HttpHub:
         }
         response = self._api.send(
             "POST",
-            f"{_directories(repo)}/commits",
+            f"{self._directories(repo)}/commits",
             json={"files": files, **({"parent_commit": parent} if parent else {})},
             # The protocol takes no parent to mean any parent, so two first commits would both succeed.
             headers={} if parent else {"if-none-match": "*"},
@@ -77,6 +77,7 @@ class HttpHub:
             if len(self._seen) > _TREES_KEPT:
                 self._seen.popitem(last=False)
 
-
-def _directories(repo: str) -> str:
-    return f"/v1/platform/hub/repos/-/{repo}/directories"
+    def _directories(self, repo: str) -> str:
+        """A LangSmith of one's own has its whole API under /api, and `mda host` answers there too."""
+        prefix = "" if self._api.url.endswith("api.smith.langchain.com") else "/api"
+        return f"{prefix}/v1/platform/hub/repos/-/{repo}/directories"

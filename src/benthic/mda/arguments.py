@@ -1,6 +1,7 @@
 """The command line. Nothing heavy may be imported here: `--help` and `--version` must be instant."""
 
 import argparse
+import re
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
 from benthic.host.protocol import WORKSPACE
 from benthic.server.options import add_arguments as add_serve_options
+from benthic.server.options import add_origin_option
 
 _EXAMPLES = """examples:
   mda init my-agent
@@ -26,7 +28,7 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, summary, add_options in (
         ("init", "create a project", _add_init),
-        ("dev", "run a project on this machine, with hot reload and a chat page", _add_dev),
+        ("dev", "run a project or a LangGraph app here, with hot reload and a chat page", _add_dev),
         ("build", "compile a project into a langgraph.json app", _add_build),
         ("serve", "run a build, or any other langgraph.json app", add_serve_options),
         ("deploy", "deploy a project to LangSmith, or to a host of your own", _add_deploy),
@@ -53,6 +55,14 @@ def _add_init(parser: Parser) -> None:
         choices=("python", "typescript"),
         help="default: that of the pyproject.toml or package.json in the current folder",
     )
+    parser.add_argument(
+        "--model",
+        type=_model,
+        default="openai:gpt-5.5",
+        metavar="PROVIDER:MODEL",
+        help="default: %(default)s",
+    )
+    parser.add_argument("--no-sandbox", action="store_true", help="declare no sandbox (the default)")
 
 
 def _add_dev(parser: Parser) -> None:
@@ -61,7 +71,9 @@ def _add_dev(parser: Parser) -> None:
     parser.add_argument(
         "--hostname", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)"
     )
+    add_origin_option(parser)
     parser.add_argument("--browser", action="store_true", help="open the chat page once the agent is ready")
+    parser.add_argument("--no-browser", dest="browser", action="store_false", help="don't (the default)")
     parser.add_argument("--no-reload", action="store_true", help="don't rebuild when a file changes")
 
 
@@ -73,7 +85,9 @@ def _add_build(parser: Parser) -> None:
 def _add_deploy(parser: Parser) -> None:
     _add_project(parser)
     add = parser.add_argument
-    add("--name", help="the deployment's name (default: the folder's, in lowercase, digits and hyphens)")
+    add(
+        "-n", "--name", help="the deployment's name (default: the folder's, in lowercase, digits and hyphens)"
+    )
     add(
         "--deployment-type",
         type=str.lower,
@@ -159,7 +173,9 @@ def _add_deployment(parser: Parser) -> None:
 
 
 def _add_target(parser: Parser) -> None:
-    parser.add_argument("--tenant-id", help="the workspace (default: $LANGSMITH_TENANT_ID, or the key's)")
+    parser.add_argument(
+        "--tenant-id", "--workspace-id", help="the workspace (default: $LANGSMITH_TENANT_ID, or the key's)"
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--host-url", metavar="URL", help="the host (default: $MDA_HOST_URL, or US LangSmith Cloud)"
@@ -177,6 +193,12 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 65536):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 65535")
     return int(text)
+
+
+def _model(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.:/@+-]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a model's name, such as openai:gpt-5.5")
+    return text
 
 
 def _lines(text: str) -> int:

@@ -1,6 +1,9 @@
 """The entry point: parses arguments, then imports only what the chosen command needs."""
 
+import sys
+
 from benthic.base.console import exit_code_of, run_subcommand
+from benthic.base.errors import UsageError
 from benthic.mda.arguments import build_parser
 
 _MODULES = {
@@ -12,6 +15,16 @@ _MODULES = {
     "scaffold": "init",
     "serving": "host serve",
 }
+# Commands of LangChain's `mda` that this one doesn't have.
+_ELSEWHERE = {
+    "connections": "keeps secrets and OAuth tokens in LangChain's cloud, so Benthic doesn't have it. "
+    "Put each secret in the project's .env, which `mda deploy` sends, and read it from the environment.",
+    "channels": "sets up Slack through LangChain's cloud, so Benthic doesn't have it. Declare "
+    "`channels.http` in channels/NAME.py, and give the service the agent's URL with /channels/NAME/events.",
+    "evals": "sets up evaluations for LangChain's cloud, so Benthic doesn't have it. Run `mda dev`, "
+    "and call the agent from your own tests with `langgraph_sdk`.",
+    "chat": "is not one of Benthic's commands. Run `mda dev --browser` for the chat page.",
+}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -19,6 +32,9 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _run(argv: list[str] | None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] in _ELSEWHERE:
+        raise UsageError(f"`mda {argv[0]}` {_ELSEWHERE[argv[0]]}")
     parser = build_parser()
     args = parser.parse_args(argv)
     if args.version:

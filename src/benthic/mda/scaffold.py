@@ -13,10 +13,12 @@ from benthic.base.console import say
 from benthic.base.errors import BenthicError
 from benthic.managed.node.modules import PACKAGE, pack_tarball
 from benthic.mda.compiler.pyproject import installed_origin, new_manifest, pack_wheel
+from benthic.mda.deploying.secrets import model_need
 
 _MANIFESTS = {"python": "pyproject.toml", "typescript": "package.json"}
 _STEPS = {"python": ("Python", "uv sync"), "typescript": ("TypeScript", "npm install")}
 _ANSWERS = {"python": ("", "1", "py", "python"), "typescript": ("2", "ts", "typescript")}
+_USUAL_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GOOGLE_API_KEY")
 _TEMPLATES = Path(__file__).with_name("templates")
 _TARBALL = f"vendor/{PACKAGE}.tgz"  # we are in no registry, where that name is LangChain's
 
@@ -26,9 +28,12 @@ def run_init(args: argparse.Namespace) -> int:
     if folder.is_symlink() or folder.exists():
         raise BenthicError(f"{folder} already exists. Choose another name.")
     language = args.language or _language_here()
-    create_project(folder, language)
+    need = model_need(args.model)
+    key = need.keys[0] if need else None
+    create_project(folder, language, args.model, key)
     title, install = _STEPS[language]
-    say(f"Created a {title} project in {folder}. Put your OPENAI_API_KEY in its .env, then run:\n")
+    first = f"Put your {key} in its .env, then run" if key else "Run"
+    say(f"Created a {title} project in {folder}. {first}:\n")
     say(f"  cd {shlex.quote(str(folder))}\n  {install}\n  mda dev --browser")
     return 0
 
@@ -52,9 +57,11 @@ def normalized_name(text: str) -> str:
     return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
-def create_project(folder: Path, language: str) -> None:
+def create_project(folder: Path, language: str, model: str, key: str | None) -> None:
+    """`key` is the variable that the model needs."""
     name = normalized_name(folder.name) or "agent"
-    files = _from_templates(name, language) | (
+    keys = [*([f"{key}="] if key else []), *(f"# {other}=" for other in _USUAL_KEYS if other != key)]
+    files = _from_templates(language, name=name, model=model, keys="\n".join(keys)) | (
         _python(name) if language == "python" else {_TARBALL: pack_tarball()}
     )
     folder.mkdir(parents=True)
@@ -68,9 +75,9 @@ def create_project(folder: Path, language: str) -> None:
         raise
 
 
-def _from_templates(name: str, language: str) -> dict[str, bytes]:
+def _from_templates(language: str, **values: str) -> dict[str, bytes]:
     return {
-        template.stem.replace("dot-", "."): Template(template.read_text()).substitute(name=name).encode()
+        template.stem.replace("dot-", "."): Template(template.read_text()).substitute(values).encode()
         for folder in ("common", language)
         for template in (_TEMPLATES / folder).glob("*.txt")
     }

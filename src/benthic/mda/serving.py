@@ -2,8 +2,10 @@
 
 import argparse
 import os
+import re
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import closing
 
 from benthic.base.console import print_table, say, warn
@@ -13,6 +15,7 @@ from benthic.host.protocol import DEFAULT_WORKSPACE, local_time
 from benthic.server.options import ServeOptions
 
 _STOP_SECONDS = 60
+_STUDIO = re.compile(r"https://([a-z]+\.)?smith\.langchain\.com")
 
 
 def run_host(args: argparse.Namespace) -> int:
@@ -88,7 +91,16 @@ def _keys(args: argparse.Namespace, folder: DataFolder) -> None:
 
 def run_serve(args: argparse.Namespace) -> int:
     """`mda serve`: runs a build, or any other `langgraph.json` app, on the agent server."""
-    from benthic.server.serve import serve
+    from benthic.server.serve import announce, serve
 
-    serve(ServeOptions.from_arguments(args))
+    def on_ready(url: str) -> None:
+        announce(url)
+        announce_studio(url, args.allowed_origins)
+
+    serve(ServeOptions.from_arguments(args), on_ready=on_ready)
     return 0
+
+
+def announce_studio(url: str, origins: Sequence[str]) -> None:
+    for origin in filter(_STUDIO.fullmatch, origins):
+        say(f"Studio: {origin}/studio/?baseUrl={url}")

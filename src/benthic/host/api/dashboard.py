@@ -91,6 +91,8 @@ async def _status(call: ControlCall, workspace: str, deployment_id: str) -> Row:
     live = call.deployed.get(call.workspace, deployment_id).live
     return {
         "assistant": live and live.facts.assistant,
+        "graphs": live.facts.graphs if live else [],
+        "auth": bool(live and live.facts.has_identity),
         "revision": live and live.revision["id"],
         "problem": live.problem if live else "No revision is live yet.",
         "hosted": True,

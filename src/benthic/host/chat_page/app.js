@@ -4,6 +4,7 @@ import { request } from "./api.js";
 import { CallerChoice } from "./caller.js";
 import { Conversation } from "./conversation.js";
 import { byId } from "./dom.js";
+import { exampleOf, GraphChoice } from "./graphs.js";
 import { showMemory } from "./memory.js";
 import { ThreadList } from "./threads.js";
 import { drawBanner, drawConversation, drawLive, scrollToEnd } from "./view.js";
@@ -16,10 +17,12 @@ let revision = null;
 let hosted = false;
 
 const callers = new CallerChoice(() => {
+  graphs.forget(); // the last caller may not have been let in to ask
   threads.clear();
   startNew();
   loadThreads();
 });
+const graphs = new GraphChoice(startNew);
 const threads = new ThreadList({
   onDeleted: (id) => id === conversation.id && startNew(),
   onError({ status, message }) {
@@ -39,8 +42,20 @@ function onChange(what) {
     if (conversation.id) history.replaceState(null, "", `#${encodeURIComponent(conversation.id)}`);
     return loadThreads();
   }
-  drawConversation(conversation);
+  drawGraph();
+  drawConversation(conversation, agent.isApp);
   drawComposer();
+}
+
+function drawGraph() {
+  const name = conversation.assistant;
+  const fields = graphs.fieldsOf(name);
+  graphs.show(name);
+  document.title = `${name} · ${hosted ? "Chat" : "mda dev"}`;
+  byId("agent-name").textContent = name;
+  byId("welcome-title").textContent = `Try ${name}`;
+  prompt.placeholder = fields ? `Input for ${name}: ${exampleOf(fields)}` : `Message ${name}`;
+  if (agent.isApp) graphs.learn(name).then((learned) => learned && drawGraph());
 }
 
 function drawComposer() {
@@ -55,7 +70,7 @@ function drawComposer() {
 function openFromAddress() {
   if (!agent) return;
   conversation?.leave();
-  conversation = new Conversation(agent.assistant, decodeURIComponent(location.hash.slice(1)), onChange);
+  conversation = new Conversation(graphs.current, decodeURIComponent(location.hash.slice(1)), onChange);
   showSidebar(false);
   threads.draw();
   onChange("state");
@@ -78,24 +93,26 @@ async function send() {
   if (byId("send").disabled) return;
   const [text, sentTo] = [prompt.value, conversation];
   prompt.value = "";
-  const sending = conversation.send(text);
+  const sending = conversation.send(text, graphs.fieldsOf(conversation.assistant));
   scrollToEnd();
   prompt.focus();
   if (!(await sending) && sentTo === conversation) prompt.value = [text, prompt.value].filter(Boolean).join("\n");
   drawComposer();
 }
 
-async function adopt(assistant) {
-  const latest = { assistant, identity: await request("GET", "identity", { as: {} }) };
+async function adopt({ assistant, graphs: names, auth }) {
+  const isApp = names.length > 0; // which has none of a managed agent's routes
+  const ofApp = { ingress: auth ? "validated_token" : null, tokenOnly: true };
+  const identity = isApp ? ofApp : await request("GET", "identity", { as: {} });
+  const latest = { assistant, names, isApp, identity };
+  graphs.configure(isApp ? names : [assistant]);
   if (JSON.stringify(latest) === JSON.stringify(agent)) {
+    drawGraph();
     if (conversation.id && !conversation.busy) conversation.open();
     return loadThreads();
   }
   agent = latest;
-  document.title = `${agent.assistant} · ${hosted ? "Chat" : "mda dev"}`;
-  byId("agent-name").textContent = agent.assistant;
-  byId("welcome-title").textContent = `Try ${agent.assistant}`;
-  prompt.placeholder = `Message ${agent.assistant}`;
+  byId("open-memory").hidden = isApp;
   callers.configure(agent.assistant, agent.identity);
   openFromAddress();
   loadThreads();
@@ -116,7 +133,7 @@ async function poll() {
   else if (status.assistant) drawBanner("Your last change didn't build, so the earlier version is answering.", status.problem);
   else drawBanner("The agent can't start. Fix this and save, and it reloads.", status.problem);
   if (status.assistant && status.revision !== revision) {
-    revision = await adopt(status.assistant).then(() => status.revision, () => null);
+    revision = await adopt(status).then(() => status.revision, () => null);
   }
   setTimeout(poll, POLL_MILLISECONDS);
 }

@@ -5,6 +5,7 @@ import { byId, fill, h } from "./dom.js";
 
 const MAX_RECENT = 6;
 const DEVELOPER = { label: "Developer", headers: {} };
+const NOBODY = { label: "Nobody: give a token", headers: {} };
 
 export class CallerChoice {
   #identity = null;
@@ -31,17 +32,17 @@ export class CallerChoice {
 
   ask() {
     const form = byId("caller-form");
-    const { ingress, tenancy, guests } = this.#identity;
-    const wanted = { tenant: tenancy === "multi", token: ingress === "validated_token" };
+    const { ingress, tenancy, guests, tokenOnly } = this.#identity;
+    const wanted = { actor: !tokenOnly, tenant: tenancy === "multi", token: ingress === "validated_token" };
     form.reset();
     for (const name in wanted) form.elements[name].disabled = form.elements[name].parentElement.hidden = !wanted[name];
-    const known = this.#recent.some(({ label }) => label === DEVELOPER.label) ? [] : [DEVELOPER];
+    const known = tokenOnly || this.#recent.some(({ label }) => label === DEVELOPER.label) ? [] : [DEVELOPER];
     const chip = (caller) => h("button", { type: "button", className: "button", onclick: () => this.#choose(caller) }, caller.label);
     fill(byId("recent-callers"), [...this.#recent, ...known].map(chip));
     byId("guest").hidden = !guests;
     byId("caller-error").hidden = true;
     byId("caller-dialog").showModal();
-    form.elements.actor.focus();
+    form.elements[tokenOnly ? "token" : "actor"].focus();
   }
 
   async #choose(promised) {
@@ -60,7 +61,7 @@ export class CallerChoice {
   }
 
   #apply() {
-    const caller = this.#recent[0] ?? DEVELOPER;
+    const caller = this.#recent[0] ?? (this.#identity.tokenOnly ? NOBODY : DEVELOPER);
     callAs(caller.headers);
     byId("caller").hidden = !this.#identity.ingress;
     byId("caller-name").textContent = caller.label;
@@ -76,7 +77,7 @@ async function guest() {
 async function typed(form) {
   const [actor, tenant, token] = ["actor", "tenant", "token"].map((name) => form.get(name)?.trim());
   if (token) return bearer("Token", token.replace(/^bearer +/i, ""));
-  if (!actor) throw new Error("Enter an actor id.");
+  if (!actor) throw new Error(actor === undefined ? "Enter a token." : "Enter an actor id.");
   if (tenant === "") throw new Error("Enter a tenant id: this agent serves several.");
   const headers = { "x-mda-actor-id": actor, ...(tenant && { "x-mda-tenant-id": tenant }) };
   return { label: tenant ? `${actor} · ${tenant}` : actor, headers };

@@ -1,7 +1,8 @@
 // One open thread: its state on the server and the run that is streaming. It knows nothing of the page.
 
 import { request, stream } from "./api.js";
-import { textOf } from "./transcript.js";
+import { inputOf } from "./graphs.js";
+import { messagesOf, textOf } from "./transcript.js";
 
 const RETRY_MILLISECONDS = 700;
 
@@ -32,15 +33,16 @@ export class Conversation {
     return this.#work(async () => {});
   }
 
-  // Resolves to whether the server took the message.
-  async send(text) {
+  // Resolves to whether the server took the message. `fields` are those of a graph that takes no messages.
+  async send(text, fields) {
     const before = this.values;
-    this.values = { messages: [...(before.messages ?? []), { type: "human", content: text }] };
+    if (!fields) this.values = { ...before, messages: [...messagesOf(before), { type: "human", content: text }] };
     let accepted = false;
     await this.#work(async () => {
       try {
+        const input = inputOf(text, fields);
         if (!this.id) await this.#create(text);
-        const events = await this.#start({ input: { messages: [{ role: "user", content: text }] } });
+        const events = await this.#start({ input });
         accepted = true;
         await this.#follow(events);
       } finally {
@@ -125,6 +127,7 @@ export class Conversation {
     }
     const state = await this.#call("GET", "/state");
     this.title = titleOf(thread);
+    this.assistant = thread.metadata?.graph_id ?? this.assistant;
     this.values = state.values ?? {};
     this.interrupts = state.interrupts ?? [];
     if (thread.status === "error") {
@@ -147,7 +150,7 @@ export class Conversation {
       this.#runId = data.run_id;
       this.live = "";
       if (this.#stopping) this.stop();
-    } else if (name === "values" && data.messages) {
+    } else if (name === "values" && Object.keys(data ?? {}).some((key) => key !== "__interrupt__")) {
       Object.assign(this, { values: data, live: "" });
       this.tell("state");
     } else if (name === "messages" && /^ai/i.test(data[0].type)) {
@@ -160,6 +163,6 @@ export class Conversation {
 }
 
 export function titleOf({ metadata, values }) {
-  const first = values?.messages?.find((message) => message.type === "human");
+  const first = messagesOf(values).find((message) => message.type === "human");
   return String(metadata?.title ?? (first ? textOf(first).slice(0, 80) : "Untitled thread"));
 }

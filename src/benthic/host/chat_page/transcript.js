@@ -4,6 +4,7 @@ import { fields, h, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
 
 const MAX_RESULT_CHARACTERS = 50_000;
+const TYPES = { user: "human", assistant: "ai" };
 let shown = new Map();
 
 const blocksOf = ({ content }) =>
@@ -19,11 +20,21 @@ function reasoningOf(message) {
   return parts.map((part) => part.text ?? part).join("\n\n");
 }
 
+// A graph's own reducer may keep messages as they were sent, with a role in place of a type.
+export function messagesOf(values) {
+  const typed = (message) => ({ type: TYPES[message?.role] ?? message?.role, ...(message?.content === undefined ? { content: visible(message) } : message) });
+  return Array.isArray(values?.messages) ? values.messages.map(typed) : [];
+}
+
 // `unanswered` is the state of a tool call that has no result: running, waiting or stopped.
-export function showMessages(container, { messages = [], structured_response: structured }, unanswered) {
+export function showMessages(container, values, unanswered, withState) {
+  const { messages: _, structured_response: structured, __interrupt__, ...rest } = values;
+  const messages = messagesOf(values);
   const results = new Map(messages.filter((message) => message.type === "tool").map((m) => [m.tool_call_id, m]));
   const parts = messages.flatMap((message) => partsOf(message, results, unanswered));
   if (structured != null) parts.push([folded, "Structured response", visible(structured), true]);
+  const state = values.constructor === Object ? rest : { value: values };
+  if (withState && Object.keys(state).length) parts.push([folded, "State", visible(state), !messages.length]);
 
   const before = shown;
   shown = new Map();

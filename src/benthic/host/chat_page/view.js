@@ -32,14 +32,14 @@ export function drawLive(conversation) {
   }, Math.max(30, livePause));
 }
 
-export function drawConversation(conversation) {
+export function drawConversation(conversation, withState) {
   const { busy, interrupts, failure, values } = conversation;
   clearTimeout(liveTimer);
   liveTimer = null;
   byId("title").textContent = visible(conversation.title) || (conversation.id ? "Thread" : "New thread");
   following(() => {
-    byId("welcome").hidden = Boolean(busy || failure || values.messages?.length);
-    showMessages(byId("messages"), values, busy ? "running" : interrupts.length ? "waiting" : "stopped");
+    byId("welcome").hidden = Boolean(busy || failure || values.messages?.length || (withState && Object.keys(values).length));
+    showMessages(byId("messages"), values, busy ? "running" : interrupts.length ? "waiting" : "stopped", withState);
     fill(byId("live"), markdown(conversation.live));
     byId("working").hidden = !busy;
     if (interrupts !== drawn.interrupts) drawQuestions(conversation);

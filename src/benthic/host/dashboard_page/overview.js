@@ -59,7 +59,7 @@ function howToCall({ url, secrets, benthic }) {
     '-H "content-type: application/json"',
     `-d '${body.replaceAll("'", "\\u0027")}'`,
   ];
-  const who = benthic.identity ? "Callers need what the project's identity demands." : "Callers need a key of this workspace.";
+  const who = benthic.identity ? "Callers need what the project's identity or auth demands." : "Callers need a key of this workspace.";
   return [
     h("h2", {}, "Call it"),
     h("p", { className: "hint lead" }, `Any LangGraph client works. ${who}`),

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import platform
+import re
 import shutil
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -27,6 +28,7 @@ BUILD_SECONDS = 1800
 BUILDS_KEPT = 10
 ENVIRONMENTS_KEPT = 2
 _MARKER, _FORMAT = "_mda_build.json", 1
+_CHANNEL = re.compile(r"channels/([^/_.][^/]*)\.py")
 # What the stamp holds. A host that ran builds without a sandbox left it empty.
 _BEGUN, _DONE = "begun", "done"
 
@@ -36,6 +38,8 @@ class BuildFacts:
     assistant: str
     has_identity: bool
     pin: Pin | None
+    graphs: Sequence[str]  # those of a LangGraph app; a managed project has none of its own
+    channels: Collection[str]
 
 
 class HostedBuild:
@@ -61,7 +65,12 @@ class HostedBuild:
             config = json.loads(self.own("langgraph.json").read_bytes())
             if marker["format"] != _FORMAT:
                 raise BenthicError("This build was made by a newer Benthic. Upgrade the host.")
-            return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app))
+            graphs = [str(name) for name in marker.get("graphs", ())]
+            declared = filter(None, map(_CHANNEL.fullmatch, () if graphs else marker.get("files", ())))
+            channels = {each[1] for each in declared}
+            return BuildFacts(
+                str(marker["name"]), bool(config.get("auth")), Pin.read(self.app), graphs, channels
+            )
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise BenthicError(
                 "This host runs only builds made by Benthic's `mda`. Deploy the project with that one."
@@ -85,7 +94,7 @@ class HostedBuild:
     ) -> None:
         """Install its packages. The uv.lock that this leaves gives a later rollback the same versions."""
         uv, variables = uv_sync(self.app, self.venv, variables, who="The host", needs="the agent's packages")
-        steps = {"uv": [*uv, *self._python_choice()]}
+        steps = {"uv": uv if "UV_PYTHON" in variables else [*uv, *self._python_choice()]}
         if npm := await asyncio.to_thread(node_install_command, self.app):
             steps["npm"] = [shutil.which("npm", path=variables["PATH"]) or npm[0], *npm[1:]]
         await asyncio.to_thread(self.uninstall)

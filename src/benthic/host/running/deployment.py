@@ -317,7 +317,7 @@ class Deployment:
 
     def _publish_org_memory(self, build: HostedBuild) -> None:
         """Agents read the newest, so a project's own goes in only now, and comes back with a rollback."""
-        if (build.app / ORG_MEMORY).is_dir():
+        if (build.app / ORG_MEMORY).is_dir() and not build.facts().graphs:
             repo, local = self._store.transact(repos.get, self.workspace, self.repo), read_context(build.app)
             revise(self._services.hub, repo["id"], lambda stored: mirror(stored, local, (ORG_MEMORY,)))
 

@@ -39,7 +39,8 @@ def with_benthic_of(donor: HostedBuild, build: HostedBuild, copy: HostedBuild) -
     old, new = _wheel(copy), _wheel(donor)
     old.unlink()
     shutil.copy(new, old.parent)
-    shutil.copy(donor.own("_mda_entry.py"), copy.own("_mda_entry.py"))
+    if not (donor.facts().graphs or copy.facts().graphs):  # a LangGraph app has no entry of ours
+        shutil.copy(donor.own("_mda_entry.py"), copy.own("_mda_entry.py"))
     manifest, versions = copy.own("pyproject.toml"), [wheel.name.split("-")[1] for wheel in (old, new)]
     manifest.write_text(manifest.read_text().replace(versions[0], versions[1]))
     tarball, package = f"{_RUNTIME}/{PACKAGE}.tgz", f"node_modules/{PACKAGE}"

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _RECORD = ".mda-files.json"
 _FOR_THE_SERVER = ("langgraph.json", "crons.json")
@@ -93,16 +94,22 @@ class WorkingFolder:
     def _point_at(self, app: Path) -> None:
         """Make this folder an app whose code is the build's: a server works in the folder of its app."""
         config = json.loads((app / "langgraph.json").read_bytes())
-        for section in ("graphs", "http", "auth"):
-            for key, value in config.get(section, {}).items():
-                if isinstance(value, str) and value.startswith("./"):
-                    config[section][key] = str(app / value)
-        self._write("langgraph.json", json.dumps(config | {"dependencies": [str(app)], "env": {}}))
+        folders = [str(app / folder) for folder in config.get("dependencies", ["."])]
+        listed = config["env"] if isinstance(config.get("env"), dict) else {}  # a file's come as secrets
+        config = _anchored(config, app) | {"dependencies": folders, "env": listed}
+        self._write("langgraph.json", json.dumps(config))
         self._write("crons.json", crons.read_text() if (crons := app / "crons.json").exists() else "[]")
 
     def _write(self, name: str, text: str) -> None:
         (draft := self._path / ".mda-draft").write_text(text)
         draft.replace(self._path / name)
+
+
+def _anchored(value: Any, app: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _anchored(each, app) for key, each in value.items()}
+    is_reference = isinstance(value, str) and value.startswith("./") and ".py:" in value
+    return str(app / value) if is_reference else value
 
 
 def _files(app: Path) -> Iterator[str]:

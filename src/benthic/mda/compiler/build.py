@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,21 @@ from benthic.base.text import counted
 from benthic.managed.declarations import cron_entry
 from benthic.managed.node import modules
 from benthic.mda.compiler import python
-from benthic.mda.compiler.containers import container_files
-from benthic.mda.compiler.project import BUILD_MARKER, ENTRIES, RUNTIME, Selection, no_entry, select_files
+from benthic.mda.compiler.app_packages import AppPackages
+from benthic.mda.compiler.containers import NODE, choose_python, container_files
+from benthic.mda.compiler.langgraph_app import is_app, read_app
+from benthic.mda.compiler.project import (
+    BUILD_MARKER,
+    ENTRIES,
+    RUNTIME,
+    ProjectFacts,
+    Selection,
+    no_entry,
+    select_files,
+)
 from benthic.mda.compiler.pyproject import build_manifest, pack_wheel, read_cors
+from benthic.mda.compiler.versions import check_versions, lock_notes
+from benthic.settings.config import Table
 
 FORMAT = 1
 # Where the runtime looks, in any language and letter case. Without one of these files the agent would be
@@ -54,6 +67,7 @@ class Build:
     models: list[str]  # those that are given by name, the lead's first
     has_identity: bool
     clutter: list[str]  # what is left out and needs no note of its own
+    graphs: list[str]  # those of a LangGraph app; a managed project has none of its own
 
     @property
     def contents(self) -> str:
@@ -64,6 +78,8 @@ class Build:
 def compile_project(root: Path) -> Build:
     selection = select_files(root)
     selection.check_size()
+    if is_app(selection):
+        return _compile_app(selection)
     files, is_python = selection.files, _entry(selection) == "agent.py"
     if is_python:
         _check_all_are_read(selection, python.DECLARATION, python.SCHEDULE, "Python")
@@ -73,7 +89,7 @@ def compile_project(root: Path) -> Build:
 
         _check_all_are_read(selection, modules.DECLARATION, modules.SCHEDULE, "TypeScript")
         facts = typescript.read_typescript(selection)
-    notes = [*(f"{name} is left out: {reason}." for name, reason in selection.left_out.items()), *facts.notes]
+    notes = [*facts.notes]
     notes += [
         f"{file}: no channel is connected, so the answer isn't delivered. Tools can read the target."
         for file, schedule in facts.schedules.items()
@@ -91,16 +107,48 @@ def compile_project(root: Path) -> Build:
     crons = [cron_entry(Path(file).stem, facts.name, schedule) for file, schedule in facts.schedules.items()]
 
     cors = read_cors(files.get("langgraph.json"), notes)
-    wheel = pack_wheel()
     packages = facts.packages | python.provider_packages(facts.models)
     extras = facts.sandbox_vendors.intersection(python.SANDBOX_EXTRAS)
     pyproject = files.get("pyproject.toml") if is_python else None
-    manifest = build_manifest(root, pyproject, wheel.origin(RUNTIME), packages, extras)
-    generated = facts.generated | {
-        "_mda_entry.py": _ENTRY.encode(),
-        "langgraph.json": _json(_app_config(facts.name, facts.has_identity, cors)),
-        **container_files(facts.name, manifest, with_node=not is_python),
-        "crons.json": _json(crons),
+    manifest = build_manifest(root, pyproject, pack_wheel().origin(RUNTIME), packages, extras)
+    config = _app_config(facts.name, facts.has_identity, cors) | ({} if is_python else {"node_version": NODE})
+    generated = facts.generated | {"_mda_entry.py": _ENTRY.encode(), "crons.json": _json(crons)}
+    return _assemble(selection, facts, config, manifest, generated, crons, notes, is_python=is_python)
+
+
+def _compile_app(selection: Selection) -> Build:
+    app = read_app(selection)
+    packages = AppPackages(selection, app)
+    manifest = packages.manifest(pack_wheel().origin(RUNTIME))
+    selection.files |= packages.copies
+    config = {key: value for key, value in app.config.items() if key != "source"}
+    config["dependencies"] = packages.folders
+    facts = ProjectFacts(app.graphs[0], app.embedding_models, bool(config.get("auth")), set(), {})
+    return _assemble(selection, facts, config, manifest, {}, app.crons, app.notes, graphs=app.graphs)
+
+
+def _assemble(
+    selection: Selection,
+    facts: ProjectFacts,
+    config: dict[str, Any],
+    manifest: dict[str, Any],
+    generated: dict[str, bytes],
+    crons: list[dict[str, Any]],
+    notes: list[str],
+    *,
+    is_python: bool = True,
+    graphs: Sequence[str] = (),
+) -> Build:
+    """Add what every kind of project gets. `config` is the build's langgraph.json."""
+    files, wheel = selection.files, pack_wheel()
+    check_versions(manifest)
+    version = choose_python(selection, manifest, config.get("python_version"))
+    notes = [*(f"{name} is left out: {reason}." for name, reason in selection.left_out.items()), *notes]
+    notes = list(dict.fromkeys([*notes, *lock_notes(files.get("uv.lock"))]))
+    lines = Table(Path("langgraph.json"), config).strings("dockerfile_lines")
+    generated = generated | {
+        "langgraph.json": _json(config | {"python_version": version}),
+        **container_files(facts.name, manifest, version, lines, with_node=not is_python),
         "pyproject.toml": tomlkit.dumps(manifest).encode(),
         f"{RUNTIME}/{wheel.file_name}": wheel.content,
     }
@@ -111,12 +159,20 @@ def compile_project(root: Path) -> Build:
         file: path for file, path in files.items() if file not in generated and not _OURS.fullmatch(file)
     }
     copies.pop(BUILD_MARKER, None)
-    generated[BUILD_MARKER] = _json(
-        {"format": FORMAT, "name": facts.name, "files": sorted({*copies, *generated})}
-    )
+    marker = {"format": FORMAT, "name": facts.name, "files": sorted({*copies, *generated})}
+    generated[BUILD_MARKER] = _json(marker | ({"graphs": graphs} if graphs else {}))
     clutter = sorted({*selection.clutter, *filter(_OURS.fullmatch, files)})
     return Build(
-        facts.name, copies, generated, manifest, crons, notes, facts.models, facts.has_identity, clutter
+        facts.name,
+        copies,
+        generated,
+        manifest,
+        crons,
+        notes,
+        facts.models,
+        facts.has_identity,
+        clutter,
+        [*graphs],
     )
 
 

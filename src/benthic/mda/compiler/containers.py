@@ -1,11 +1,17 @@
 """The files that run a build in containers: its image, and replicas of it beside PostgreSQL and a proxy."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
+from benthic.base.errors import BenthicError
+from benthic.mda.compiler.project import Selection
+from benthic.settings.config import read_small_text
+
+NODE = "22"
+_PIN = ".python-version"
 _PYTHONS = ("3.12", "3.13", "3.11", "3.14")  # in order of preference
 
 _DOCKERFILE = """\
@@ -14,7 +20,8 @@ FROM python:{python}-slim
 {programs}RUN pip install --no-cache-dir uv && useradd --create-home agent && install -d -o agent /data
 WORKDIR /app
 COPY . .
-RUN UV_PROJECT_ENVIRONMENT=/opt/agent uv sync --no-cache --no-dev --compile-bytecode
+RUN UV_PROJECT_ENVIRONMENT=/opt/agent uv sync --no-cache --no-dev --compile-bytecode \\
+    --python /usr/local/bin/python
 ENV PATH=/opt/agent/bin:$PATH
 RUN {node_modules}chmod -R a+rX /app
 USER agent
@@ -25,7 +32,7 @@ web.urlopen('http://127.0.0.1:2024/ok', timeout=5)"]
 ENTRYPOINT ["mda", "serve", "/app", "--data", "/data", "--hostname", "0.0.0.0"]
 """
 _GIT = "RUN apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*\n"
-_NODE = "COPY --from=node:22-slim /usr/local /usr/local\n"
+_NODE = f"COPY --from=node:{NODE}-slim /usr/local /usr/local\n"
 _NODE_MODULES = "python -m benthic.managed.node.modules /app && "
 
 # `mda dev` puts the project's keys in the build while it runs.
@@ -90,14 +97,38 @@ volumes:
 """
 
 
-def container_files(name: str, manifest: Mapping[str, Any], *, with_node: bool = False) -> dict[str, bytes]:
-    """`manifest` is the build's pyproject.toml."""
+def choose_python(selection: Selection, manifest: Mapping[str, Any], named: object) -> str:
+    """Return an image's Python: the one named in langgraph.json, the pinned one, or the best that fits.
+
+    A pin that can't be met is taken out of `selection`, since uv would stop at it.
+    """
     allowed = SpecifierSet(manifest["project"]["requires-python"])
+
+    def fits(version: str) -> bool:
+        return not (allowed & f"=={version}.*").is_unsatisfiable()
+
+    if named is not None and not (isinstance(named, str) and re.fullmatch(r"3\.\d+", named) and fits(named)):
+        raise BenthicError(
+            f'langgraph.json: python_version must be a version such as "3.12", within {allowed}.'
+        )
+    text = read_small_text(selection.files[_PIN]) if _PIN in selection.files else ""
+    pinned = re.findall(r"(?m)^[^#\d\n]*(3\.\d+)", text)[:1]
+    if pinned and not fits(pinned[0]):
+        del selection.files[_PIN]
+        selection.left_out[_PIN] = f"it pins Python {pinned[0]}, and the build needs {allowed}"
     # An image has the latest patch release, whichever that is.
-    fitting = (one for one in _PYTHONS if allowed.contains(f"{one}.99"))
+    usual = [one for one in _PYTHONS if allowed.contains(f"{one}.99")]
+    return named or next(filter(fits, [*pinned, *usual]), _PYTHONS[0])
+
+
+def container_files(
+    name: str, manifest: Mapping[str, Any], python: str, lines: Sequence[str], *, with_node: bool
+) -> dict[str, bytes]:
+    """`manifest` is the build's pyproject.toml, and `lines` are the project's own for the Dockerfile."""
+    programs = (_GIT if _needs_git(manifest) else "") + (_NODE if with_node else "")
     dockerfile = _DOCKERFILE.format(
-        python=next(fitting, _PYTHONS[0]),
-        programs=(_GIT if _needs_git(manifest) else "") + (_NODE if with_node else ""),
+        python=python,
+        programs=programs + "".join(f"{line}\n" for line in lines),
         node_modules=_NODE_MODULES if with_node else "",
     )
     compose = _COMPOSE.format(name=re.sub(r"[^a-z0-9_]", "-", name.lower()))

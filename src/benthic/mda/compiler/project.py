@@ -18,6 +18,7 @@ MAX_PATHS = 50_000
 MAX_DEPTH = 64
 BUILD_MARKER = "_mda_build.json"
 ENTRIES = ("agent.ts", "agent.tsx", "agent.py")  # the first that exists counts
+APP_CONFIG = "langgraph.json"
 
 # What tools make for themselves.
 _CLUTTER = re.compile(
@@ -35,14 +36,19 @@ def find_root(path: Path) -> Path:
     if not path.is_dir():
         raise BenthicError(f"project root {path} is not a directory. Pass the folder that holds the agent.")
     root = path.resolve()
-    if not any((root / entry).is_file() for entry in ENTRIES):
+    if not is_project(root):
         raise no_entry(root)
     return root
 
 
+def is_project(folder: Path) -> bool:
+    return any(os.path.isfile(folder / entry) for entry in (*ENTRIES, APP_CONFIG))
+
+
 def no_entry(root: Path) -> BenthicError:
     return BenthicError(
-        f"no agent entry file found in {root}. Add agent.ts, agent.tsx or agent.py, or start with `mda init`."
+        f"no agent entry file found in {root}. Add agent.ts, agent.tsx or agent.py, or start with "
+        f"`mda init`. For a LangGraph app, name the folder that holds its {APP_CONFIG}."
     )
 
 

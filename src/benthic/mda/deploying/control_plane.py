@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -12,14 +13,18 @@ from urllib.parse import urlsplit
 
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
+from benthic.base.storage import write_private
 from benthic.host import protocol
 from benthic.host.protocol import MAX_ARCHIVE_BYTES, dashboard_path
+from benthic.mda.compiler.project import is_project, work_folder
+from benthic.mda.compiler.versions import clash_advice
 from benthic.mda.deploying.target import Target, Variables, choose_target, deployment_name
+from benthic.settings.config import read_json
 from benthic.web.client import ApiUnreachable, JsonClient, Refused
 
 Json = dict[str, Any]
 _PAGE = 100
-_ENTRIES = ("agent.py", "agent.ts", "agent.tsx")
+_LAST_NAME = "deployed.json"
 WAIT_SECONDS = 3600
 _OUTAGE_SECONDS = 60
 _LOG_LINES = 40
@@ -53,13 +58,13 @@ class ControlPlaneClient:
     def get(self, deployment: Json) -> Json:
         return dict(self._api.json("GET", _path(deployment)))
 
-    def create(self, name: str, kind: str, secrets: Mapping[str, str]) -> Json:
+    def create(self, name: str, kind: str, secrets: Mapping[str, str], *, is_managed: bool) -> Json:
         body = {
             "name": name,
             "source": "internal_source",
             "source_config": {"deployment_type": kind},
             "source_revision_config": {},
-            "managed_deep_agent": True,
+            "managed_deep_agent": is_managed,
             "secrets": _listed(secrets),
         }
         return dict(self._api.json("POST", "/v2/deployments", json=body))
@@ -82,14 +87,16 @@ class ControlPlaneClient:
         storage.send("PUT", place["upload_url"], content=archive, headers=headers, timeout=600)
         return str(place["object_path"])
 
-    def start_revision(self, deployment: Json, object_path: str, secrets: Mapping[str, str]) -> Json:
+    def start_revision(
+        self, deployment: Json, object_path: str, secrets: Mapping[str, str], *, is_managed: bool
+    ) -> Json:
         body = {
             "revision_source": "internal_source",
             "source_revision_config": {
                 "source_tarball_path": object_path,
                 "langgraph_config_path": "langgraph.json",
             },
-            "managed_deep_agent": True,
+            "managed_deep_agent": is_managed,
             "secrets": _listed(secrets),
         }
         updated = self._api.json("PATCH", _path(deployment), json=body) or {}
@@ -169,15 +176,33 @@ def label(revision: Json) -> str:
     return str(revision.get("number") or revision["id"][:8])
 
 
+def remember_name(root: Path, name: str) -> None:
+    """Note what the project was deployed as, unless it is read-only."""
+    with suppress(OSError):
+        record = {"format": 1, "project": str(root), "name": name}
+        write_private(work_folder(root) / _LAST_NAME, json.dumps(record))
+
+
+def _last_name(root: Path) -> str | None:
+    """A record that came with a copy of the project is of another's deployment."""
+    record = read_json(root / ".mda" / _LAST_NAME)
+    is_ours = (record.values.get("format"), record.values.get("project")) == (1, str(root))
+    return record.get("name", str) if is_ours else None
+
+
 def open_deployment(args: argparse.Namespace) -> tuple[ControlPlaneClient, Json]:
     """The one that the command line names, by its name or by its project's folder."""
     folder = Path(args.name or ".")
-    is_project = any(os.path.isfile(folder / entry) for entry in _ENTRIES)
-    if not (args.name or is_project):
+    in_project = is_project(folder)
+    if not (args.name or in_project):
         raise BenthicError("Name a deployment, or run this in its project's folder. `mda list` shows them.")
-    name = deployment_name(Path(os.path.abspath(folder)).name if is_project else args.name)
-    plane = ControlPlaneClient(choose_target(args, Variables(folder if is_project else Path())))
-    if not (deployment := plane.find(name)):
+    name = deployment_name(Path(os.path.abspath(folder)).name if in_project else args.name)
+    plane = ControlPlaneClient(choose_target(args, Variables(folder if in_project else Path())))
+    deployment = plane.find(name)
+    if not deployment and in_project and (last := _last_name(folder.resolve())) not in (None, name):
+        warn(f"note: this project was last deployed as {last}.")
+        deployment = plane.find(name := str(last))
+    if not deployment:
         raise BenthicError(
             f"{plane.target.url} has no deployment named {name}. See `mda list{plane.target.flags}`."
         )
@@ -219,6 +244,7 @@ def _failure(plane: ControlPlaneClient, deployment: Json, revision: Json) -> Ben
             each["message"] for each in plane.logs(deployment, revision, kind, order="desc", limit=_LOG_LINES)
         ]
         if lines := [line for line in reversed(lines) if line != problem]:
+            problem += clash_advice("\n".join(lines))
             warn(f"\nThe end of its {kind} log:")
             warn("".join(f"  {part}\n" for line in lines for part in line.splitlines()))
     unchanged = is_own_host(deployment) and deployment.get("active_revision_id")

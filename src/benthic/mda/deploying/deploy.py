@@ -36,6 +36,7 @@ from benthic.mda.deploying.control_plane import (
     await_revision,
     is_own_host,
     label,
+    remember_name,
 )
 from benthic.mda.deploying.target import Variables, choose_target, deployment_name
 from benthic.web.client import JsonClient
@@ -64,13 +65,15 @@ def run_deploy(args: argparse.Namespace) -> int:
         folder = Path(scratch).resolve() / "build"
         with staged(build, folder) as publish:
             publish()
-        step("Project", f"{root}, whose agent is named {build.name}")
+        kind = f"a LangGraph app with {', '.join(build.graphs)}" if build.graphs else ""
+        step("Project", f"{root}, {kind or f'whose agent is named {build.name}'}")
         _deploy(args, root, name, build, folder, step)
     return 0
 
 
 def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folder: Path, step: Step) -> None:
-    context, variables = read_context(folder), Variables(root)
+    is_managed, variables = not build.graphs, Variables(root)
+    context = read_context(folder) if is_managed else {}
     target = choose_target(args, variables, deploying=True)
     plane = ControlPlaneClient(target)
     deployment = plane.find(name)  # the first call, which also proves the key
@@ -83,32 +86,41 @@ def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folde
     step("Secrets", (", ".join(given) or "none") + (reserved and f"; reserved, so not sent: {reserved}"))
     sources = secrets.satisfy(build, given, variables, target, functools.cache(plane.workspace_secrets))
     step("Keys", "; ".join(sources) or "none that the project names")
+    if not is_managed and (unsent := secrets.left_in_shell(given, variables)):
+        warn(f"note: not sent from your shell: {', '.join(unsent)}. Add any that the app needs to .env.")
     had = {each["name"] for each in (deployment or {}).get("secrets") or ()}
     if dropped := sorted(had - given.keys() - {"MDA_OPERATOR_SECRET"}):
         warn(f"note: the new revision won't have {', '.join(dropped)}, which .env no longer sets.")
-    if build.has_identity:  # lets step 10 in; `mda host` makes its own
+    if is_managed and build.has_identity:  # lets step 10 in; `mda host` makes its own
         given["MDA_OPERATOR_SECRET"] = randomness.token_hex(32)
 
-    hub, repo = HttpHub(plane.langsmith), repo_of(name)
-    synced = sync_context(hub, repo, context, (INSTRUCTIONS, SKILLS))
-    changes = f"{counted(synced.written, 'file')} written, {synced.deleted} deleted"
-    step("Context", f"{changes}, at commit {synced.commit[:8]}")
+    hub, repo, pin = HttpHub(plane.langsmith), repo_of(name), None
+    if is_managed:
+        synced = sync_context(hub, repo, context, (INSTRUCTIONS, SKILLS))
+        pin = Pin(target.hub_url, repo, synced.commit)
+        changes = f"{counted(synced.written, 'file')} written, {synced.deleted} deleted"
+        step("Context", f"{changes}, at commit {synced.commit[:8]}")
+    else:
+        step("Context", "none: an app's prompts are in its code")
 
     _keep_build(root, build)
     step("Build", build.contents)
-    with packed(folder, Pin(target.hub_url, repo, synced.commit)) as archive:
+    with packed(folder, pin) as archive:
         was_there = deployment is not None
-        deployment = deployment or plane.create(name, args.deployment_type, given)
+        deployment = deployment or plane.create(name, args.deployment_type, given, is_managed=is_managed)
+        remember_name(root, name)
         step("Deployment", name if was_there else f"{name}, new, of type {args.deployment_type}")
         step("Upload", f"{os.fstat(archive.fileno()).st_size / 2**20:,.1f} MB")
-        revision = plane.start_revision(deployment, plane.upload(deployment, archive), given)
+        revision = plane.start_revision(
+            deployment, plane.upload(deployment, archive), given, is_managed=is_managed
+        )
 
     step("Revision", label(revision) + (", not waited for" if args.no_wait else ""))
     if not args.no_wait:
         await_revision(plane, deployment, revision)
         deployment = plane.get(deployment)
     # Agents read it at once, so it waits until the revision has succeeded. `mda host` sees to that itself.
-    if (folder / ORG_MEMORY).is_dir() and not is_own_host(deployment):
+    if is_managed and (folder / ORG_MEMORY).is_dir() and not is_own_host(deployment):
         sync_context(hub, repo, context, (ORG_MEMORY,))
     step("Schedules", _schedules(plane, deployment, build, given, has_waited=not args.no_wait))
     _report(plane, deployment, build, has_waited=not args.no_wait)
@@ -126,6 +138,8 @@ def _schedules(
     names = ", ".join(cron["name"] for cron in build.crons) or "none"
     if is_own_host(deployment):
         return names if has_waited or not build.crons else f"{names}, once the revision is live"
+    if build.graphs:
+        return "left as they were: LangSmith doesn't read crons.json" if build.crons else names
     if not has_waited:
         return "left as they were, because of --no-wait"
     try:
@@ -142,14 +156,14 @@ def _report(plane: ControlPlaneClient, deployment: Json, build: Build, *, has_wa
     following = f"{name} is being deployed. `mda list {name}{target.flags}` shows how far it is."
     say(f"\n{f'{name} is live.' if has_waited else following}\n")
     if url := agent_url(deployment):
-        say(f"  Agent      {url}  (assistant id: {build.name})")
+        say(f"  Agent      {url}  (assistant id: {' or '.join(build.graphs) or build.name})")
     if target.key_file:
         say(f"  Key        in {shlex.quote(str(target.key_file))}")
     say(f"  Dashboard  {plane.dashboard(deployment)}")
 
 
 @contextmanager
-def packed(folder: Path, pin: Pin) -> Iterator[IO[bytes]]:
+def packed(folder: Path, pin: Pin | None) -> Iterator[IO[bytes]]:
     """The compiler has left out secrets and links already. Owners and times are left out here."""
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
@@ -157,7 +171,8 @@ def packed(folder: Path, pin: Pin) -> Iterator[IO[bytes]]:
                 if file.is_file() and (name := file.relative_to(folder).as_posix()) != PIN_FILE:
                     with file.open("rb") as content:
                         _add(tar, name, content, executable=bool(file.stat().st_mode & 0o100))
-            _add(tar, PIN_FILE, io.BytesIO(pin.encode()), executable=False)
+            if pin:
+                _add(tar, PIN_FILE, io.BytesIO(pin.encode()), executable=False)
         if archive.tell() > MAX_ARCHIVE_BYTES:
             raise BenthicError("The build exceeds 200 MB. Remove generated or large files from the project.")
         archive.seek(0)

@@ -1,7 +1,7 @@
 """Which variables go with a deployment, and whether it has those that it needs."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from benthic.base.console import warn
@@ -70,10 +70,18 @@ def satisfy(
     return list(dict.fromkeys(sources))
 
 
+def left_in_shell(secrets: Mapping[str, str], variables: Variables) -> list[str]:
+    """The model keys that an app has under `mda dev` and would lack. Only its code knows which it uses."""
+    keys = (key for provider in HOSTED for key in provider.key_variables)
+    return [key for key in keys if key in variables.in_shell and key not in secrets]
+
+
 def _needs(build: Build, target: Target) -> Iterator[Need]:
     for model in build.models:
-        if need := _model_need(model):
+        if need := model_need(model):
             yield need
+    if build.graphs:  # an app's files mean nothing by their names
+        return
     if _trusts_a_backend(build):
         yield Need(["MDA_INGRESS_SECRET"], "the project's identity needs it: any long random text")
     sandbox = _code(build, "sandbox/__init__.py", "sandbox/index.ts").lower()
@@ -83,7 +91,7 @@ def _needs(build: Build, target: Target) -> Iterator[Need]:
             yield Need(keys, "without it the sandbox's commands and files will fail", is_vital=False)
 
 
-def _model_need(model: str) -> Need | None:
+def model_need(model: str) -> Need | None:
     prefix = model.partition(":")[0].lower().replace("-", "_")
     name, reason = ALIASES.get(prefix, prefix), f"{model} needs that model provider API key"
     if name in PACKAGES:

@@ -30,6 +30,7 @@ from benthic.host import protocol
 from benthic.host.folder import DEFAULT_PORT, DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
+from benthic.mda.compiler.langgraph_app import env_file
 from benthic.settings.variables import filled, read_env_file
 
 CLOUD = "https://api.host.langchain.com"
@@ -41,7 +42,7 @@ _START_SECONDS = 120
 
 class Variables:
     def __init__(self, root: Path) -> None:
-        self.file = root / ".env"
+        self.file = env_file(root)
         self.in_file = {name: value for name, value in read_env_file(self.file).items() if value.strip()}
         self.in_shell = filled(os.environ)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -27,6 +28,7 @@ from benthic.base.storage import (
 )
 from benthic.host.pages import HEADERS, page_file
 from benthic.server.api.guard import Guard
+from benthic.server.application import Cors
 from benthic.server.options import ServeOptions
 from benthic.web.logs import logger
 
@@ -56,7 +58,10 @@ class DevJob:
 
     root: str
     hostname: str
+    origins: Sequence[str] = ()
     assistant: str | None = None
+    graphs: Sequence[str] = ()  # those of a LangGraph app
+    has_auth: bool = False
 
 
 class ServerProcess:
@@ -115,12 +120,12 @@ def _packages_changed_at(python: str) -> list[int]:
     return [folder.stat().st_mtime_ns for folder in Path(python).parents[1].glob("lib/*/site-packages")]
 
 
-def page_routes(layout: Layout, assistant: str | None) -> list[Route]:
+def page_routes(layout: Layout, job: DevJob) -> list[Route]:
     revision = uuid.uuid4().hex
 
     async def status(request: Request) -> Response:
-        body = {"assistant": assistant, "revision": revision, "problem": layout.problem()}
-        return JSONResponse(body, headers=HEADERS)
+        body = {"assistant": job.assistant, "revision": revision, "problem": layout.problem()}
+        return JSONResponse(body | {"graphs": job.graphs, "auth": job.has_auth}, headers=HEADERS)
 
     async def page(request: Request) -> Response:
         return page_file("chat_page", request.path_params.get("name", "index.html"))
@@ -144,16 +149,23 @@ def main(listener: socket.socket, channel: socket.socket, modules: Sequence[str]
     layout = Layout(Path(job.root))
     logger.addFilter(_is_not_about_the_page)
     if job.assistant is None:
-        _serve_problem(layout, job.hostname, listener)
+        _serve_problem(layout, job, listener)
         return 0
 
     from benthic.server.serve import serve
 
-    options = ServeOptions(layout.build, layout.data, job.hostname, grace=_GRACE_SECONDS, log_format="text")
+    options = ServeOptions(
+        layout.build,
+        layout.data,
+        job.hostname,
+        grace=_GRACE_SECONDS,
+        log_format="text",
+        allowed_origins=job.origins,
+    )
     try:
         serve(
             options,
-            routes=page_routes(layout, job.assistant),
+            routes=page_routes(layout, job),
             listener=listener,
             on_ready=lambda _: report(READY),
         )
@@ -167,13 +179,15 @@ def _is_not_about_the_page(record: logging.LogRecord) -> bool:
     return not getattr(record, "fields", {}).get("path", "").startswith("/_mda/")
 
 
-def _serve_problem(layout: Layout, hostname: str, listener: socket.socket) -> None:
+def _serve_problem(layout: Layout, job: DevJob, listener: socket.socket) -> None:
     async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
         detail = f"The agent can't start. {layout.problem()}"
         await JSONResponse({"detail": detail}, 503)(scope, receive, send)
 
-    app = Starlette(routes=[*page_routes(layout, None), Mount("", refuse)])
-    uvicorn.Server(uvicorn.Config(Guard(app, [hostname], None), log_level="error")).run([listener])
+    app = Starlette(routes=[*page_routes(layout, job), Mount("", refuse)])
+    cors = Cors(allow_origins=list(job.origins))  # so that their pages can show the problem too
+    guarded = Guard(CORSMiddleware(app, **cors.model_dump()), [job.hostname], cors)
+    uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
 
 
 if __name__ == "__main__":

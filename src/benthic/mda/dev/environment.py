@@ -4,6 +4,7 @@ import hashlib
 import importlib.metadata
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -17,14 +18,19 @@ from benthic.base.errors import BenthicError
 from benthic.host.uv import uv_sync
 from benthic.mda.compiler.build import Build
 from benthic.mda.compiler.pyproject import NAME
+from benthic.mda.compiler.versions import clash_advice
+
+# The pins, and what says which packages those inside the project need.
+_LISTS = re.compile(r"uv\.lock|\.python-version|.*/(pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt)")
 
 
 def python_for(build: Build, folder: Path) -> str:
     if not (lacking := _lacking(build)):
         return sys.executable
     venv = folder.with_name("venv")
-    lock = build.copies["uv.lock"].read_bytes() if "uv.lock" in build.copies else b""
-    wanted = hashlib.sha256(build.generated["pyproject.toml"] + lock + bytes(folder)).hexdigest()
+    listed = b"".join(path.read_bytes() for name, path in build.copies.items() if _LISTS.fullmatch(name))
+    place = bytes(folder) + os.environb.get(b"UV_PYTHON", b"")
+    wanted = hashlib.sha256(build.generated["pyproject.toml"] + listed + place).hexdigest()
     stamp, python = venv / "mda-stamp", venv / "bin" / "python"
     if python.exists() and stamp.is_file() and stamp.read_text() == wanted:
         return str(python)
@@ -35,7 +41,9 @@ def python_for(build: Build, folder: Path) -> str:
     done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
     report = done.stderr.decode(errors="replace").strip()
     if done.returncode:
-        raise BenthicError(f"uv could not install the dependencies in pyproject.toml:\n{report}")
+        raise BenthicError(
+            f"uv could not install the dependencies in pyproject.toml:\n{report}{clash_advice(report)}"
+        )
     if report:
         warn(report)
     stamp.write_text(wanted)

@@ -13,6 +13,7 @@ import threading
 import time
 import webbrowser
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,9 +25,11 @@ from benthic.base.errors import BenthicError
 from benthic.host.uv import UvMissing
 from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import claim_build, staged
+from benthic.mda.compiler.langgraph_app import env_file
 from benthic.mda.compiler.project import find_root, select_files
 from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
 from benthic.mda.dev.environment import python_for
+from benthic.mda.serving import announce_studio
 from benthic.web.serving import is_exposed, listen, url_of
 
 TICK_MILLISECONDS = 100
@@ -38,6 +41,7 @@ def run_dev(args: argparse.Namespace) -> int:
     root = find_root(args.path)
     with claim_build(root), listen(args.hostname, args.port) as listener:
         url = _announce(listener)
+        announce_studio(url, args.allowed_origins)
         wants_browser = args.browser
 
         def on_ready(assistant: str) -> None:
@@ -53,7 +57,9 @@ def run_dev(args: argparse.Namespace) -> int:
         for number in ending:
             signal.signal(number, lambda received, _: sys.exit(128 + received))
         try:
-            Supervisor(root, args.hostname, listener, reload=not args.no_reload).run(on_ready)
+            Supervisor(
+                DevJob(str(root), args.hostname, args.allowed_origins), listener, reload=not args.no_reload
+            ).run(on_ready)
         finally:
             for number in ending:
                 signal.signal(number, signal.SIG_DFL)
@@ -74,11 +80,11 @@ def _open_browser(url: str) -> None:
 
 
 class Supervisor:
-    def __init__(self, root: Path, hostname: str, listener: socket.socket, reload: bool) -> None:
-        self._layout = Layout(root)
-        self._hostname = hostname
+    def __init__(self, job: DevJob, listener: socket.socket, reload: bool) -> None:
+        self._layout = Layout(Path(job.root))
+        self._job = job
         self._listener = listener
-        self._watcher = Watcher(root) if reload else None
+        self._watcher = Watcher(self._layout.root) if reload else None
         self._watchdog = Watchdog()
         self._server: ServerProcess | None = None
         self._spare: ServerProcess | None = None
@@ -126,10 +132,11 @@ class Supervisor:
             self._report(str(error))
         else:
             layout.set_problem("")
-            self._start(python, build.name)
+            job = replace(self._job, assistant=build.name, graphs=build.graphs, has_auth=build.has_identity)
+            self._start(python, job)
 
     def _stage_env(self) -> None:
-        if (source := self._layout.root / ".env").is_file():
+        if (source := env_file(self._layout.root)).is_file():
             with open(os.open(self._layout.staged_env, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as copy:
                 copy.write(source.read_bytes())
 
@@ -158,15 +165,15 @@ class Supervisor:
             return
         warn("Waiting for you to save a fix.")
         if not self._server:
-            self._start(sys.executable, None)
+            self._start(sys.executable, self._job)
 
-    def _start(self, python: str, assistant: str | None) -> None:
+    def _start(self, python: str, job: DevJob) -> None:
         spare, self._spare = self._spare, None
         if spare and not spare.can_serve_with(python):
             spare.stop()
             spare = None
         self._server = spare or ServerProcess(python, self._listener, self._watchdog)
-        self._server.begin(DevJob(str(self._layout.root), self._hostname, assistant))
+        self._server.begin(job)
         self._announced = False
 
     def _stop(self) -> None:
@@ -225,8 +232,9 @@ class Watcher:
             return str(error)  # the build reports it
         self._folders = selection.folders
         stats = selection.stats
-        if (env := self._root / ".env").is_file():
+        if (env := env_file(self._root)).is_file():
             stats[".env"] = env.stat()
+            self._folders = list(dict.fromkeys([*self._folders, env.parent]))
         outputs = [os.fstat(1), os.fstat(2)]
         return selection.left_out, {
             name: (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode)
