@@ -10,10 +10,7 @@ export class GraphChoice {
   #inputs = new Map(); // by graph: the fields of an input that has no messages, or null
 
   constructor(onChange) {
-    byId("graph").onchange = () => {
-      sessionStorage.setItem(KEY, this.current);
-      onChange();
-    };
+    byId("graph").onchange = onChange;
   }
 
   get current() {
@@ -34,7 +31,9 @@ export class GraphChoice {
   }
 
   show(name) {
-    if (this.#names.includes(name)) byId("graph").value = name;
+    if (!this.#names.includes(name)) return;
+    byId("graph").value = name;
+    sessionStorage.setItem(KEY, name);
   }
 
   fieldsOf(name) {
@@ -46,9 +45,10 @@ export class GraphChoice {
     if (this.#inputs.has(name)) return false;
     this.#inputs.set(name, null);
     try {
-      const { input_schema: schema } = await request("GET", `assistants/${encodeURIComponent(name)}/schemas`);
-      const { properties = {} } = schema?.$defs?.[schema.$ref?.split("/").pop()] ?? schema ?? { properties: { messages: {} } };
-      if (!("messages" in properties)) this.#inputs.set(name, Object.keys(properties));
+      const schemas = await request("GET", `assistants/${encodeURIComponent(name)}/schemas`);
+      const schema = schemas.input_schema ?? schemas.state_schema;
+      const { properties } = schema?.$defs?.[schema.$ref?.split("/").pop()] ?? schema ?? {};
+      if (properties && !("messages" in properties)) this.#inputs.set(name, Object.keys(properties));
     } catch {
       return false;
     }
