@@ -69,7 +69,7 @@ class Quarters:
         self, build: HostedBuild, arguments: Sequence[str | Path], given: Mapping[str, str], sockets: Path
     ) -> Launch:
         """Say how to run the build's Python as the agent."""
-        variables = self._isolation.variables()
+        variables = self._isolation.variables("BENTHIC_PRIVATE_")  # where the operator lets webhooks go
         variables |= {
             "HOME": str(self._home),
             "PATH": f"{build.python.parent}{os.pathsep}{variables['PATH']}",

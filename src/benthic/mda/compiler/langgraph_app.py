@@ -90,6 +90,10 @@ def read_app(selection: Selection) -> App:
         notes.append(f"{APP_CONFIG} lists its own env, so only `mda deploy` reads .env.")
     if unused := [key for key in _FOR_IMAGES if values.get(key)]:
         notes.append(f"{APP_CONFIG}: `mda dev` and `mda host` ignore {', '.join(unused)}.")
+    if config.table("source").get("root", str) not in (None, ".", "./"):
+        notes.append(
+            f"{APP_CONFIG}: source.root is ignored. The project's own pyproject.toml and lock count."
+        )
     embed = config.table("store").table("index").get("embed", str) or ""
     models = [embed] if embed and ".py:" not in embed else []
     dependencies = list(config.strings("dependencies")) or ["."]

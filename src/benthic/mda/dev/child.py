@@ -15,7 +15,6 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
@@ -28,7 +27,6 @@ from benthic.base.storage import (
 )
 from benthic.host.pages import HEADERS, page_file
 from benthic.server.api.guard import Guard
-from benthic.server.application import Cors
 from benthic.server.options import ServeOptions
 from benthic.web.logs import logger
 
@@ -185,9 +183,7 @@ def _serve_problem(layout: Layout, job: DevJob, listener: socket.socket) -> None
         await JSONResponse({"detail": detail}, 503)(scope, receive, send)
 
     app = Starlette(routes=[*page_routes(layout, job), Mount("", refuse)])
-    cors = Cors(allow_origins=list(job.origins))  # so that their pages can show the problem too
-    guarded = Guard(CORSMiddleware(app, **cors.model_dump()), [job.hostname], cors)
-    uvicorn.Server(uvicorn.Config(guarded, log_level="error")).run([listener])
+    uvicorn.Server(uvicorn.Config(Guard(app, [job.hostname], None), log_level="error")).run([listener])
 
 
 if __name__ == "__main__":
