@@ -25,8 +25,8 @@ _OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 # A workspace key can deploy code, so no agent gets to see one.
 _NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR}
-_HOST_KEY = "mda_"
-_CHANNEL_EVENTS = re.compile(rb"/channels/([\w-]+)/events(\?.*)?")
+_HOST_KEY = re.compile(rb"mda_[0-9a-f]{8}_")
+_CHANNEL_EVENTS = re.compile(rb"/channels/[^/?]+/events(\?.*)?")
 # Agents share the dashboard's origin. This gives any page of theirs an origin of its own.
 _CONTAINMENT = [(b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff")]
 
@@ -68,8 +68,7 @@ async def forward(
     while True:
         instance = deployment.live
         # Checked for the very revision that gets the request: the next one may not declare identity.
-        is_open = instance and (instance.facts.has_identity or _is_for_a_channel(instance, target))
-        if workspace != deployment.workspace and not is_open:
+        if workspace != deployment.workspace and not (instance and instance.facts.has_identity):
             raise _stranger(workspace)
         if not instance:
             raise AgentDown(f"{deployment.name} has no live revision. `mda list {deployment.name}` says why.")
@@ -86,20 +85,9 @@ async def forward(
         await asyncio.sleep(0.05)
 
 
-def _is_for_a_channel(instance: Instance, target: bytes) -> bool:
-    """Outside services send these with no key of ours. The channel verifies each one itself."""
-    found = _CHANNEL_EVENTS.fullmatch(target)
-    return found is not None and found[1].decode() in instance.facts.channels
-
-
 async def _ask(instance: Instance, request: Request, target: bytes, as_operator: bool) -> httpx2.Response:
     dropped = _NOT_PASSED_ON | ({b"cookie"} if COOKIE in request.cookies else set())
-    checks_keys = bool(instance.facts.graphs and instance.facts.has_identity)
-    if (checks_keys or _is_for_a_channel(instance, target)) and not any(
-        _HOST_KEY in key for key in request.headers.getlist("x-api-key")
-    ):
-        dropped -= {b"x-api-key"}  # a credential of the agent's own
-    headers = _without(request.scope["headers"], dropped)
+    headers = _without(request.scope["headers"], dropped) + _agents_own_keys(instance, request, target)
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
     has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
     outgoing = httpx2.Request(
@@ -115,6 +103,14 @@ async def _ask(instance: Instance, request: Request, target: bytes, as_operator:
         raise
     except httpx2.TransportError as error:
         raise Broken("The agent's process ended before it answered. Its log says why.") from error
+
+
+def _agents_own_keys(instance: Instance, request: Request, target: bytes) -> Headers:
+    """An app's auth, or a channel's `verify`, may look for a credential of its own in x-api-key."""
+    facts, sent = instance.facts, request.scope["headers"]
+    if not (facts.has_identity and (facts.graphs or _CHANNEL_EVENTS.fullmatch(target))):
+        return []
+    return [(name, key) for name, key in sent if name == b"x-api-key" and not _HOST_KEY.search(key)]
 
 
 def _keep_redirect_within(upstream: httpx2.Response, request: Request, prefix: str) -> None:

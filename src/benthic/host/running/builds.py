@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import platform
-import re
 import shutil
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
@@ -28,7 +27,6 @@ BUILD_SECONDS = 1800
 BUILDS_KEPT = 10
 ENVIRONMENTS_KEPT = 2
 _MARKER, _FORMAT = "_mda_build.json", 1
-_CHANNEL = re.compile(r"channels/([^/_.][^/]*)\.py")
 # What the stamp holds. A host that ran builds without a sandbox left it empty.
 _BEGUN, _DONE = "begun", "done"
 
@@ -39,7 +37,6 @@ class BuildFacts:
     has_identity: bool
     pin: Pin | None
     graphs: Sequence[str]  # those of a LangGraph app; a managed project has none of its own
-    channels: Collection[str]
 
 
 class HostedBuild:
@@ -66,11 +63,7 @@ class HostedBuild:
             if marker["format"] != _FORMAT:
                 raise BenthicError("This build was made by a newer Benthic. Upgrade the host.")
             graphs = [str(name) for name in marker.get("graphs", ())]
-            declared = filter(None, map(_CHANNEL.fullmatch, () if graphs else marker.get("files", ())))
-            channels = {each[1] for each in declared}
-            return BuildFacts(
-                str(marker["name"]), bool(config.get("auth")), Pin.read(self.app), graphs, channels
-            )
+            return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app), graphs)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise BenthicError(
                 "This host runs only builds made by Benthic's `mda`. Deploy the project with that one."
