@@ -120,7 +120,7 @@ def test_a_port_in_use_is_explained(root, mda):
             "dependencies = ['managed-deepagents', 'langchain-openai>=1', 'nope; python_version < \"3\"']",
             None,
         ),
-        ("dependencies = ['langchain-openai<0.1']", "langchain-openai<0.1"),
+        ("dependencies = ['pytest<0.1']", "pytest<0.1"),
         ("dependencies = ['not-here']", "not-here"),
         ("dependencies = ['httpx @ https://example.test/httpx.whl']", "httpx"),
         ("requires-python = '>=3.99'", "Python"),

@@ -55,7 +55,7 @@ def env_file(root: Path) -> Path:
 
 def _env_path(root: Path, named: str) -> Path:
     path = Path(os.path.abspath(root / named))
-    if not (path.is_relative_to(os.path.abspath(root)) or _ENV_NAME.fullmatch(path.name)):
+    if not (path.resolve().is_relative_to(root.resolve()) or _ENV_NAME.fullmatch(path.name)):
         raise BenthicError(
             f"{APP_CONFIG}: env names {named}, which is outside the project and no .env file. "
             "Its content would be deployed as secrets, so copy what the app needs into .env."
