@@ -65,10 +65,10 @@ def _env_path(root: Path, named: str) -> Path:
 
 def read_app(selection: Selection) -> App:
     """Also takes the app's file of variables out of `selection`, whatever its name."""
-    config = Table(Path(APP_CONFIG), values := dict(read_json(selection.files[APP_CONFIG]).values))
+    table = Table(Path(APP_CONFIG), values := dict(read_json(selection.files[APP_CONFIG]).values))
     notes: list[str] = []
-    if not (graphs := config.get("graphs", dict)):
-        raise config.error("graphs", 'must name a graph, as in {"agent": "./agent.py:graph"}')
+    if not (graphs := table.get("graphs", dict)):
+        raise table.error("graphs", 'must name a graph, as in {"agent": "./agent.py:graph"}')
     for name, entry in graphs.items():
         holder, key = (entry, "path") if isinstance(entry, dict) else (graphs, name)
         holder[key] = _reference(selection, f"graphs.{name}", holder.get(key), notes)
@@ -76,12 +76,12 @@ def read_app(selection: Selection) -> App:
         *sections, key = field.split(".")
         holder = values
         for section in sections:
-            holder = Table(config.file, holder).get(section, dict) or {}
+            holder = Table(table.file, holder).get(section, dict) or {}
         if holder.get(key):
             holder[key] = _reference(selection, field, holder[key], notes)
 
     if not isinstance(values.get("env"), dict):
-        path = _env_path(selection.root, config.get("env", str) or ".env")
+        path = _env_path(selection.root, table.get("env", str) or ".env")
         for name in [name for name, each in selection.files.items() if each == path.resolve()]:
             del selection.files[name]
         selection.left_out.pop(os.path.relpath(path, selection.root), None)
@@ -90,13 +90,13 @@ def read_app(selection: Selection) -> App:
         notes.append(f"{APP_CONFIG} lists its own env, so only `mda deploy` reads .env.")
     if unused := [key for key in _FOR_IMAGES if values.get(key)]:
         notes.append(f"{APP_CONFIG}: `mda dev` and `mda host` ignore {', '.join(unused)}.")
-    if config.table("source").get("root", str) not in (None, ".", "./"):
+    if table.table("source").get("root", str) not in (None, ".", "./"):
         notes.append(
             f"{APP_CONFIG}: source.root is ignored. The project's own pyproject.toml and lock count."
         )
-    embed = config.table("store").table("index").get("embed", str) or ""
+    embed = table.table("store").table("index").get("embed", str) or ""
     models = [embed] if embed and ".py:" not in embed else []
-    dependencies = list(config.strings("dependencies")) or ["."]
+    dependencies = list(table.strings("dependencies")) or ["."]
     return App(values, list(graphs), dependencies, models, _crons(selection), notes)
 
 
