@@ -40,7 +40,7 @@ def test_a_build_gathers_the_packages_and_leaves_the_app_as_it_was(mda, tmp_path
         "pyproject.toml": pyproject("langgraph>=1", "langgraph-cli[inmem]"),
         "uv.lock": LOCK,
         ".python-version": "3.10\n",
-        "libs/requirements.txt": "\ufeff# tools\r\nrich>=1 \\\r\n  --hash=sha256:0\r\n\r\n-r more.txt\r\n-e ../old",
+        "libs/requirements.txt": "\ufeff#\r\nrich>=1 \\\r\n --hash=sha256:0\r\n\r\n-r more.txt\r\n-e ../old",
         "libs/more.txt": "tabulate  # tables\n-r requirements.txt",
         "old/setup.py": 'from setuptools import setup\nsetup(name="Old_Kit", version="1")',
     }
