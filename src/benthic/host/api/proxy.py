@@ -26,6 +26,8 @@ _OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 # A workspace key can deploy code, so no agent gets to see one.
 _NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR, KEY_HOLDER.encode()}
+_HOST_KEY = re.compile(rb"mda_[0-9a-f]{8}_")
+_CHANNEL_EVENTS = re.compile(rb"/channels/[^/?]+/events(\?.*)?")
 # Agents share the dashboard's origin. This gives any page of theirs an origin of its own.
 _CONTAINMENT = [(b"content-security-policy", b"sandbox"), (b"x-content-type-options", b"nosniff")]
 
@@ -90,7 +92,7 @@ async def _ask(
     instance: Instance, request: Request, target: bytes, as_operator: bool, is_member: bool
 ) -> httpx2.Response:
     dropped = _NOT_PASSED_ON | ({b"cookie"} if COOKIE in request.cookies else set())
-    headers = _without(request.scope["headers"], dropped)
+    headers = _without(request.scope["headers"], dropped) + _agents_own_keys(instance, request, target)
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
     if is_member and instance.facts.has_identity and (key := request.headers.get("x-api-key")):
         headers.append((KEY_HOLDER.encode(), f"{digest(key)} {instance.operator_secret}".encode()))
@@ -108,6 +110,14 @@ async def _ask(
         raise
     except httpx2.TransportError as error:
         raise Broken("The agent's process ended before it answered. Its log says why.") from error
+
+
+def _agents_own_keys(instance: Instance, request: Request, target: bytes) -> Headers:
+    """An app's auth, or a channel's `verify`, may look for a credential of its own in x-api-key."""
+    facts, sent = instance.facts, request.scope["headers"]
+    if not (facts.has_identity and (facts.graphs or _CHANNEL_EVENTS.fullmatch(target))):
+        return []
+    return [(name, key) for name, key in sent if name == b"x-api-key" and not _HOST_KEY.search(key)]
 
 
 def _keep_redirect_within(upstream: httpx2.Response, request: Request, prefix: str) -> None:

@@ -36,6 +36,7 @@ class BuildFacts:
     assistant: str
     has_identity: bool
     pin: Pin | None
+    graphs: Sequence[str]  # those of a LangGraph app; a managed project has none of its own
 
 
 class HostedBuild:
@@ -61,7 +62,8 @@ class HostedBuild:
             config = json.loads(self.own("langgraph.json").read_bytes())
             if marker["format"] != _FORMAT:
                 raise BenthicError("This build was made by a newer Benthic. Upgrade the host.")
-            return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app))
+            graphs = [str(name) for name in marker.get("graphs", ())]
+            return BuildFacts(str(marker["name"]), bool(config.get("auth")), Pin.read(self.app), graphs)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise BenthicError(
                 "This host runs only builds made by Benthic's `mda`. Deploy the project with that one."
@@ -85,7 +87,7 @@ class HostedBuild:
     ) -> None:
         """Install its packages. The uv.lock that this leaves gives a later rollback the same versions."""
         uv, variables = uv_sync(self.app, self.venv, variables, who="The host", needs="the agent's packages")
-        steps = {"uv": [*uv, *self._python_choice()]}
+        steps = {"uv": uv if "UV_PYTHON" in variables else [*uv, *self._python_choice()]}
         if npm := await asyncio.to_thread(node_install_command, self.app):
             steps["npm"] = [shutil.which("npm", path=variables["PATH"]) or npm[0], *npm[1:]]
         await asyncio.to_thread(self.uninstall)
