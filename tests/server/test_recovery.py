@@ -55,8 +55,11 @@ def crash_in_many_places(server, pool):
         list, ann.runs.stream(None, "steps", input=cases.streamed.input, stream_mode="updates")
     )
     cases.wait = pool.submit(ann.runs.wait, None, "steps", input=cases.waited.input)
+    cases.jobs = [Job(server, two="wait"), Job(server), Job(server, two="wait")]
+    cases.batch = ann.runs.create_batch([{"assistant_id": "steps", "input": job.input} for job in cases.jobs])
+    ann.runs.join(cases.batch[1]["thread_id"], cases.batch[1]["run_id"])
     stuck = [case.job for case in (cases.midway, asked, cases.unrecorded, cases.crasher, cases.paused)]
-    stuck += [cases.streamed, cases.waited]
+    stuck += [cases.streamed, cases.waited, *cases.jobs[::2]]
     for job in stuck:
         job.reach("two")
     cases.expired.join(), cases.old.join()
@@ -111,6 +114,12 @@ def test_everything_goes_on_after_kill_9(after_a_crash, subtests):
         assert cases.answered.job.visits() == ["one", "one", "two", "two", "three"]
     with subtests.test("a run that the engine never heard of is started"):
         assert cases.unrecorded.join()["log"] == cases.unrecorded.job.log
+    with subtests.test("of runs that began together, the unfinished go on, and the crash counts for each"):
+        for run, job in zip(cases.batch, cases.jobs, strict=True):
+            assert ann.runs.join(run["thread_id"], run["run_id"])["log"] == job.log
+        counted = runs.select().where(runs.c.run_id.in_([run["run_id"] for run in cases.batch]))
+        found = cases.server.execute(counted.order_by(runs.c.position))
+        assert [(run.claims, run.attempt) for run in found] == [(1, 2), (1, 1), (1, 2)]
     with subtests.test("a run that keeps killing the server is given up"):
         assert cases.crasher.join()["__error__"]["error"] == "TooManyCrashes"
     with subtests.test("a breakpoint is not passed"):

@@ -15,6 +15,7 @@ from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 
 T = TypeVar("T")
+Claim = tuple[str, int]  # a run's id, and the times that it has left the queue
 
 # A workflow resumes only under the version that began it. Ours record no steps, and so never change.
 WORKFLOWS_VERSION = "1"
@@ -26,10 +27,6 @@ _OVER = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """A task that inherits nothing: no workflow of ours, and no config of a graph that called the API."""
     return asyncio.create_task(work, context=contextvars.Context())
-
-
-def workflow_id(run_id: str, claim: int) -> str:
-    return f"{run_id}-{claim}"
 
 
 class Engine:
@@ -54,8 +51,8 @@ class Engine:
         # With no step: checkpoints hold a run's progress, and we stop a graph ourselves. A step's two
         # further transactions would take a fifth of a short run's time.
         @DBOS.workflow(name="run")
-        async def run_workflow(run_id: str, claim: int) -> None:
-            await execute(run_id, claim)
+        async def run_workflow(run_id: str, claim: int, *others: Claim) -> None:
+            await asyncio.gather(*(execute(*each) for each in [(run_id, claim), *others]))
 
         @DBOS.workflow(name="tick")
         async def tick_workflow(moment: datetime, cron_id: Any) -> None:
@@ -74,14 +71,24 @@ class Engine:
             raise BenthicError(f"Can't set up DBOS's tables: {str(error.orig).splitlines()[0]}") from error
         self.launched = True
 
-    async def submit(self, run_id: str, claim: int) -> None:
-        """Starts at once, with no DBOS queue: the claim on the thread has put it in order already."""
-        with SetWorkflowID(workflow_id(run_id, claim)):
-            await DBOS.start_workflow_async(self._run_workflow, run_id, claim)
+    async def submit(self, claims: Sequence[Claim]) -> None:
+        """Starts at once, with no DBOS queue: the claims on their threads have put the runs in order already.
 
-    async def recover(self, replica: str) -> set[str]:
-        """Has the live replicas re-enter a dead one's workflows, and returns their ids."""
-        return {handle.workflow_id for handle in await DBOS.recover_workflows_async([replica])}
+        Runs that were claimed together share a workflow, whose records cost as much as a short run.
+        """
+        (run_id, claim), *others = claims
+        with SetWorkflowID(f"{run_id}-{claim}"):
+            await DBOS.start_workflow_async(self._run_workflow, run_id, claim, *others)
+
+    async def recover(self, replica: str) -> set[Claim]:
+        """Has the live replicas re-enter a dead one's workflows, and returns the claims in them."""
+        ids = [handle.workflow_id for handle in await DBOS.recover_workflows_async([replica])]
+        recovered: set[Claim] = set()
+        for workflow in await DBOS.list_workflows_async(workflow_ids=ids, name="run") if ids else ():
+            if workflow.input:
+                run_id, claim, *others = workflow.input["args"]
+                recovered |= {(run_id, claim), *map(tuple, others)}
+        return recovered
 
     async def schedule(self, read_crons: Callable[[], Awaitable[Sequence[Row]]], only: str | None) -> None:
         """Makes the schedules exactly these crons', or does so for the one with the id `only`."""

@@ -12,7 +12,7 @@ from benthic.server import limits, metrics
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
 from benthic.server.running.attempt import Attempt
-from benthic.server.running.engine import Engine, workflow_id
+from benthic.server.running.engine import Claim, Engine
 from benthic.server.running.feeds import Feeds
 from benthic.server.storage import claims, runs, threads
 from benthic.server.storage.database import CANCELS, QUEUE, Database, Replicas
@@ -99,15 +99,16 @@ class Runner:
         if not self._room:
             return REVIEW_SECONDS
         ready, due = await self._database.run(claims.claim, self._replicas.me, self._room)
-        await asyncio.gather(*(self._hand_over(engine, run["run_id"], run["claims"]) for run in ready))
+        if ready:
+            await self._hand_over(engine, [(run["run_id"], run["claims"]) for run in ready])
         return min(REVIEW_SECONDS, (due - now()).total_seconds()) if due else REVIEW_SECONDS
 
-    async def _hand_over(self, engine: Engine, run_id: str, claim: int) -> None:
-        self._starting.add((run_id, claim))
+    async def _hand_over(self, engine: Engine, claimed: Sequence[Claim]) -> None:
+        self._starting.update(claimed)
         try:
-            await engine.submit(run_id, claim)
+            await engine.submit(claimed)
         except Exception:
-            self._starting.discard((run_id, claim))  # the next review puts it back
+            self._starting.difference_update(claimed)  # the next review puts them back
             raise
 
     async def _review(self) -> None:
@@ -196,7 +197,7 @@ async def take_over(database: Database, replicas: Replicas, engine: Engine) -> b
         await database.run(threads.release_all, replica)
         recovered = await engine.recover(replica)
         for run in orphans:
-            if workflow_id(run["run_id"], run["claims"]) not in recovered:  # it died before telling DBOS
+            if (run["run_id"], run["claims"]) not in recovered:  # it died before telling DBOS
                 await database.run(claims.requeue, run["run_id"], run["claims"], None)
         await replicas.forget(replica)
         if orphans:
