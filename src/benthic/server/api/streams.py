@@ -15,6 +15,7 @@ from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
 from benthic.server.running.attempt import mode_of
+from benthic.server.running.feeds import Feeds
 from benthic.server.services import ServerServices
 from benthic.server.storage import events, filters, runs, threads
 from benthic.server.storage.events import Event
@@ -63,6 +64,23 @@ def _frame(name: str, data: bytes, sequence: int | None = None) -> bytes:
     return b"event: %s\ndata: %s\n%s\n" % (name.encode(), data, b"id: %d\n" % sequence if sequence else b"")
 
 
+async def _frames(feeds: Feeds, page: list[Event]) -> Chunks:
+    """Empties the page as it sends it, so that a reader who stalls keeps no large event in memory."""
+    await asyncio.sleep(0)  # on SQLite nothing else in a long replay gives others a turn
+    if not page or len(page[0].data) <= events.PAGE_BYTES:
+        chunk = b"".join(_frame(event.name, event.data, event.sequence) for event in page)
+        page.clear()
+        yield chunk
+        return
+    head, _, tail = _frame(page[0].name, b"", page[0].sequence).rpartition(b"data: ")
+    async with aclosing(feeds.pieces(page.pop())) as pieces:
+        opening = head + b"data: "
+        async for piece in pieces:
+            yield opening + piece
+            opening = b""
+    yield tail
+
+
 def _gap(reason: str) -> bytes:
     return _frame("gap", encode({"reason": reason}))
 
@@ -105,7 +123,9 @@ async def _run_events(
             progress = None if live else await services.database.run(runs.progress, run_id)
             if batch := await feeds.read(thread_id, run_id, after):
                 after, failed = batch[-1].sequence, failed or any(event.name == "error" for event in batch)
-                yield b"".join(_frame(e.name, e.data, e.sequence) for e in batch if _is_wanted(e, modes))
+                batch = [event for event in batch if _is_wanted(event, modes)]
+                async for chunk in _frames(feeds, batch):
+                    yield chunk
             elif not live and not (progress and progress["status"] in UNFINISHED):
                 break
             elif not await watch.changed():
@@ -206,7 +226,9 @@ async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: 
         while (thread := await call.database.run(threads.find, scope, thread_id)) and not thread["hidden"]:
             if batch := await feeds.read(thread_id, None, after):
                 after = batch[-1].sequence
-                yield b"".join(_thread_frame(event, modes) for event in batch)
+                batch = _for_thread(batch, modes)
+                async for chunk in _frames(feeds, batch):
+                    yield chunk
             elif "state_update" in modes and thread["state_updated_at"] != seen["state_updated_at"]:
                 seen = thread
                 state = await read_state(call, thread, bodies.StateQuery())
@@ -215,7 +237,11 @@ async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: 
                 yield HEARTBEAT
 
 
-def _thread_frame(event: Event, modes: Collection[str]) -> bytes:
-    name = "metadata" if event.name == events.DONE else event.name
-    wanted = "run_modes" in modes or ("lifecycle" in modes and name == "metadata")
-    return _frame(name, event.data, event.sequence) if wanted and name != events.RESULT else b""
+def _for_thread(page: list[Event], modes: Collection[str]) -> list[Event]:
+    named = (event._replace(name="metadata") if event.name == events.DONE else event for event in page)
+    return [
+        event
+        for event in named
+        if event.name != events.RESULT
+        and ("run_modes" in modes or ("lifecycle" in modes and event.name == "metadata"))
+    ]

@@ -26,6 +26,8 @@ from benthic.server import limits
 from benthic.server.storage.database import (
     ANYTHING,
     JSON_OPTIONS,
+    SEARCHES,
+    SEARCHES_AT_ONCE,
     UNWRAPPED,
     Backend,
     Database,
@@ -237,14 +239,16 @@ class PostgresDatabase(Database):
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._threads = ThreadPoolExecutor(CONNECTIONS, "database", self._keep_a_connection)
+        self._searchers = ThreadPoolExecutor(SEARCHES_AT_ONCE, "search")
         self._local = threading.local()
         self._last_away = float("-inf")
 
     async def run(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         retries, once = _Retries(), partial(self._once, work, *args, **kwargs)
+        threads = self._searchers if work in SEARCHES else self._threads
         while True:
             try:
-                return await asyncio.get_running_loop().run_in_executor(self._threads, once)
+                return await asyncio.get_running_loop().run_in_executor(threads, once)
             except sa.exc.DBAPIError as error:
                 await asyncio.sleep(retries.pause_after(error))
 
@@ -261,6 +265,8 @@ class PostgresDatabase(Database):
             with self._connect() as connection, connection.begin():
                 driver: Any = connection.connection.driver_connection
                 driver.autocommit = work in UNWRAPPED
+                if work in SEARCHES:  # a plan made for any owner at all would read every row for a rare one
+                    driver.execute("SET LOCAL plan_cache_mode = force_custom_plan")
                 return work(connection, *args, **kwargs)
         except sa.exc.DBAPIError as error:
             if error.orig and _is_away(error.orig):
@@ -286,7 +292,8 @@ class PostgresDatabase(Database):
         return bool(cause) and self._last_away >= since
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._threads, self._searchers):
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 class PostgresItems(PostgresStore):

@@ -5,6 +5,7 @@ import fcntl
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,8 @@ from benthic.db.engines import connect
 from benthic.server.storage.database import (
     ANYTHING,
     JSON_OPTIONS,
+    SEARCHES,
+    SEARCHES_AT_ONCE,
     Backend,
     Database,
     Liveness,
@@ -69,25 +72,34 @@ def claim_folder(folder: Path, *, shared: bool = False) -> Iterator[None]:
         yield
 
 
+def _open(file: Path) -> sqlite3.Connection:
+    connection = connect(file, isolation_level=None)
+    for name, function in SQLITE_FUNCTIONS.items():
+        connection.create_function(name, 2, function, deterministic=True)
+    return connection
+
+
 class SqliteDatabase(Database):
     def __init__(self, file: Path) -> None:
-        self._raw = connect(file, isolation_level=None)
-        for name, function in SQLITE_FUNCTIONS.items():
-            self._raw.create_function(name, 2, function, deterministic=True)
-        self._engine = sa.create_engine(
-            "sqlite://",
-            creator=lambda: self._raw,
-            poolclass=sa.StaticPool,
-            hide_parameters=True,
-            **JSON_OPTIONS,
-        )
+        engine = partial(sa.create_engine, "sqlite://", hide_parameters=True, **JSON_OPTIONS)
+        self._raw = _open(file)
+        self._engine = engine(creator=lambda: self._raw, poolclass=sa.StaticPool)
         self._connection = self._engine.connect()
         self._turn = threading.Lock()
+        self._readers = engine(creator=partial(_open, file), poolclass=sa.QueuePool)
+        self._searchers = ThreadPoolExecutor(SEARCHES_AT_ONCE, "search")
         self.run_blocking(upgrade)
 
     async def run(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Run a transaction on the loop: on a local file, that beats a hop to a thread."""
-        return self.run_blocking(work, *args, **kwargs)
+        if work not in SEARCHES:
+            return self.run_blocking(work, *args, **kwargs)
+
+        def search() -> T:
+            with self._readers.connect() as reader:
+                return work(reader, *args, **kwargs)
+
+        return await asyncio.get_running_loop().run_in_executor(self._searchers, search)
 
     def run_blocking(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._turn, self._connection.begin():
@@ -101,6 +113,8 @@ class SqliteDatabase(Database):
             return int(self._raw.execute("PRAGMA data_version").fetchone()[0])
 
     def close(self) -> None:
+        self._searchers.shutdown(cancel_futures=True)
+        self._readers.dispose()
         with self._turn:
             self._connection.close()
             self._engine.dispose()

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections import OrderedDict, deque
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
 from benthic.server import metrics
-from benthic.server.storage import events
+from benthic.server.storage import events, patches
 from benthic.server.storage.database import EVENTS, THREAD, Database, Replicas
 from benthic.server.storage.events import Event
 from benthic.server.storage.leases import LeaseLost, RunLease
@@ -16,6 +16,8 @@ from benthic.web.errors import Unavailable
 
 SAVE_EVERY_SECONDS = 0.04
 QUIET_SECONDS = 5.0
+STALLED_SECONDS = 1.0
+RECENT_BYTES = 8 * 2**20
 
 
 class Watch:
@@ -35,8 +37,27 @@ class Watch:
         return stirred
 
 
+class _Recent:
+    """The events that were last rebuilt from patches. Readers share them, and the next patch needs one."""
+
+    def __init__(self) -> None:
+        self._data: OrderedDict[tuple[str, int], bytes] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, run_id: str, sequence: int) -> bytes | None:
+        return self._data.get((run_id, sequence))
+
+    def keep(self, event: Event, data: bytes) -> bytes:
+        key = event.run_id, event.sequence
+        self._bytes += 0 if key in self._data else len(data)
+        data = self._data.setdefault(key, data)
+        while self._bytes > RECENT_BYTES and len(self._data) > 1:
+            self._bytes -= len(self._data.popitem(last=False)[1])
+        return data
+
+
 class Feeds:
-    """Followers pull at their own pace, so a slow one costs no memory and holds up no run."""
+    """Followers pull at their own pace, so a slow one costs a page of memory and holds up no run."""
 
     def __init__(self, database: Database, replicas: Replicas) -> None:
         self.database = database
@@ -44,6 +65,7 @@ class Feeds:
         self.run_followers = 0
         self.closed = False
         self.writers: dict[str, Writer] = {}
+        self._recent = _Recent()
         self._watches: dict[str, dict[Watch, bool]] = {}
 
     @contextmanager
@@ -82,11 +104,51 @@ class Feeds:
         """The next events of a run, or with no `run_id` of all of the thread's runs."""
         writer = self.writers.get(thread_id)
         if not writer or run_id not in (None, writer.run_id):
-            return await self.database.run(events.after, thread_id, run_id, after)
+            return await self._read_saved(thread_id, run_id, after)
         unsaved = writer.unsaved_after(after)
         if after >= writer.saved:
             return unsaved
-        return await self.database.run(events.after, thread_id, run_id, after) or unsaved
+        return await self._read_saved(thread_id, run_id, after) or unsaved
+
+    async def _read_saved(self, thread_id: str, run_id: str | None, after: int) -> list[Event]:
+        page = []
+        for event in await self.database.run(events.after, thread_id, run_id, after):
+            if not event.patch:
+                page.append(event)
+            elif data := await self._data_of(event):
+                page.append(event._replace(data=data, patch=None))
+            else:  # its run has just expired, or been deleted
+                return await self._read_saved(thread_id, run_id, after)
+        return page
+
+    async def _data_of(self, event: Event) -> bytes | None:
+        data = self._recent.get(event.run_id, event.sequence)
+        if not data and (patch := event.patch):
+            base = self._recent.get(event.run_id, patch.base) if patch.base else b""
+            data = None if base is None else patches.apply(base, patch.data)
+        data = data or await self.database.run(events.rebuild, event.thread_id, event.sequence)
+        return data and self._recent.keep(event, data)
+
+    async def pieces(self, event: Event) -> AsyncGenerator[bytes]:
+        """A large event's data, a page at a time. It is let go of while the reader stalls, and read again."""
+        size, held = len(event.data), [event.data]
+        event = event._replace(data=b"", patch=None)
+        for start in range(0, size, events.PAGE_BYTES):
+            held = held or [await self._read_again(event)]
+            letting_go = asyncio.get_running_loop().call_later(STALLED_SECONDS, held.clear)
+            try:
+                yield held[0][start : start + events.PAGE_BYTES]
+            finally:
+                letting_go.cancel()
+
+    async def _read_again(self, event: Event) -> bytes:
+        writer = self.writers.get(event.thread_id)
+        for unsaved in writer.unsaved_after(event.sequence - 1) if writer else ():
+            if unsaved.sequence == event.sequence:
+                return unsaved.data
+        if data := await self._data_of(event):
+            return data
+        raise Unavailable("The event is no longer kept.")
 
     async def latest(self, thread_id: str) -> int:
         if writer := self.writers.get(thread_id):
@@ -110,6 +172,7 @@ class Writer:
         # Starting from the clock, no number comes again that a client saw and a crash kept from being saved.
         self.sequence = max(last_sequence, time.time_ns() // 1000)
         self._unsaved: deque[Event] = deque()
+        self._patcher = patches.Patcher[int]()
         self._saving: asyncio.Task[None] | None = None
         feeds.writers[lease.thread_id] = self
 
@@ -120,25 +183,30 @@ class Writer:
 
     def stamp(self, name: str, data: bytes) -> Event:
         self.sequence += 1
-        return Event(self._thread_id, self.sequence, self.run_id, name, data)
+        patch = self._patcher.patch("values" if name == events.RESULT else name, self.sequence, data)
+        return Event(self._thread_id, self.sequence, self.run_id, name, data, patch)
 
     def unsaved_after(self, sequence: int) -> list[Event]:
         skipped = max(0, sequence + 1 - self._unsaved[0].sequence) if self._unsaved else 0
-        return list(islice(self._unsaved, skipped, None))
+        later = list(islice(self._unsaved, skipped, skipped + events.PAGE))
+        return later[: events.page_length(len(event.data) for event in later)]
 
     async def _save_soon(self) -> None:
         try:
             while self._unsaved:
                 await asyncio.sleep(SAVE_EVERY_SECONDS)
-                batch = list(self._unsaved)
-                await self._feeds.database.run(events.append, self._lease, batch)
-                for _ in batch:
-                    self.saved = self._unsaved.popleft().sequence
+                await self._save()
                 self._feeds.replicas.tell(EVENTS + self._thread_id)
         except (LeaseLost, Unavailable):
             pass  # the attempt meets the same when it next saves
         finally:
             self._saving = None
+
+    async def _save(self) -> None:
+        batch = list(self._unsaved)
+        await self._feeds.database.run(events.append, self._lease, batch)
+        for _ in batch:
+            self.saved = self._unsaved.popleft().sequence
 
     def rest(self) -> list[Event]:
         """What is still to be saved, for the transaction that ends the attempt."""

@@ -1,9 +1,11 @@
 """Checkpoints and their writes as rows. Each names the run that added it, and a run changes no other's.
 
-So a rollback only has to delete.
+So a rollback only has to delete. A large checkpoint is a patch to an earlier one of its run: whatever
+removes or changes a checkpoint but keeps later ones must `detach` those first.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,9 +13,10 @@ from langgraph.checkpoint.base import writes_sort_key
 
 from benthic.db.queries import Row, first, rows
 from benthic.langgraph_compat import MARKS_CHANNEL, NULL_TASK_ID, RESUME_CHANNEL
+from benthic.server.storage import patches
 from benthic.server.storage.database import unwrapped
 from benthic.server.storage.filters import containing
-from benthic.server.storage.leases import Lease, RunLease
+from benthic.server.storage.leases import Lease, LeaseLost, RunLease
 from benthic.server.storage.tables import checkpoint_writes as writes
 from benthic.server.storage.tables import checkpoints
 
@@ -37,6 +40,13 @@ def _lineage() -> sa.Select[Any]:
     return sa.select(line).where(line.c.depth > 0).order_by(line.c.depth)
 
 
+def _bases() -> sa.Select[Any]:
+    start = sa.select(checkpoints.c.checkpoint_id, checkpoints.c.base_id, checkpoints.c.data)
+    line = start.where(*_AT).cte(recursive=True)
+    line = line.union_all(start.where(*_place(checkpoints), checkpoints.c.checkpoint_id == line.c.base_id))
+    return sa.select(line.c.data).order_by(line.c.checkpoint_id)
+
+
 _AT = [*_place(checkpoints), checkpoints.c.checkpoint_id == sa.bindparam("id")]
 _ONE = checkpoints.select().where(*_AT)
 _EXISTS = sa.select(checkpoints.c.checkpoint_id).where(*_AT)
@@ -44,6 +54,17 @@ _NEWEST = (
     checkpoints.select().where(*_place(checkpoints)).order_by(checkpoints.c.checkpoint_id.desc()).limit(1)
 )
 _ANCESTORS = _lineage()
+_BASES = _bases()
+_PATCHES_TO = checkpoints.select().where(
+    *_place(checkpoints),
+    checkpoints.c.checkpoint_id > sa.bindparam("id"),
+    checkpoints.c.base_id == sa.bindparam("id"),
+)
+_IF_NEW = "ON CONFLICT DO NOTHING"
+_IF_BASE_IS_THERE = (
+    f"AND EXISTS (SELECT 1 FROM {checkpoints.name} WHERE thread_id = :thread_id_0"
+    f" AND checkpoint_ns = :checkpoint_ns_0 AND checkpoint_id = :base_id_0) {_IF_NEW}"
+)
 _WRITES = writes.select().where(*_place(writes)).order_by(writes.c.position)
 _WRITES_OF_ONE = _WRITES.where(writes.c.checkpoint_id == sa.bindparam("id"))
 _WRITES_TO_CHANNELS = _WRITES.where(
@@ -56,7 +77,7 @@ _COLUMNS = [column.name for column in checkpoints.c]
 _SAVE = sa.text(
     f"INSERT INTO {checkpoints.name} ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})"
     " ON CONFLICT (thread_id, checkpoint_ns, checkpoint_id) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in ("channels", "metadata", "type", "data"))
+    + ", ".join(f"{name} = excluded.{name}" for name in ("channels", "metadata", "type", "data", "base_id"))
 ).bindparams(*(sa.bindparam(column.name, type_=column.type) for column in checkpoints.c))
 
 
@@ -70,15 +91,28 @@ def _in_force(found: Iterable[Row]) -> list[Row]:
     return sorted(standing, key=lambda w: writes_sort_key(w["task_path"], w["task_id"], w["idx"]))
 
 
+def _address(row: Row) -> Row:
+    return {"thread": row["thread_id"], "namespace": row["checkpoint_ns"], "id": row["checkpoint_id"]}
+
+
+def _whole(db: sa.Connection, row: Row | None) -> Row | None:
+    """The checkpoint with its patches applied. None if it has just been deleted."""
+    if not row or not row["base_id"]:
+        return row
+    line = db.scalars(_BASES, _address(row)).all()
+    return row | {"data": reduce(patches.apply, line), "base_id": None} if line else None
+
+
 def _with_writes(db: sa.Connection, row: Row) -> Row:
-    address = {"thread": row["thread_id"], "namespace": row["checkpoint_ns"], "id": row["checkpoint_id"]}
-    return row | {"writes": _in_force(rows(db, _WRITES_OF_ONE, address))}
+    return row | {"writes": _in_force(rows(db, _WRITES_OF_ONE, _address(row)))}
 
 
 @unwrapped
 def get(db: sa.Connection, thread_id: str, namespace: str, checkpoint_id: str | None) -> Row | None:
     address = {"thread": thread_id, "namespace": namespace, "id": checkpoint_id}
     row = first(db, _ONE if checkpoint_id else _NEWEST, address)
+    if row and not (row := _whole(db, row)):
+        return get(db, thread_id, namespace, checkpoint_id)
     return row and _with_writes(db, row)
 
 
@@ -94,7 +128,7 @@ def search(
     if before:
         query = query.where(checkpoints.c.checkpoint_id < before)
     found = rows(db, query.order_by(checkpoints.c.checkpoint_id.desc()).limit(most))
-    return [_with_writes(db, row) for row in found]
+    return [_with_writes(db, whole) for row in found if (whole := _whole(db, row))]
 
 
 @unwrapped
@@ -112,7 +146,8 @@ def histories(
             if unseeded := [channel for channel in wanted if channel not in seeds]:
                 ancestors.append((ancestor["checkpoint_id"], unseeded))
                 if held := set(unseeded) & set(ancestor["channels"]):
-                    seeds |= dict.fromkeys(held, first(db, _ONE, place | {"id": ancestor["checkpoint_id"]}))
+                    seed = first(db, _ONE, place | {"id": ancestor["checkpoint_id"]})
+                    seeds |= dict.fromkeys(held, _whole(db, seed))
         found: dict[str, list[Row]] = {one: [] for one, _ in ancestors}
         for write in rows(db, _WRITES_TO_CHANNELS, place | {"ids": list(found), "channels": wanted}):
             found[write["checkpoint_id"]].append(write)
@@ -127,7 +162,22 @@ def histories(
 def save(db: sa.Connection, lease: Lease | None, checkpoint: Row) -> None:
     if lease:
         lease.check(db)
-    db.execute(_SAVE, checkpoint | {"run_id": lease and lease.run_id})
+    detach(db, rows(db, _PATCHES_TO, _address(checkpoint)))
+    db.execute(_SAVE, checkpoint | {"run_id": lease and lease.run_id, "base_id": None})
+
+
+@unwrapped
+def add(db: sa.Connection, lease: RunLease, checkpoint: Row) -> bool:
+    """Save a run's new checkpoint, which may be a patch, in one round trip. If that fails, use `save`."""
+    tail = _IF_BASE_IS_THERE if checkpoint.get("base_id") else _IF_NEW
+    return lease.insert(db, checkpoints, [checkpoint | {"run_id": lease.run_id}], tail)
+
+
+def detach(db: sa.Connection, found: Iterable[Row]) -> None:
+    """Store these checkpoints whole, so that they need no earlier one."""
+    for row in found:
+        if row["base_id"] and (whole := _whole(db, row)):
+            db.execute(_SAVE, whole)
 
 
 def add_writes(db: sa.Connection, lease: Lease | None, batch: Sequence[Row]) -> None:
@@ -135,6 +185,13 @@ def add_writes(db: sa.Connection, lease: Lease | None, batch: Sequence[Row]) -> 
         lease.check(db)
     if batch:
         db.execute(_ADD_WRITES, [write | {"run_id": lease and lease.run_id} for write in batch])
+
+
+@unwrapped
+def add_few_writes(db: sa.Connection, lease: RunLease, batch: Sequence[Row]) -> None:
+    """`add_writes`, in one round trip."""
+    if not lease.insert(db, writes, [write | {"run_id": lease.run_id} for write in batch]):
+        raise LeaseLost
 
 
 def newest(db: sa.Connection, thread_id: str) -> Row | None:

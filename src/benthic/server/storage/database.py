@@ -53,6 +53,16 @@ def unwrapped(work: W) -> W:
     return work
 
 
+SEARCHES: set[object] = set()
+SEARCHES_AT_ONCE = 2
+
+
+def searching(work: W) -> W:
+    """Mark a read that may go through many rows. It gets a connection that no other work waits for."""
+    SEARCHES.add(work)
+    return work
+
+
 def upgrade(db: sa.Connection) -> None:
     migrate(db, MIGRATIONS, version_table="server_format")
 

@@ -1,7 +1,7 @@
 """Conditions on JSON columns: a client's search, and the scope that authorization allows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,11 @@ from benthic.server import wire
 from benthic.web.errors import Forbidden
 
 Condition = sa.ColumnElement[bool]
+Containing = Callable[[sa.Column[Any], Mapping[str, Any]], Condition]
+
+
+def containing(column: sa.Column[Any], wanted: Mapping[str, Any]) -> Condition:
+    return _Contains(column, json.dumps(wanted)) if wanted else sa.true()
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,8 @@ class Scope:
 
     filter: Mapping[str, Any]
 
-    def on(self, metadata: sa.Column[Any]) -> Condition:
-        return _allowing(metadata, wire.plain(self.filter)) if self.filter else sa.true()
+    def on(self, metadata: sa.Column[Any], containing: Containing = containing) -> Condition:
+        return _allowing(metadata, wire.plain(self.filter), containing) if self.filter else sa.true()
 
     def require(self, metadata: Mapping[str, Any]) -> None:
         """Nobody may write a row that is outside their own scope: it would land in another's."""
@@ -34,24 +39,20 @@ class Scope:
 EVERYTHING = Scope({})
 
 
-def containing(column: sa.Column[Any], wanted: Mapping[str, Any]) -> Condition:
-    return _Contains(column, json.dumps(wanted)) if wanted else sa.true()
-
-
-def _allowing(column: sa.Column[Any], rules: Mapping[str, Any]) -> Condition:
+def _allowing(column: sa.Column[Any], rules: Mapping[str, Any], containing: Containing) -> Condition:
     """`allows`, as SQL."""
     conditions: list[Condition] = []
     for key, rule in rules.items():
         if key == "$or":
-            conditions.append(sa.or_(sa.false(), *(_allowing(column, inner) for inner in rule)))
+            conditions.append(sa.or_(sa.false(), *(_allowing(column, inner, containing) for inner in rule)))
         elif key == "$and":
-            conditions += [_allowing(column, inner) for inner in rule]
+            conditions += [_allowing(column, inner, containing) for inner in rule]
         else:
-            conditions += [_passing(column, key, name, wanted) for name, wanted in _tests(rule).items()]
+            conditions += [_passing(column, key, *test, containing) for test in _tests(rule).items()]
     return sa.and_(sa.true(), *conditions)
 
 
-def _passing(column: sa.Column[Any], key: str, test: str, wanted: Any) -> Condition:
+def _passing(column: sa.Column[Any], key: str, test: str, wanted: Any, containing: Containing) -> Condition:
     if test == "$contains":
         return containing(column, {key: wanted if isinstance(wanted, list) else [wanted]})
     if test != "$eq":

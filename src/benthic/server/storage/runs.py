@@ -206,7 +206,7 @@ def outcome(db: sa.Connection, run_id: str) -> Row | None:
     run = progress(db, run_id)
     if not run or run["status"] in UNFINISHED:
         return run
-    if not (result := events.result(db, run_id)):
+    if not (result := events.result(db, run["thread_id"], run_id)):
         values = threads.values(db, run["thread_id"])
         result = encode({} if values is None else values)
     return run | {"result": result}

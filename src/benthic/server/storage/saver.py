@@ -6,8 +6,9 @@ LangGraph's savers can neither check a lease in the transaction of a write, nor 
 import asyncio
 import builtins
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -28,8 +29,10 @@ from benthic.db.queries import Row
 from benthic.server import limits
 from benthic.server.storage import checkpoints
 from benthic.server.storage.database import Database
-from benthic.server.storage.leases import current_lease
+from benthic.server.storage.leases import ROWS_PER_STATEMENT, RunLease, current_lease
+from benthic.server.storage.patches import Patcher
 
+NAMESPACES_PATCHED = 32
 _UUID_EPOCH_TO_UNIX = 12_219_292_800  # seconds from 1582 to 1970
 
 Writes = Sequence[tuple[str, Any]]
@@ -40,10 +43,31 @@ class ClockIsBehind(Exception):
     pass
 
 
+class _Patchers:
+    """One attempt's patchers, by namespace. One is out during a save, and is dropped unless that succeeds."""
+
+    def __init__(self) -> None:
+        self._idle: dict[tuple[str, str], Patcher[str]] = {}
+
+    def take(self, row: Row) -> tuple[Patcher[str], Row]:
+        """Also gives the row as it is to be stored."""
+        patcher = self._idle.pop((row["thread_id"], row["checkpoint_ns"]), None) or Patcher()
+        patch = patcher.patch(row["type"], row["checkpoint_id"], row["data"])
+        if patch and patch.base and patch.base < row["checkpoint_id"]:
+            return patcher, row | {"data": patch.data, "base_id": patch.base}
+        return patcher, row
+
+    def put_back(self, row: Row, patcher: Patcher[str]) -> None:
+        self._idle[row["thread_id"], row["checkpoint_ns"]] = patcher
+        for stale in [*self._idle][:-NAMESPACES_PATCHED]:
+            self._idle.pop(stale, None)
+
+
 class Saver(BaseCheckpointSaver[int]):
     def __init__(self, database: Database) -> None:
         super().__init__()
         self._database = database
+        self._patchers: WeakKeyDictionary[RunLease, _Patchers] = WeakKeyDictionary()
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         row = self._database.run_blocking(checkpoints.get, *_address(config))
@@ -78,25 +102,37 @@ class Saver(BaseCheckpointSaver[int]):
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new_versions: Any
     ) -> RunnableConfig:
         row = self._checkpoint_row(config, checkpoint, metadata)
-        self._database.run_blocking(checkpoints.save, current_lease.get(), row)
+        if isinstance(lease := current_lease.get(), RunLease):
+            patchers = self._patchers.setdefault(lease, _Patchers())
+            patcher, stored = patchers.take(row)
+            if self._database.run_blocking(checkpoints.add, lease, stored):
+                patchers.put_back(row, patcher)
+                return _config(row, row["checkpoint_id"])
+        self._database.run_blocking(checkpoints.save, lease, row)
         return _config(row, row["checkpoint_id"])
 
     async def aput(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new_versions: Any
     ) -> RunnableConfig:
         row = self._checkpoint_row(config, checkpoint, metadata)
-        await self._database.run(checkpoints.save, current_lease.get(), row)
+        if isinstance(lease := current_lease.get(), RunLease):
+            patchers = self._patchers.setdefault(lease, _Patchers())
+            patcher, stored = patchers.take(row)
+            if await self._database.run(checkpoints.add, lease, stored):
+                patchers.put_back(row, patcher)
+                return _config(row, row["checkpoint_id"])
+        await self._database.run(checkpoints.save, lease, row)
         return _config(row, row["checkpoint_id"])
 
     def put_writes(self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = "") -> None:
         batch = self._write_rows(config, writes, task_id, task_path)
-        self._database.run_blocking(checkpoints.add_writes, current_lease.get(), batch)
+        self._database.run_blocking(_adding(batch), current_lease.get(), batch)
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
         batch = self._write_rows(config, writes, task_id, task_path)
-        await self._database.run(checkpoints.add_writes, current_lease.get(), batch)
+        await self._database.run(_adding(batch), current_lease.get(), batch)
 
     def delete_thread(self, thread_id: str) -> None:
         self._database.run_blocking(checkpoints.delete, [str(thread_id)])
@@ -154,6 +190,11 @@ class Saver(BaseCheckpointSaver[int]):
             if seed:
                 histories[channel]["seed"] = self._unpacked(seed)["channel_values"][channel]
         return histories
+
+
+def _adding(batch: Sequence[Row]) -> Callable[..., None]:
+    fits = isinstance(current_lease.get(), RunLease) and 0 < len(batch) <= ROWS_PER_STATEMENT
+    return checkpoints.add_few_writes if fits else checkpoints.add_writes
 
 
 def _address(config: RunnableConfig) -> tuple[str, str, str | None]:

@@ -80,6 +80,17 @@ threads = sa.Table(
     sa.Index("ix_threads_metadata", "metadata", postgresql_using="gin"),
 )
 
+# On SQLite, what searches by metadata go by. Triggers on `threads` fill it.
+thread_labels = sa.Table(
+    "thread_labels",
+    schema,
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, primary_key=True),
+    sa.Column("is_whole", sa.Boolean, primary_key=True),  # the key has this string, and nothing else
+    sa.Column("thread_id", Id, _owner("threads.thread_id"), primary_key=True, index=True),
+    sqlite_with_rowid=False,
+)
+
 runs = sa.Table(
     "runs",
     schema,
@@ -116,6 +127,8 @@ events = sa.Table(
     _required("run_id", Id, _owner("runs.run_id")),
     _required("name", sa.Text),
     _required("data", sa.LargeBinary),
+    sa.Column("size", sa.Integer),  # of the event, if `data` is only a patch
+    sa.Column("base", sa.BigInteger),  # the sequence of the event that the patch changes
     sa.Index("ix_events_run", "run_id", "sequence"),
 )
 
@@ -159,6 +172,7 @@ checkpoints = sa.Table(
     _required("metadata", Document),
     _required("type", sa.Text),
     _required("data", sa.LargeBinary),
+    sa.Column("base_id", Id),  # if `data` is a patch, the earlier checkpoint of this run that it changes
 )
 
 checkpoint_writes = sa.Table(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -9,8 +10,8 @@ from benthic.db import queries
 from benthic.db.queries import Row, first, now
 from benthic.server import limits
 from benthic.server.bodies import ThreadFilter, ThreadSearch
-from benthic.server.storage import checkpoints
-from benthic.server.storage.database import locking, page, unwrapped
+from benthic.server.storage import checkpoints, labels
+from benthic.server.storage.database import locking, page, searching, unwrapped
 from benthic.server.storage.filters import Condition, Scope, containing
 from benthic.server.storage.leases import EditLease
 from benthic.server.storage.tables import UNFINISHED, crons, runs, threads
@@ -152,10 +153,12 @@ def release_all(db: sa.Connection, replica: str) -> None:
     db.execute(threads.update().where(_IS_HELD, threads.c.holder.startswith(replica)).values(holder=None))
 
 
-def _matching(scope: Scope, body: ThreadFilter) -> list[Condition]:
+def _matching(db: sa.Connection, scope: Scope, body: ThreadFilter) -> list[Condition]:
+    indexed = partial(labels.containing, db) if db.dialect.name == "sqlite" else containing
     conditions = [
-        _visible(scope),
-        containing(threads.c.metadata, body.metadata),
+        ~threads.c.hidden,
+        scope.on(threads.c.metadata, indexed),
+        indexed(threads.c.metadata, body.metadata),
         containing(threads.c["values"], body.values),
     ]
     if body.ids is not None:
@@ -165,16 +168,18 @@ def _matching(scope: Scope, body: ThreadFilter) -> list[Condition]:
     return conditions
 
 
+@searching
 def search(db: sa.Connection, scope: Scope, body: ThreadSearch) -> list[Row]:
-    query = _PUBLIC.where(*_matching(scope, body))
+    query = _PUBLIC.where(*_matching(db, scope, body))
     if not body.select or "values" in body.select or body.extract:
         query = query.add_columns(threads.c["values"])
     order = _STATUS if body.sort_by == "status" else threads.c[body.sort_by], threads.c.thread_id
     return page(db, query, body, *order, ascending=body.sort_order == "asc")
 
 
+@searching
 def count(db: sa.Connection, scope: Scope, body: ThreadFilter) -> int:
-    return queries.count(db, threads, *_matching(scope, body))
+    return queries.count(db, threads, *_matching(db, scope, body))
 
 
 def of_assistant(db: sa.Connection, assistant_id: str) -> list[str]:
