@@ -1,4 +1,4 @@
-"""Times `POST /runs/wait` on a one-node graph, beside other servers. Linux only.
+"""Times `POST /runs/wait` on a one-node graph, beside other servers, or measures work at scale. Linux only.
 
 See docs/develop/performance.md.
 """
@@ -15,9 +15,12 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import server_scale
 
 from support.postgres import Cluster, new_database
 from support.waiting import eventually
@@ -39,8 +42,8 @@ BODY = json.dumps({"assistant_id": "add", "input": {"n": 1}})
 
 
 class Server:
-    def __init__(self, process, port):
-        self.process, self.port = process, port
+    def __init__(self, process, port, folder, env):
+        self.process, self.port, self.folder, self.env = process, port, folder, env
 
     def connect(self):
         return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120))
@@ -74,14 +77,16 @@ def serving(command, env):
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         Path(folder, "flow.py").write_text(GRAPH)
+        Path(folder, "agent.py").write_text(server_scale.AGENT)
+        app = {"dependencies": ["."], "graphs": {"add": "./flow.py:graph", "agent": "./agent.py:graph"}}
         for name in ("langgraph.json", "aegra.json"):
-            Path(folder, name).write_text('{"dependencies": ["."], "graphs": {"add": "./flow.py:graph"}}')
+            Path(folder, name).write_text(json.dumps(app))
         env = {"PATH": os.environ["PATH"], "HOME": folder, "LANGGRAPH_CLI_NO_ANALYTICS": "1", **env}
         with subprocess.Popen(
             [*command, "--port", str(port)], cwd=folder, env=env, stdout=log, stderr=log
         ) as process:
             try:
-                eventually((server := Server(process, port)).answers, 120)
+                eventually((server := Server(process, port, Path(folder), env)).answers, 120)
                 yield server
             finally:
                 process.kill()
@@ -108,21 +113,25 @@ def sample(server, concurrency, seconds):
     return rate, statistics.median(latencies) * 1000, (server.cpu_seconds() - cpu) * 1000 / len(latencies)
 
 
-def compare(servers, rounds, seconds):
-    samples = {(name, concurrency): [] for name in servers for concurrency in (1, 20)}
+def compare(servers, crowd, rounds, seconds):
+    samples = {(name, concurrency): [] for name in servers for concurrency in (1, crowd)}
     for server in servers.values():
         sample(server, 20, 2)  # to warm up
     for _ in range(rounds):  # in turns, so that a busy spell falls on all alike
         for (name, concurrency), taken in samples.items():
             taken.append(sample(servers[name], concurrency, seconds))
-    print("| Server | p50, 1 caller | Runs/s, 20 callers | p50, 20 callers | CPU per run | Memory |")
+    print(
+        f"| Server | p50, 1 caller | Runs/s, {crowd} callers | p50, {crowd} callers | CPU per run | Memory |"
+    )
     print("|---|---|---|---|---|---|")
     for name, server in servers.items():
         alone, many = (
             [statistics.median(column) for column in zip(*samples[name, callers], strict=True)]
-            for callers in (1, 20)
+            for callers in (1, crowd)
         )
-        cells = f"{alone[1]:.0f} ms | {many[0]:.0f} | {many[1]:.0f} ms | {many[2]:.1f} ms"
+        rates = [rate for rate, *_ in samples[name, crowd]]
+        spread = f"{many[0]:.0f} ({min(rates):.0f}-{max(rates):.0f})"
+        cells = f"{alone[1]:.0f} ms | {spread} | {many[1]:.0f} ms | {many[2]:.1f} ms"
         print(f"| {name} | {cells} | {server.megabytes():.0f} MB |")
 
 
@@ -135,19 +144,41 @@ def watch_memory(servers, runs):
         print(f"{name}, MB after each {runs // 10} runs: {' '.join(sizes)}", flush=True)
 
 
+def measure_scale(scales, postgres):
+    def start(url):
+        return serving([MDA, "serve"], {"BENTHIC_DATABASE_URL": new_database(url)} if url else {})
+
+    print("| Database | What | Found |\n|---|---|---|")
+    for scale in scales:
+        for name, url in ({"SQLite": None} | ({"PostgreSQL": postgres} if postgres else {})).items():
+            for what, found in server_scale.measure(partial(start, url), scale):
+                print(f"| {name} | {what} | {found} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--langgraph", type=Path, metavar="VENV", help="holds langgraph-cli[inmem]")
     parser.add_argument("--aegra", type=Path, metavar="VENV", help="holds aegra-api; implies --postgres")
     parser.add_argument("--postgres", action="store_true", help="also on a PostgreSQL that this starts")
+    parser.add_argument("--callers", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--memory", type=int, metavar="RUNS", help="watch memory over this many runs instead")
+    parser.add_argument(
+        "--scale",
+        type=int,
+        nargs="+",
+        metavar="TIMES",
+        help="measure disk, stalled readers and searches instead",
+    )
     args = parser.parse_args()
     with ExitStack() as stack:
+        url = stack.enter_context(Cluster()).url if args.postgres or args.aegra else None
+        if args.scale:
+            measure_scale(args.scale, url)
+            return
         entries = {"Benthic, SQLite": ([MDA, "serve"], {})}
-        if args.postgres or args.aegra:
-            url = stack.enter_context(Cluster()).url
+        if url:
             entries["Benthic, PostgreSQL"] = [MDA, "serve"], {"BENTHIC_DATABASE_URL": new_database(url)}
         if args.aegra:
             command = [args.aegra.resolve() / "bin/uvicorn", "aegra_api.main:app"]
@@ -159,7 +190,7 @@ def main():
         if args.memory:
             watch_memory(servers, args.memory)
         else:
-            compare(servers, args.rounds, args.seconds)
+            compare(servers, args.callers, args.rounds, args.seconds)
 
 
 if __name__ == "__main__":
