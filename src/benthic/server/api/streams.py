@@ -142,10 +142,13 @@ async def _run_events(
 
 async def _outcome(services: ServerServices, run: Row) -> Chunks:
     database, run_id = services.database, run["run_id"]
-    with services.feeds.watch(run["thread_id"], for_a_run=True) as watch:
+    with services.feeds.watch(run["thread_id"], for_a_run=True, result_of=run_id) as watch:
         while (progress := await database.run(runs.outcome, run_id)) and "result" not in progress:
             if not await watch.changed():
                 yield b"\n"
+            if watch.result:
+                yield watch.result
+                return
     if not progress:
         gone = {"error": "RunDeleted", "message": "The run was rolled back, or its thread was deleted."}
         yield encode({"__error__": gone})

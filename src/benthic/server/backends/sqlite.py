@@ -27,6 +27,7 @@ from benthic.server.storage.database import (
     JSON_OPTIONS,
     SEARCHES,
     SEARCHES_AT_ONCE,
+    UNWRAPPED,
     Backend,
     Database,
     Liveness,
@@ -104,7 +105,8 @@ class SqliteDatabase(Database):
     def run_blocking(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._turn, self._connection.begin():
             # The driver would begin only at the first write, after another process may have changed things.
-            self._raw.execute("BEGIN IMMEDIATE")
+            if work not in UNWRAPPED:
+                self._raw.execute("BEGIN IMMEDIATE")
             return work(self._connection, *args, **kwargs)
 
     def version(self) -> int:

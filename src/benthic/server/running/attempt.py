@@ -304,6 +304,7 @@ class Attempt:
             last.append(writer.stamp(events.RESULT, self._encoded_result()))
         last.append(writer.stamp(events.DONE, encode({"status": "run_done", "run_id": run_id})))
         await self._database.run(runs.finish, self.lease, ended, changes, last)
+        self._feeds.hand_over(last)
         return status
 
     def _encoded_result(self) -> bytes:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 
@@ -21,7 +21,9 @@ RECENT_BYTES = 8 * 2**20
 
 
 class Watch:
-    def __init__(self, feeds: "Feeds") -> None:
+    def __init__(self, feeds: "Feeds", result_of: str | None) -> None:
+        self.result_of = result_of
+        self.result: bytes | None = None  # of that run, if it succeeded on this replica
         self._feeds = feeds
         self.stirred = asyncio.Event()
 
@@ -69,8 +71,15 @@ class Feeds:
         self._watches: dict[str, dict[Watch, bool]] = {}
 
     @contextmanager
-    def watch(self, thread_id: str, *, every_event: bool = False, for_a_run: bool = False) -> Iterator[Watch]:
-        watch = Watch(self)
+    def watch(
+        self,
+        thread_id: str,
+        *,
+        every_event: bool = False,
+        for_a_run: bool = False,
+        result_of: str | None = None,
+    ) -> Iterator[Watch]:
+        watch = Watch(self, result_of)
         self.run_followers += for_a_run
         metrics.FOLLOWERS.inc()
         self._watches.setdefault(thread_id, {})[watch] = every_event
@@ -87,6 +96,13 @@ class Feeds:
         """Wakes the thread's followers on every replica."""
         self.wake(thread_id)
         self.replicas.tell(THREAD + thread_id)
+
+    def hand_over(self, saved: Sequence[Event]) -> None:
+        """Gives a run's result, once it is committed, to those who wait here. That spares them reading it."""
+        for event in saved:
+            for watch in self._watches.get(event.thread_id, ()) if event.name == events.RESULT else ():
+                if watch.result_of == event.run_id:
+                    watch.result = event.data
 
     def wake_all(self) -> None:
         for thread_id in self._watches:

@@ -23,6 +23,9 @@ from benthic.web.logs import log
 RETRY_SECONDS = 2.0
 REVIEW_SECONDS = 1.0
 PARKING_SECONDS = 3.0
+# A busy replica lets runs gather for this long, since those that are claimed together start more cheaply.
+GATHERING_SECONDS = 0.01
+BUSY_RUNS = 4
 
 
 class Runner:
@@ -93,6 +96,8 @@ class Runner:
             with suppress(TimeoutError):
                 async with asyncio.timeout(delay):
                     await self._stirred.wait()
+            if len(self._executing) >= BUSY_RUNS:
+                await asyncio.sleep(GATHERING_SECONDS)
 
     async def _start_ready(self, engine: Engine) -> float:
         """Returns how long to rest, if nothing happens."""

@@ -48,7 +48,7 @@ UNWRAPPED: set[object] = set()
 
 
 def unwrapped(work: W) -> W:
-    """Mark work with at most one write and no lock to keep, so that PostgreSQL skips BEGIN and COMMIT."""
+    """Mark work with at most one write and no lock to keep, so that it needs no BEGIN and COMMIT."""
     UNWRAPPED.add(work)
     return work
 
