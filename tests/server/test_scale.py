@@ -243,7 +243,8 @@ def test_an_indexed_search_finds_what_the_matcher_does(released, seed):
             do(upgrade)
         do(threads.insert, name, {"metadata": metadata})
     for name in chance.sample(list(documents), 30):
-        documents[name] = do(threads.update, EVERYTHING, name, document(), None)["metadata"]
+        documents[name] = document()
+        do(threads.change, do(threads.head, EVERYTHING, name), {"metadata": documents[name]})
     for name in chance.sample(list(documents), 10):
         do(threads.hide, EVERYTHING, name)
         do(threads.delete, [name])
@@ -259,8 +260,9 @@ def test_an_indexed_search_finds_what_the_matcher_does(released, seed):
 @pytest.mark.parametrize("scope", [{"owner": "7"}, {"$or": [{"owner": "7"}, {"team": {"$contains": "7"}}]}])
 def test_a_search_by_owner_uses_an_index(database, scope):
     def plan(db):
-        for number in range(3000 if URL else 1):
-            threads.insert(db, str(number), {"metadata": {"owner": str(number)}})
+        row = threads.insert(db, "0", {"metadata": {}})
+        others = [row | {"thread_id": str(n), "metadata": {"owner": str(n)}} for n in range(1, 3000)]
+        db.execute(tables.threads.insert(), others)
         if URL:
             db.exec_driver_sql("SELECT gin_clean_pending_list('ix_threads_metadata'); ANALYZE threads")
         asked = []

@@ -4,7 +4,7 @@ So a rollback only has to delete. A large checkpoint is a patch to an earlier on
 removes or changes a checkpoint but keeps later ones must `detach` those first.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -55,7 +55,7 @@ _NEWEST = (
 )
 _ANCESTORS = _lineage()
 _BASES = _bases()
-_PATCHES_TO = checkpoints.select().where(
+_PATCHES_TO = sa.select(checkpoints.c.checkpoint_id).where(
     *_place(checkpoints),
     checkpoints.c.checkpoint_id > sa.bindparam("id"),
     checkpoints.c.base_id == sa.bindparam("id"),
@@ -162,7 +162,8 @@ def histories(
 def save(db: sa.Connection, lease: Lease | None, checkpoint: Row) -> None:
     if lease:
         lease.check(db)
-    detach(db, rows(db, _PATCHES_TO, _address(checkpoint)))
+    later = db.scalars(_PATCHES_TO, _address(checkpoint)).all()
+    detach(db, checkpoint["thread_id"], checkpoint["checkpoint_ns"], later)
     db.execute(_SAVE, checkpoint | {"run_id": lease and lease.run_id, "base_id": None})
 
 
@@ -173,18 +174,12 @@ def add(db: sa.Connection, lease: RunLease, checkpoint: Row) -> bool:
     return lease.insert(db, checkpoints, [checkpoint | {"run_id": lease.run_id}], tail)
 
 
-def detach(db: sa.Connection, found: Iterable[Row]) -> None:
-    """Store these checkpoints whole, so that they need no earlier one."""
-    for row in found:
-        if row["base_id"] and (whole := _whole(db, row)):
+def detach(db: sa.Connection, thread_id: str, namespace: str, ids: Collection[str]) -> None:
+    """Make these checkpoints readable without any of the others."""
+    for one in ids:
+        row = first(db, _ONE, {"thread": thread_id, "namespace": namespace, "id": one})
+        if row and row["base_id"] and row["base_id"] not in ids and (whole := _whole(db, row)):
             db.execute(_SAVE, whole)
-
-
-def add_writes(db: sa.Connection, lease: Lease | None, batch: Sequence[Row]) -> None:
-    if lease:
-        lease.check(db)
-    if batch:
-        db.execute(_ADD_WRITES, [write | {"run_id": lease and lease.run_id} for write in batch])
 
 
 @unwrapped
