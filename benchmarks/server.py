@@ -42,8 +42,8 @@ BODY = json.dumps({"assistant_id": "add", "input": {"n": 1}})
 
 
 class Server:
-    def __init__(self, process, port, folder, env):
-        self.process, self.port, self.folder, self.env = process, port, folder, env
+    def __init__(self, process, port, env):
+        self.process, self.port, self.env = process, port, env
 
     def connect(self):
         return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120))
@@ -86,7 +86,7 @@ def serving(command, env):
             [*command, "--port", str(port)], cwd=folder, env=env, stdout=log, stderr=log
         ) as process:
             try:
-                eventually((server := Server(process, port, Path(folder), env)).answers, 120)
+                eventually((server := Server(process, port, env)).answers, 120)
                 yield server
             finally:
                 process.kill()
@@ -145,14 +145,14 @@ def watch_memory(servers, runs):
 
 
 def measure_scale(scales, postgres):
-    def start(url):
-        return serving([MDA, "serve"], {"BENTHIC_DATABASE_URL": new_database(url)} if url else {})
-
     print("| Database | What | Found |\n|---|---|---|")
     for scale in scales:
         for name, url in ({"SQLite": None} | ({"PostgreSQL": postgres} if postgres else {})).items():
-            for what, found in server_scale.measure(partial(start, url), scale):
-                print(f"| {name} | {what} | {found} |", flush=True)
+            env = {"BENTHIC_DATABASE_URL": new_database(url)} if url else {}
+            with tempfile.TemporaryDirectory() as data:
+                start = partial(serving, [MDA, "serve", "--data", data], env)
+                for what, found in server_scale.measure(start, data, scale):
+                    print(f"| {name} | {what} | {found} |", flush=True)
 
 
 def main():

@@ -47,12 +47,12 @@ READERS, SEARCHERS, THREADS_PER_OWNER = 50, 10, 50
 
 
 class Probe:
-    def __init__(self, server):
+    def __init__(self, server, data):
         self.server = server
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{server.port}", timeout=900, trust_env=False)
         url = server.env.get("BENTHIC_DATABASE_URL")
         self.is_sqlite = not url
-        url = postgres_url(url) if url else f"sqlite:///{next(server.folder.rglob('server.db'))}"
+        url = postgres_url(url) if url else f"sqlite:///{data}/server.db"
         self.engine = sa.create_engine(url, poolclass=sa.NullPool)
 
     def ask(self, query):
@@ -91,20 +91,21 @@ class Probe:
             assert self.checksum("GET", f"{path}/stream")[0] == live, "a late client got other events"
         return f"{stored:.1f} MB stored, {written:.0f} MB of writes"
 
-    def stalled_readers(self, steps):
+    def stalled_readers(self, path):
         """They join near the end of a finished run, where its events are largest, and never read."""
-        _, path = self.run(steps, "wait")
         run_id = path.rpartition("/")[2]
         start = self.ask(f"SELECT max(sequence) FROM events WHERE run_id = '{run_id}'") - 100
         request = f"GET {path}/stream HTTP/1.1\r\nHost: localhost\r\nLast-Event-ID: {start}\r\n\r\n"
         before = self.server.megabytes()
         with ExitStack() as stack:
-            for _ in range(READERS):
-                reader = stack.enter_context(socket.create_connection(("127.0.0.1", self.server.port)))
+            address = "127.0.0.1", self.server.port
+            readers = [stack.enter_context(socket.create_connection(address)) for _ in range(READERS)]
+            for reader in readers:
                 reader.sendall(request.encode())
             used = None
             while used != (used := round(self.server.cpu_seconds(), 1)):
                 time.sleep(2)
+            assert all(b"event: values" in reader.recv(1000, socket.MSG_PEEK) for reader in readers)
             return f"{max(0, self.server.megabytes() - before) / READERS:.2f} MB each"
 
     def fill(self, count):
@@ -145,17 +146,16 @@ class Probe:
         return f"{alone:.0f} ms; others wait {max(reads):.0f} ms"
 
 
-def measure(start_server, scale):
-    """Yields what was measured, and the figure. Each part has a new server, whose memory is unused."""
+def measure(start_server, data, scale):
+    """Yields what was measured, and the figure."""
     with start_server() as server:
-        probe = Probe(server)
-        yield f"A stalled reader of a {60 * scale}-step run", probe.stalled_readers(60 * scale)
-    with start_server() as server:
-        probe = Probe(server)
+        probe = Probe(server, data)
         for how in ("wait", "stream"):
             yield f"{200 * scale:,} steps, `runs/{how}`", probe.long_run(200 * scale, how)
-    with start_server() as server:
-        probe, count = Probe(server), 50_000 * scale
+        _, path = probe.run(60 * scale, "wait")
+    with start_server() as server:  # anew, or the readers would get memory that the runs have freed
+        probe, count = Probe(server, data), 50_000 * scale
+        yield f"A stalled reader of a {60 * scale}-step run", probe.stalled_readers(path)
         probe.fill(count)
         owner = {"owner": f"user-{count // THREADS_PER_OWNER - 1}"}
         for metadata in (owner, {"graph_id": "agent"}, owner | {"graph_id": "agent"}):
