@@ -72,7 +72,7 @@ class Probe:
         with self.http.stream(method, path, **options) as reply:
             total = 0
             for chunk in reply.raise_for_status().iter_raw():
-                total = zlib.crc32(chunk, total)
+                total = zlib.crc32(chunk.replace(b": heartbeat\n\n", b""), total)
             return total, reply.headers["content-location"]
 
     def run(self, steps, how):
