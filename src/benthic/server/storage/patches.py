@@ -60,7 +60,7 @@ def _difference(base: bytes, data: bytes) -> bytes:
     bits = (len(base) + len(data)).bit_length()
     table = min(max(bits - 4, 10), 24)
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        3, window_log=min(bits, 27), hash_log=table, chain_log=table, write_checksum=True
+        1, window_log=min(bits, 27), hash_log=table, write_checksum=True
     )
     return zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=parameters).compress(data)
 
