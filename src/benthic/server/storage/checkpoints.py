@@ -182,6 +182,13 @@ def detach(db: sa.Connection, thread_id: str, namespace: str, ids: Collection[st
             db.execute(_SAVE, whole)
 
 
+def add_writes(db: sa.Connection, lease: Lease | None, batch: Sequence[Row]) -> None:
+    if lease:
+        lease.check(db)
+    if batch:
+        db.execute(_ADD_WRITES, [write | {"run_id": lease and lease.run_id} for write in batch])
+
+
 @unwrapped
 def add_few_writes(db: sa.Connection, lease: RunLease, batch: Sequence[Row]) -> None:
     """`add_writes`, in one round trip."""
