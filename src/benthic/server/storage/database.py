@@ -48,8 +48,18 @@ UNWRAPPED: set[object] = set()
 
 
 def unwrapped(work: W) -> W:
-    """Mark work with at most one write and no lock to keep, so that PostgreSQL skips BEGIN and COMMIT."""
+    """Mark work with at most one write and no lock to keep, so that it needs no BEGIN and COMMIT."""
     UNWRAPPED.add(work)
+    return work
+
+
+SEARCHES: set[object] = set()
+SEARCHES_AT_ONCE = 2
+
+
+def searching(work: W) -> W:
+    """Mark a read that may go through many rows. It gets a connection that no other work waits for."""
+    SEARCHES.add(work)
     return work
 
 
