@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 from benthic.server.api.app import endpoints
-from benthic.server.application import Http
+from benthic.server.manifest import Http
 from benthic.server.storage import tables
 from support.served_apps import Job, bearer, say
 from support.waiting import eventually
@@ -19,6 +19,10 @@ ANYTHING = {
     "key": "k",
     "value": {},
     "metadata": {"owner": "ann"},
+    "channels": ["values"],
+    "id": 1,
+    "method": "run.start",
+    "params": {"assistant_id": "chat", "input": say("hello")},
 }
 
 
@@ -47,6 +51,7 @@ def walk(server, things, headers):
             "/runs/cancel": {"status": "all"},
             "/threads/prune": {"thread_ids": [things["thread_id"]]},
             "/assistants": {"graph_id": "chat"},
+            "/mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
         }.get(path, ANYTHING | {"input": say("hello")})
         yield endpoint, server.http.request(endpoint.method, path, json=body, headers=headers)
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benthic.server.api.app import endpoints
-from benthic.server.application import Http
+from benthic.server.manifest import Http
 from benthic.server.storage.filters import allows, contains
 from support.served_apps import say
 
@@ -57,7 +57,7 @@ def test_cors_invites_only_the_origins_named(guarded):
         ("/runs", "{}", "assistant_id: Field required"),
         ("/runs", '{"assistant_id": "nobody"}', "steps, nested"),
         ("/runs", '{"assistant_id": "chat", "stream_mode": "loud"}', "messages-tuple"),
-        ("/runs", '{"assistant_id": "chat", "webhook": "/hook"}', "doesn't call webhooks"),
+        ("/runs", '{"assistant_id": "chat", "webhook": "/hook"}', "app's own POST routes"),
         ("/assistants", '{"graph_id": "nobody"}', "no graph 'nobody'"),
         ("/runs/crons", '{"assistant_id": "chat", "schedule": "0 0 31 2 *"}', "cron expression"),
         ("/runs/crons", '{"assistant_id": "chat", "schedule": "0 0 * * *", "timezone": "../x"}', "time zone"),

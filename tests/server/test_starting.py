@@ -62,7 +62,10 @@ def test_files_load_in_packages_and_under_taken_names(load):
 
 def test_storage_settings_are_followed_or_refused(load):
     app, files = {"graphs": {"g": "./flow.py:make"}}, {"flow.py": "def make(): ..."}
-    assert load(app | {"checkpointer": {"ttl": {"default_ttl": 90}}}, **files).thread_ttl == 90
+    assert load(app | {"checkpointer": {"ttl": {"default_ttl": 90}}}, **files).thread_ttl == {
+        "ttl_minutes": 90,
+        "keeps_latest": False,
+    }
     with pytest.raises(BenthicError, match=r"checkpointer\.path: this server keeps the data itself"):
         load(app | {"checkpointer": {"path": "./flow.py:make"}}, **files)
 

@@ -2,92 +2,37 @@
 
 import importlib
 import importlib.util
+import logging
 import os
 import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from langgraph_sdk import Auth
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 
 from benthic.base.errors import BenthicError
 from benthic.server.bodies import DeclaredCron
 from benthic.server.graphs import GraphSource
+from benthic.server.manifest import (
+    BUILD_KEYS,
+    NO_ENCRYPTION,
+    Http,
+    Manifest,
+    Reference,
+    WebhookSettings,
+    ignored_keys,
+)
 from benthic.server.sdk_compat import authenticator, require_known_handlers
 from benthic.settings.config import read_small_text
 from benthic.settings.variables import read_env_file
-from benthic.web.routing import describe
+from benthic.web.logs import log
+from benthic.web.routing import Json, describe
 
 T = TypeVar("T")
-
-
-class Cors(BaseModel):
-    allow_origins: list[str] = []
-    allow_origin_regex: str | None = None
-    allow_methods: list[str] = ["*"]
-    allow_headers: list[str] = ["*"]
-    allow_credentials: bool = False
-    expose_headers: list[str] = []
-    max_age: int = 600
-
-
-class Http(BaseModel):
-    app: str | None = None
-    enable_custom_route_auth: bool = False
-    cors: Cors | None = None
-    disable_assistants: bool = False
-    disable_threads: bool = False
-    disable_runs: bool = False
-    disable_store: bool = False
-    disable_meta: bool = False
-
-
-class Reference(BaseModel):
-    path: str
-    description: str | None = None
-
-
-class Index(BaseModel):
-    embed: str
-    dims: int
-    fields: list[str] | None = None
-
-
-class Replaceable(BaseModel):
-    path: str | None = None
-
-    @field_validator("path")
-    @classmethod
-    def _refuse(cls, path: str | None) -> None:
-        if path:
-            raise ValueError("this server keeps the data itself; remove the key, and see --database-url")
-
-
-class ThreadTtl(BaseModel):
-    default_ttl: float | None = Field(default=None, gt=0, le=10**8)
-    strategy: Literal["delete"] = "delete"
-
-
-class CheckpointerSettings(Replaceable):
-    ttl: ThreadTtl = ThreadTtl()
-
-
-class StoreSettings(Replaceable):
-    index: Index | None = None
-    ttl: dict[str, Any] | None = None
-
-
-class Manifest(BaseModel):
-    graphs: dict[str, str | Reference] = Field(min_length=1)
-    dependencies: list[str] = []
-    env: str | dict[str, str] = {}
-    auth: Reference | None = None
-    http: Http = Http()
-    store: StoreSettings = StoreSettings()
-    checkpointer: CheckpointerSettings = CheckpointerSettings()
 
 
 @dataclass(frozen=True)
@@ -98,17 +43,23 @@ class Application:
     http: Http
     store_index: dict[str, Any] | None
     store_ttl: dict[str, Any] | None
-    thread_ttl: float | None  # minutes
+    thread_ttl: Json  # the columns of a thread that is given no ttl of its own
     crons: list[DeclaredCron]
+    serde: Json
+    webhooks: WebhookSettings
+    security: Json  # for the OpenAPI description
 
 
 def load_application(folder: Path) -> Application:
     """Changes this process for the app: its folder, import path and environment."""
     manifest = _read(folder / "langgraph.json", Manifest)
+    _name_ignored(list(ignored_keys(_read(folder / "langgraph.json", Json), manifest)))
     crons = _read(folder / "crons.json", list[DeclaredCron]) if (folder / "crons.json").exists() else []
     os.chdir(folder)
     env = manifest.env
     os.environ.update(read_env_file(folder / env) if isinstance(env, str) else env)
+    if os.environ.get("LANGGRAPH_AES_KEY"):
+        raise BenthicError(f"LANGGRAPH_AES_KEY is set, but {NO_ENCRYPTION}, and unset the variable.")
     for dependency in [".", *manifest.dependencies]:
         roots = [(folder / dependency / inner).resolve() for inner in ("src", "")]
         sys.path[:0] = [str(root) for root in roots if root.is_dir() and str(root) not in sys.path]
@@ -125,8 +76,27 @@ def load_application(folder: Path) -> Application:
     if index and ".py:" in index["embed"]:
         index["embed"] = _load(index["embed"], object)
     custom = _load(manifest.http.app, Starlette) if manifest.http.app else None
-    thread_ttl = manifest.checkpointer.ttl.default_ttl
-    return Application(graphs, auth, custom, manifest.http, index, manifest.store.ttl, thread_ttl, crons)
+    ttl, serde = manifest.checkpointer.ttl, manifest.checkpointer.serde
+    return Application(
+        graphs=graphs,
+        auth=auth,
+        custom=custom,
+        http=manifest.http,
+        store_index=index,
+        store_ttl=manifest.store.ttl,
+        thread_ttl={"ttl_minutes": ttl.default_ttl, "keeps_latest": ttl.strategy == "keep_latest"},
+        crons=crons,
+        serde=serde.model_dump(exclude_unset=True) if serde else {},
+        webhooks=manifest.webhooks,
+        security=manifest.auth.openapi if manifest.auth else {},
+    )
+
+
+def _name_ignored(keys: list[str]) -> None:
+    if for_builds := [key for key in keys if key in BUILD_KEYS]:
+        log(f"the server ignores these build settings in langgraph.json: {', '.join(for_builds)}")
+    if others := [key for key in keys if key not in BUILD_KEYS]:
+        log(f"the server ignores these keys of langgraph.json: {', '.join(others)}", level=logging.WARNING)
 
 
 def _read(file: Path, shape: type[T]) -> T:
@@ -153,7 +123,10 @@ def _load(reference: str, kind: type[T]) -> T:
     except BenthicError:
         raise
     except Exception as error:
-        raise BenthicError(f"Can't import {source}:\n{_app_traceback(error)}") from error
+        hint = ""
+        if isinstance(error, ModuleNotFoundError):
+            hint = f"\nThe server installs nothing. Install the app's dependencies for {sys.executable}."
+        raise BenthicError(f"Can't import {source}:\n{_app_traceback(error)}{hint}") from error
     if not hasattr(module, name):
         raise BenthicError(f"langgraph.json names `{name}`, which {source} doesn't define.")
     value = getattr(module, name)

@@ -64,10 +64,6 @@ def _small(value: Json) -> Json:
     return value
 
 
-def _no_webhook(_: str) -> str:
-    raise ValueError("this server doesn't call webhooks; join or stream the run instead")
-
-
 Id = Annotated[str, AfterValidator(_uuid)]
 Several = Annotated[list[T], BeforeValidator(_several)]
 Ids = Annotated[list[Id], Field(max_length=limits.PAGE_ITEMS)]
@@ -91,6 +87,9 @@ StreamMode = Literal[
     "debug",
     "events",
     "tools",
+]
+Channel = Annotated[
+    str, Field(pattern=r"^(values|updates|messages|tools|lifecycle|input|checkpoints|tasks|custom(:.+)?)$")
 ]
 RunStatus = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
 CancelAction = Literal["interrupt", "rollback"]
@@ -212,7 +211,10 @@ class Superstep(Body):
 
 class Ttl(Body):
     ttl: float = Field(gt=0, le=10**8, description="Minutes after the thread last changed.")
-    strategy: Literal["delete"] = "delete"
+    strategy: Literal["delete", "keep_latest"] = "delete"
+
+    def columns(self) -> Json:
+        return {"ttl_minutes": self.ttl, "keeps_latest": self.strategy == "keep_latest"}
 
 
 class ThreadUpdate(Body):
@@ -240,7 +242,7 @@ class ThreadSearch(ThreadFilter, Sorted):
 
 class Prune(Body):
     thread_ids: Ids
-    strategy: Literal["delete"] = "delete"
+    strategy: Literal["delete", "keep_latest"] = "delete"
 
 
 class StateQuery(Addressed):
@@ -277,7 +279,7 @@ class RunSettings(Body):
     interrupt_after: Nodes | None = None
     durability: Literal["sync", "async", "exit"] = "sync"
     multitask_strategy: Literal["reject", "interrupt", "rollback", "enqueue"] = "enqueue"
-    webhook: Annotated[str, AfterValidator(_no_webhook)] | None = None
+    webhook: str | None = None
 
 
 class RunCreate(RunSettings, Addressed):
@@ -287,13 +289,38 @@ class RunCreate(RunSettings, Addressed):
     if_not_exists: Literal["create", "reject"] = "reject"
     on_disconnect: Literal["cancel", "continue"] = "continue"
     on_completion: Literal["delete", "keep"] = "delete"
-    after_seconds: float = Field(0, ge=0, le=10**8)
+    after_seconds: float = Field(default=0, ge=0, le=10**8)
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
         if self.command and self.input:
             raise ValueError("give `input` or `command`, not both")
         return self
+
+
+class Command(Body):
+    """A command of the thread protocol."""
+
+    id: int
+    method: str
+    params: Json = {}
+
+
+class Answer(Body):
+    interrupt_id: str
+    response: Any = None
+
+
+class Answers(Body):
+    responses: list[Answer] = Field(min_length=1)
+    config: Config = Field(default_factory=Config)
+
+
+class Subscription(Body):
+    channels: list[Channel] = Field(min_length=1, max_length=100)
+    namespaces: list[list[str]] = Field([], max_length=limits.PAGE_ITEMS)
+    depth: Count | None = None
+    since: Annotated[int, Field(ge=0)] | None = None
 
 
 class RunBatch(RootModel[Annotated[list[RunCreate], Field(max_length=limits.BATCH_RUNS)]]):

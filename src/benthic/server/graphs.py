@@ -9,7 +9,7 @@ from contextlib import (
     AsyncExitStack,
     asynccontextmanager,
 )
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -18,6 +18,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph_sdk.runtime import AccessContext
+from pydantic import BaseModel
 
 from benthic.base.errors import BenthicError
 from benthic.server.access import User
@@ -146,9 +147,29 @@ def merged(base: Json, base_context: Json, config: Json, context: Json) -> tuple
     return base | config | cleaned, context
 
 
+def context_for(graph: Graph, config: Json, context: Json) -> Json | None:
+    """What a graph's context schema is built from: its own fields, from the context or `configurable`."""
+    schema: Any = graph.context_schema
+    if schema is None:
+        return context or None
+    if isinstance(schema, type) and (is_dataclass(schema) or issubclass(schema, BaseModel)):
+        parameters = inspect.signature(schema).parameters.values()
+        names = {one.name for one in parameters} | set(getattr(schema, "model_fields", ()))
+        # Pydantic has its own rule for other keys.
+        own = {name: value for name, value in context.items() if name in names or not is_dataclass(schema)}
+        is_needed = any(map(_is_needed, parameters))
+    else:
+        names = {name for base in getattr(schema, "__mro__", ()) for name in inspect.get_annotations(base)}
+        own, is_needed = context, False
+    found = {name: value for name, value in config["configurable"].items() if name in names} | own
+    # A graph whose schema has required fields may still be written to run with no context at all.
+    return None if is_needed and not found else found
+
+
 def runnable(config: Json, user: User | None, **own: Any) -> RunnableConfig:
     configurable = config.get("configurable", {}) | own
     if user:
+        configurable.setdefault("user_id", user.identity)
         configurable |= {
             "langgraph_auth_user": user,
             "langgraph_auth_user_id": user.identity,

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
+PRIVATE_HOSTS_VARIABLE = "BENTHIC_PRIVATE_WEBHOOK_HOSTS"
+
 
 @dataclass(frozen=True)
 class ServeOptions:
@@ -21,6 +23,7 @@ class ServeOptions:
     database_url: str | None = field(default=None, repr=False)
     standby: bool = False
     metrics_port: int | None = None
+    allowed_origins: Sequence[str] = ()
 
     @property
     def data_folder(self) -> Path:
@@ -31,7 +34,9 @@ class ServeOptions:
 
     @classmethod
     def from_arguments(cls, args: argparse.Namespace) -> Self:
-        return cls(**{option.name: getattr(args, option.name) for option in fields(cls)})
+        return cls(
+            **{option.name: getattr(args, option.name) for option in fields(cls) if option.name in args}
+        )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -34,6 +34,11 @@ def handler_for(auth: Auth, resource: str, action: str) -> Any:
     return next(iter(auth._global_handlers), None)
 
 
+def has_handler(auth: Auth, resource: str, action: str) -> bool:
+    """Whether one was registered for this very action."""
+    return bool(auth._handlers.get((resource, action)))
+
+
 def require_known_handlers(auth: Auth) -> None:
     """Refuse a handler that `handler_for` would never find: where there is none, everything is allowed."""
     for key in auth._handlers:

@@ -22,7 +22,7 @@ from benthic.db.engines import postgres_url
 from benthic.server.api.app import build_app
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder, sqlite_backend
-from benthic.server.options import ServeOptions
+from benthic.server.options import PRIVATE_HOSTS_VARIABLE, ServeOptions
 from benthic.server.sdk_compat import connect_local_clients
 from benthic.server.services import ServerServices
 from benthic.web import logs
@@ -71,6 +71,8 @@ def _open(options: ServeOptions, folder: Path, data: Path, stack: ExitStack) -> 
         postgres_url(options.database_url)
         os.environ.setdefault("MDA_DATABASE_URL", options.database_url)
     inherited = os.environ.get("BENTHIC_DATABASE_URL")
+    # Likewise, so that the app's own `env` can't widen it.
+    private_hosts = os.environ.get(PRIVATE_HOSTS_VARIABLE, "").replace(",", " ").split()
     application = load_application(folder)
     if options.database_url:
         from benthic.server.backends.postgres import postgres_backend
@@ -80,7 +82,7 @@ def _open(options: ServeOptions, folder: Path, data: Path, stack: ExitStack) -> 
         raise BenthicError("Set BENTHIC_DATABASE_URL in the server's environment, not in the app's .env.")
     else:
         opening = sqlite_backend(data, application.store_index, application.store_ttl)
-    services = ServerServices(application, stack.enter_context(opening))
+    services = ServerServices(application, stack.enter_context(opening), private_hosts)
     stack.callback(services.close_engine)
     if options.metrics_port is not None:
         try:
@@ -100,7 +102,8 @@ async def _serve(
     if is_exposed(listener) and not services.application.auth:
         logs.log("the app has no auth: whoever reaches this address can use it", level=logging.WARNING)
     await services.prepare()
-    app = build_app(services, routes, [options.host, *options.allowed_hosts])
+    app = build_app(services, routes, [options.host, *options.allowed_hosts], options.allowed_origins)
+    services.webhooks.app = app.app
     connect_local_clients(app.app)
     server = _Server(app, services, options, lambda: on_ready(url_of(listener)))
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, server.promoted.set)

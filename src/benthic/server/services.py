@@ -4,7 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from benthic.base.errors import BenthicError
 from benthic.server import metrics
 from benthic.server.application import Application
 from benthic.server.bodies import CancelMany
@@ -14,22 +18,29 @@ from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
 from benthic.server.running.runner import Runner, take_over, until
 from benthic.server.running.schedules import Schedules
-from benthic.server.storage import assistants, crons, events, runs, threads
+from benthic.server.storage import assistants, crons, events, pruning, runs, threads
 from benthic.server.storage.database import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.saver import Saver
+from benthic.server.webhooks import Webhooks
+from benthic.web.errors import Conflict, Invalid, NotFound
 from benthic.web.logs import log
 
 WATCH_EVERY_SECONDS = 1
+WEBHOOKS_EVERY_SECONDS = 0.5
 SWEEP_EVERY_SECONDS = 10
 SWEEP_BATCH = 100
 
 
 class ServerServices:
-    def __init__(self, application: Application, backend: Backend) -> None:
+    def __init__(self, application: Application, backend: Backend, private_hosts: Sequence[str]) -> None:
         self.application = application
         self.database, self.store, self.replicas = backend.database, backend.store, backend.replicas
-        self.graphs = Graphs(application.graphs, Saver(self.database), self.store)
+        saver = Saver(self.database)
+        if application.serde:
+            saver.serde = JsonPlusSerializer(**application.serde)
+        self.graphs = Graphs(application.graphs, saver, self.store)
+        self.webhooks = Webhooks(self.database, application, private_hosts)
         self.feeds = Feeds(self.database, self.replicas)
         self.admission = Admission(self.database, self.graphs, application.thread_ttl)
         self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds)
@@ -44,6 +55,12 @@ class ServerServices:
         """Get ready to answer requests. Nothing runs yet."""
         descriptions = {name: source.description for name, source in self.application.graphs.items()}
         self.graphs.former_names = await self.database.run(assistants.ensure_defaults, descriptions)
+        for cron in self.application.crons:
+            try:
+                if cron.webhook:
+                    self.webhooks.check(cron.webhook)
+            except Invalid as problem:
+                raise BenthicError(f"crons.json, '{cron.name}': {problem}") from problem
         self._declared = await self._schedules.check(self.application.crons)
         self._tasks.append(detached(self.replicas.listen(self._hear)))
 
@@ -61,6 +78,7 @@ class ServerServices:
         self._tasks += [
             detached(self.runner.dispatch(self._engine)),
             detached(_repeat("takeover", self._watch_replicas, WATCH_EVERY_SECONDS)),
+            detached(_repeat("webhooks", self.webhooks.hand_over, WEBHOOKS_EVERY_SECONDS)),
             detached(_repeat("sweep", self._sweep, SWEEP_EVERY_SECONDS)),
         ]
 
@@ -115,6 +133,11 @@ class ServerServices:
 
     async def _sweep(self) -> None:
         """In small batches, between which requests are served."""
+        await self.webhooks.hand_over()  # before their runs go with an expired thread
+        for thread_id in await self.database.run(pruning.expired):
+            with suppress(Conflict, NotFound):
+                await self.database.run(pruning.prune_expired, thread_id)
+            await asyncio.sleep(0)
         while expired := await self.database.run(threads.hide_expired, SWEEP_BATCH):
             await self._erase(expired)
             await asyncio.sleep(0)

@@ -4,22 +4,48 @@ from collections.abc import Mapping
 from typing import Any
 
 from langgraph.types import PregelTask, StateSnapshot
-from pydantic_core import from_json, to_jsonable_python
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from benthic.base.text import well_formed
 from benthic.web.routing import _OPTIONS, Json, _unknown, encode
 
+_IN_HEX: Json = {**_OPTIONS, "bytes_mode": "hex"}
+_TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
+
 
 def encode_streamed(value: Any) -> bytes:
-    """Like `encode`, but half a surrogate pair is replaced. A model's chunk can end inside a character."""
+    """Like `encode`, for a graph's own values.
+
+    Bytes are in standard base64. Half a surrogate pair is replaced, as a model's chunk can end in one.
+    """
+    # Pydantic writes only URL-safe base64, and has no hook for bytes. Those strings differ in hex.
+    encoded, in_hex = _encode(value, _OPTIONS), _encode(value, _IN_HEX)
+    if in_hex == encoded or in_hex.count(b'"') != encoded.count(b'"'):
+        return encoded
+    pieces = zip(encoded.split(b'"'), in_hex.split(b'"'), strict=True)
+    return b'"'.join(own if own == other else own.translate(_TO_STANDARD_BASE64) for own, other in pieces)
+
+
+def _encode(value: Any, options: Json) -> bytes:
     try:
-        return encode(value)
+        return to_json(value, fallback=_unknown, **options)
     except ValueError:
-        return encode(well_formed(to_jsonable_python(value, fallback=_unknown, **_OPTIONS)))
+        return encode(well_formed(to_jsonable_python(value, fallback=_unknown, **options)))
 
 
 def plain(value: Any) -> Any:
-    return from_json(encode(value))
+    return from_json(encode_streamed(value))
+
+
+def brief(event: Json) -> Json:
+    """A `tasks` or `checkpoints` event without the state, which would be stored again at each step."""
+    kept = {name: value for name, value in event.items() if name not in ("values", "tasks", "input")}
+    given = event.get("input")
+    call = given.get("tool_call") if isinstance(given, dict) else given
+    call = call[0] if isinstance(call, list) and call else call
+    if isinstance(call, dict) and call.get("type") == "tool_call":
+        kept["tool_call_id"] = call.get("id")
+    return kept | ({"result": None} if "result" in event else {})
 
 
 def checkpoint(config: Mapping[str, Any] | None) -> Json | None:

@@ -109,11 +109,21 @@ async def mirror(config, runtime: ServerRuntime):
         user, given = runtime.server_info.user, config["configurable"]
         seen = {name: given.get(name) for name in ("langgraph_auth_user_id", "thread_id", "cron_id", "color")}
         seen |= {"user": user and user.identity, "team": user and user.get("team")}
+        seen |= {name: value for name, value in given.items() if "-" in name or name == "authorization"}
         seen |= {"tone": runtime.context and runtime.context.tone}
         runtime.store.put(("seen",), given["run_id"], seen)
         return {"seen": seen, "made_for": made_for}
 
     yield chain(Seen, look, context_schema=Context).compile()
+
+
+odd = chain(
+    Seen, ("make", lambda _: {"seen": {"bytes": b"\xff\xfe\xfb", "text": "cut \ud83d", "id": "a-b_"}})
+)
+
+
+def embed(texts):
+    return [[text.count(letter) for letter in "abc"] for text in texts]
 
 
 @entrypoint()

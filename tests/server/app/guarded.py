@@ -4,6 +4,8 @@ from contextlib import asynccontextmanager
 
 from langgraph_sdk import Auth, get_client
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
@@ -48,3 +50,25 @@ async def lifespan(app):
 
 
 app = Starlette(routes=[Route("/mine", count_threads)], lifespan=lifespan)
+HOOKS = []
+
+
+async def hook(request):
+    if request.method == "POST":
+        HOOKS.append(await request.json())
+    return JSONResponse(HOOKS)
+
+
+class Stamp(BaseHTTPMiddleware):
+    async def dispatch(self, request, call_next):
+        response = await call_next(request)
+        response.headers["x-stamp"] = "passed"
+        return response
+
+
+@auth.on.assistants.update
+async def admins_only(ctx, value):
+    return True if ctx.user.identity == "admin" else await own_things(ctx, value)
+
+
+hooked = Starlette(routes=[Route("/hook", hook, methods=["GET", "POST"])], middleware=[Middleware(Stamp)])

@@ -18,58 +18,98 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Match, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from benthic.base.errors import BenthicError
+from benthic.server import bodies
 from benthic.server.access import authenticate
-from benthic.server.api import assistants, crons, runs, state, store, streams, threads
+from benthic.server.api import assistants, crons, protocol, runs, state, store, streams, threads
 from benthic.server.api.guard import Guard
-from benthic.server.api.routing import Endpoint
-from benthic.server.application import Http
+from benthic.server.api.routing import ApiCall, Endpoint
+from benthic.server.application import Application
+from benthic.server.manifest import Cors, Http
 from benthic.server.services import ServerServices
 from benthic.web.errors import HttpError
 from benthic.web.routing import Json, error_response, refusal, reply
 
+# Studio decides by this which of the LangGraph API's features to use.
+API_VERSION = "0.16.7"
+_OPEN_PATHS = {"/ok": "Check health", "/info": "Get versions and features", "/metrics": "Get metrics"}
+
+
+async def serve_mcp(call: ApiCall) -> Response:
+    from benthic.server.api.mcp import McpExchange  # the MCP SDK takes long to load
+
+    scope = await call.authorize("assistants", "search", **bodies.AssistantSearch().model_dump())
+    return McpExchange(call, scope, await call.request.body())
+
 
 def endpoints(http: Http) -> list[Endpoint]:
     groups = [
-        (http.disable_runs, [*crons.routes, *runs.routes, *streams.routes]),
+        (http.disable_runs, [*crons.routes, *runs.routes, *streams.routes, *protocol.routes]),
         (http.disable_threads, [*threads.routes, *state.routes]),
         (http.disable_assistants, assistants.routes),
         (http.disable_store, store.routes),
+        (http.disable_mcp or http.disable_runs, [Endpoint("POST", "/mcp", serve_mcp)]),
     ]
     return [endpoint for disabled, group in groups if not disabled for endpoint in group]
 
 
-def build_app(services: ServerServices, extra_routes: Sequence[BaseRoute], hosts: Sequence[str]) -> Guard:
+def build_app(
+    services: ServerServices, extra_routes: Sequence[BaseRoute], hosts: Sequence[str], origins: Sequence[str]
+) -> Guard:
     http = services.application.http
     app = services.application.custom or Starlette(exception_handlers={HTTPException: error_response})
     app.add_exception_handler(HttpError, error_response)
     custom_routes = list(app.router.routes)
     api = endpoints(http)
-    app.router.routes[:] = [
-        *extra_routes,
-        *custom_routes,
-        *(endpoint.route(services) for endpoint in api),
-        *routes(api, only_health=http.disable_meta, has_auth=bool(services.application.auth)),
-    ]
-    if http.enable_custom_route_auth:
-        app.user_middleware.append(Middleware(_CustomRouteAuth, services, extra_routes, custom_routes))
-    if not http.cors:
-        return Guard(app, hosts, None)
-    exposed = ["Content-Location", "Location", "X-Pagination-Next", *http.cors.expose_headers]
-    cors: Json = http.cors.model_dump() | {"expose_headers": exposed}
-    return Guard(CORSMiddleware(app, **cors), hosts, http.cors)
+    api_routes: list[BaseRoute] = [endpoint.route(services) for endpoint in api]
+    api_routes += [] if http.disable_runs else [protocol.socket_route(services)]
+    app.router.routes[:] = [*extra_routes, *custom_routes, *api_routes, *routes(api, services.application)]
+    public = [*extra_routes, *([] if http.enable_custom_route_auth else custom_routes)]
+    if http.middleware_order == "auth_first":
+        app.user_middleware.insert(0, Middleware(_EarlyAuth, services, public, custom_routes + api_routes))
+    elif http.enable_custom_route_auth:
+        app.user_middleware.append(Middleware(_EarlyAuth, services, public, custom_routes))
+    prefix = (http.mount_prefix or "").rstrip("/")
+    if not http.cors and not origins:
+        return Guard(app, hosts, None, prefix)
+    cors = (http.cors or Cors()).model_copy(deep=True)
+    cors.allow_origins += map(_origin, origins)
+    cors.expose_headers += ["Content-Location", "Location", "X-Pagination-Next"]
+    # A public page must ask before it calls this machine. Naming its origin is the answer, and `*` is not.
+    with_cors = CORSMiddleware(app, **cors.model_dump(), allow_private_network="*" not in cors.allow_origins)
+    return Guard(with_cors, hosts, cors, prefix)
 
 
-class _CustomRouteAuth:
+def _origin(given: str) -> str:
+    """As a browser writes it."""
+    if not (found := re.fullmatch(r"(https?://[\w.:\[\]-]+)/?", given.strip().lower())):
+        raise BenthicError(
+            f"'{given}' is not an origin. Give one such as http://localhost:3000, with no path."
+        )
+    return found[1].removesuffix(":443" if found[1].startswith("https") else ":80")
+
+
+class _EarlyAuth:
+    """Authenticates callers of the `guarded` routes ahead of the router, and puts them in the scope."""
+
     def __init__(
-        self, app: ASGIApp, services: ServerServices, public: Sequence[BaseRoute], custom: Sequence[BaseRoute]
+        self,
+        app: ASGIApp,
+        services: ServerServices,
+        public: Sequence[BaseRoute],
+        guarded: Sequence[BaseRoute],
     ) -> None:
         self._app = app
         self._auth = services.application.auth
         self._public = public
-        self._custom = custom
+        self._guarded = guarded
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or _matches(self._public, scope) or not _matches(self._custom, scope):
+        if (
+            scope["type"] == "lifespan"
+            or _match(self._public, scope)
+            or not (found := _match(self._guarded, scope))
+        ):
             return await self._app(scope, receive, send)
         heard: list[Message] = []  # what the auth handler reads of the body, the route must get too
 
@@ -81,7 +121,9 @@ class _CustomRouteAuth:
             return heard.pop(0) if heard else await receive()
 
         try:
-            caller = await authenticate(self._auth, Request({**scope, "type": "http"}, listen))
+            caller = await authenticate(
+                self._auth, Request({**scope, "type": "http", "path_params": found["path_params"]}, listen)
+            )
         except HttpError as problem:
             return await refusal(problem)(scope, receive, send)
         scope["user"] = caller.user
@@ -89,17 +131,20 @@ class _CustomRouteAuth:
         return await self._app(scope, replay, send)
 
 
-def _matches(routes: Sequence[BaseRoute], scope: Scope) -> bool:
-    return any(route.matches(scope)[0] == Match.FULL for route in routes)
+def _match(routes: Sequence[BaseRoute], scope: Scope) -> Scope | None:
+    matches = (route.matches(scope) for route in routes)
+    return next(({"path_params": {}, **found} for match, found in matches if match == Match.FULL), None)
 
 
-def routes(api: Sequence[Endpoint], *, only_health: bool, has_auth: bool) -> list[Route]:
-    found = [_fixed("/ok", lambda: {"ok": True})]
-    if only_health:
+def routes(api: Sequence[Endpoint], application: Application) -> list[Route]:
+    found = [_fixed(path, lambda: {"ok": True}) for path in ("/ok", "/")]
+    if application.http.disable_meta:
         return found
-    found += [_fixed("/info", _info), _fixed("/openapi.json", lambda: _openapi(api))]
+    found.append(_fixed("/info", _info))
     # An app with auth has callers who should not learn how busy the others are.
-    return found if has_auth else [*found, Route("/metrics", _metrics)]
+    found += [] if application.auth else [Route("/metrics", _metrics)]
+    paths = [route.path for route in found if route.path in _OPEN_PATHS]
+    return [*found, _fixed("/openapi.json", lambda: _openapi(api, paths, application.security))]
 
 
 async def _metrics(_: Request) -> Response:
@@ -117,27 +162,38 @@ def _fixed(path: str, make: Callable[[], Json]) -> Route:
 
 def _info() -> Json:
     return {
-        "version": version("benthic"),
+        "version": API_VERSION,
+        "benthic_version": version("benthic"),
         "langgraph_py_version": version("langgraph"),
         "flags": {"assistants": True, "crons": True, "langsmith": False, "strict_resume": True},
         "host": {"kind": "self-hosted"},
     }
 
 
-def _openapi(api: Sequence[Endpoint]) -> Json:
+def _openapi(api: Sequence[Endpoint], open_paths: Sequence[str], security: Json) -> Json:
     models = dict.fromkeys(endpoint.model for endpoint in api if endpoint.model)
     _, described = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
-    paths: Json = {}
+    done = {"security": [], "responses": {"200": {"description": "Done."}}}
+    paths: Json = {path: {"get": {"summary": _OPEN_PATHS[path], **done}} for path in open_paths}
     for endpoint in api:
         path = endpoint.path.replace(":path", "")
-        paths.setdefault(path, {})[endpoint.method.lower()] = _operation(endpoint, path, described["$defs"])
+        paths.setdefault(path, {})[endpoint.method.lower()] = _operation(
+            endpoint, path, described.get("$defs", {})
+        )
+    for path, methods in security.get("paths", {}).items():
+        for method, needs in methods.items():
+            paths.get(path, {}).get(method.lower(), {})["security"] = needs
     return {
         "openapi": "3.1.0",
         "info": {"title": "Benthic agent server", "version": version("benthic")},
         "paths": paths,
-        "components": {"schemas": described.get("$defs", {})},
+        "components": {
+            "schemas": described.get("$defs", {}),
+            "securitySchemes": security.get("securitySchemes", {}),
+        },
+        "security": security.get("security", []),
     }
 
 

@@ -13,6 +13,7 @@ from benthic.db.queries import Row
 from benthic.server import bodies, graphs
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.graphs import Graph
+from benthic.server.sdk_compat import has_handler
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.filters import Scope
 from benthic.web.errors import Forbidden, NotFound
@@ -55,8 +56,16 @@ async def _may_change(call: ApiCall, action: str, name: str, value: Row) -> tupl
     value["assistant_id"] = assistant_id = call.admission.assistant_id(name)
     scope = await call.caller.authorize("assistants", action, value)
     is_default = await call.database.run(assistants.is_default, assistant_id)
-    if is_default and call.caller.auth:
-        raise Forbidden("Every user shares a graph's default assistant. Create one of your own to change.")
+    # Only a handler that was written for assistants, and sets no filter, can mean to allow this.
+    if (
+        is_default
+        and (auth := call.caller.auth)
+        and (scope.filter or not has_handler(auth, "assistants", action))
+    ):
+        raise Forbidden(
+            "Every user shares a graph's default assistant. Create one of your own to change, "
+            f"or allow this in an @auth.on.assistants.{action} handler."
+        )
     return scope, assistant_id
 
 
@@ -98,8 +107,7 @@ async def choose_version(call: ApiCall, assistant_id: str, body: bodies.VersionC
 
 
 @asynccontextmanager
-async def _graph(call: ApiCall, name: str) -> AsyncIterator[tuple[str, Graph]]:
-    assistant = await get_assistant(call, name)
+async def _graph(call: ApiCall, assistant: Row) -> AsyncIterator[tuple[str, Graph]]:
     config, _ = graphs.merged(assistant["config"], assistant["context"], {}, {})
     names = {name: assistant[name] for name in ("graph_id", "assistant_id")}
     async with call.services.graphs.open(
@@ -110,13 +118,13 @@ async def _graph(call: ApiCall, name: str) -> AsyncIterator[tuple[str, Graph]]:
 
 @routes.on("GET", "/assistants/{assistant_id}/graph")
 async def draw_graph(call: ApiCall, assistant_id: str, body: bodies.GraphQuery) -> Json:
-    async with _graph(call, assistant_id) as (_, graph):
+    async with _graph(call, await get_assistant(call, assistant_id)) as (_, graph):
         return (await graph.aget_graph(xray=body.xray)).to_json()
 
 
 @routes.on("GET", "/assistants/{assistant_id}/schemas")
 async def get_schemas(call: ApiCall, assistant_id: str) -> Json:
-    async with _graph(call, assistant_id) as (graph_id, graph):
+    async with _graph(call, await get_assistant(call, assistant_id)) as (graph_id, graph):
         return _schemas(graph_id, graph)
 
 
@@ -124,9 +132,14 @@ async def get_schemas(call: ApiCall, assistant_id: str) -> Json:
 async def list_subgraphs(
     call: ApiCall, assistant_id: str, body: bodies.GraphQuery, namespace: str | None = None
 ) -> Json:
-    async with _graph(call, assistant_id) as (graph_id, graph):
+    async with _graph(call, await get_assistant(call, assistant_id)) as (graph_id, graph):
         found = graph.get_subgraphs(namespace=namespace, recurse=body.recurse)
         return {name: _schemas(graph_id, inner) for name, inner in found}
+
+
+async def input_schema(call: ApiCall, assistant: Row) -> Any:
+    async with _graph(call, assistant) as (_, graph):
+        return _describable(graph.get_input_jsonschema)
 
 
 def _schemas(graph_id: str, graph: Any) -> Json:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from benthic.db.queries import Row
 from benthic.server import access, bodies
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged
+from benthic.server.api.runs import admit, take_headers
 from benthic.server.running.schedules import PAYLOAD, TIMING, cron_columns, run_request
 from benthic.server.storage import crons, threads
 from benthic.server.storage.filters import Scope
@@ -18,7 +19,7 @@ routes = ApiRoutes()
 
 async def _check_may_run(call: ApiCall, cron: Row) -> None:
     """Refuses now what would be refused at every tick."""
-    run = await call.admission.admit(call.caller, cron["thread_id"], run_request(cron))
+    run = await admit(call, cron["thread_id"], run_request(cron))
     if cron["thread_id"]:
         await call.database.run(threads.head, run.scope, cron["thread_id"])
 
@@ -30,6 +31,7 @@ async def create_cron(call: ApiCall, body: bodies.CronCreate, thread_id: str | N
     value = cron | {"user_id": user and user.identity}
     scope = await call.caller.authorize("crons", "create", value)
     cron |= {"metadata": value["metadata"], "payload": value["payload"], "declared": False}
+    take_headers(call, cron["payload"])
     await _check_may_run(call, cron)
     cron = await call.database.run(crons.create, scope, cron | {"caller": access.stored(user)})
     await call.services.reschedule(cron["cron_id"])
@@ -80,6 +82,7 @@ async def update_cron(call: ApiCall, cron_id: str, body: bodies.CronUpdate) -> R
     cron = await _changeable(call, scope, cron_id)
     changes = body.model_dump(include=TIMING, exclude_unset=True)
     changes |= {name: cron[name] | value[name] for name in ("payload", "metadata")}
+    take_headers(call, changes["payload"])
     await _check_may_run(call, cron | changes)
     cron = await call.database.run(
         crons.update, scope, cron_id, changes | {"caller": access.stored(call.caller.user)}

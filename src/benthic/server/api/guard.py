@@ -9,17 +9,20 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from benthic.server import limits
-from benthic.server.application import Cors
+from benthic.server.manifest import Cors
 from benthic.web.errors import Forbidden, HttpError
 from benthic.web.logs import log
 from benthic.web.routing import refusal, require_within
 from benthic.web.serving import require_known_host
 
+FROM_NAMED_ORIGIN = "benthic.from_named_origin"  # a key of the scope
+
 
 class Guard:
-    def __init__(self, app: ASGIApp, hosts: Sequence[str], cors: Cors | None) -> None:
+    def __init__(self, app: ASGIApp, hosts: Sequence[str], cors: Cors | None, prefix: str = "") -> None:
         self.app = app
         self._hosts = hosts
+        self._prefix = prefix
         self._cors = cors or Cors()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -40,7 +43,11 @@ class Guard:
             await send(message)
 
         try:
-            self._check(Headers(scope=scope))
+            self._check(headers := Headers(scope=scope))
+            scope[FROM_NAMED_ORIGIN] = headers.get("origin") in self._cors.allow_origins
+            # The bare paths answer too, for health checks and for a proxy that drops the prefix.
+            if self._prefix and f"{scope['path']}/".startswith(f"{self._prefix}/"):
+                scope["path"] = scope["path"].removeprefix(self._prefix) or "/"
             await self.app(scope, receive_within_limit, send_noting_status)
         except HttpError as problem:
             if status is None:
@@ -61,7 +68,8 @@ class Guard:
         if origin is not None:
             if origin.lower() not in (f"http://{host}", f"https://{host}") and not self._invites(origin):
                 raise Forbidden(
-                    f"Pages from {origin} may not call this server. See http.cors in langgraph.json."
+                    f"Pages from {origin} may not call this server. "
+                    "Name the origin with --allow-origin, or under http.cors in langgraph.json."
                 )
         # A browser sends no Origin for an image, a script or a frame. Following a link is harmless.
         elif (

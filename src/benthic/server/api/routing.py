@@ -14,8 +14,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from benthic.db.queries import Row
-from benthic.server import metrics
+from benthic.server import metrics, wire
 from benthic.server.access import Access, authenticate
+from benthic.server.api.guard import FROM_NAMED_ORIGIN
 from benthic.server.bodies import Page
 from benthic.server.running.admission import Admission
 from benthic.server.services import ServerServices
@@ -80,11 +81,17 @@ class Endpoint:
         async def respond(request: Request) -> Response:
             try:
                 caller = await authenticate(services.application.auth, request)
-                arguments: Row = {name: _parameter(name, text) for name, text in request.path_params.items()}
+                arguments: Row = {
+                    name: path_parameter(name, text) for name, text in request.path_params.items()
+                }
                 if model:
                     arguments["body"] = model.model_validate(await _input_of(request))
                 answer = await self.handler(ApiCall(request, caller, services), **arguments)
-                return answer if isinstance(answer, Response) else reply(answer)
+                return (
+                    answer
+                    if isinstance(answer, Response)
+                    else Response(wire.encode_streamed(answer), media_type="application/json")
+                )
             except (ValidationError, HttpError, ClientDisconnect) as error:
                 return error_response(request, error)
             except Exception as error:  # noqa: BLE001 - the edge of a request
@@ -103,7 +110,7 @@ class ApiRoutes(list[Endpoint]):
         return register
 
 
-def _parameter(name: str, text: str) -> str:
+def path_parameter(name: str, text: str) -> str:
     try:
         return str(UUID(text)) if name in _UUID_PARAMETERS else text
     except ValueError:
@@ -117,7 +124,9 @@ async def _input_of(request: Request) -> Any:
             query[name] = f"{query[name]},{text}" if name in query else text
     if not (body := await request.body()):
         return query
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    # Any page can send plain text with no preflight, so only pages that were named may. Studio does.
+    if kind != "application/json" and not (kind == "text/plain" and request.scope.get(FROM_NAMED_ORIGIN)):
         raise NotJson("Send the body with `Content-Type: application/json`.")
     given = parse_json(body)
     return query | given if isinstance(given, dict) else query if given is None else given

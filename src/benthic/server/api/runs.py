@@ -1,5 +1,7 @@
 """Routes that start, list and cancel runs."""
 
+from typing import Any
+
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
@@ -19,8 +21,28 @@ def run_path(run: Row) -> str:
     return f"/threads/{run['thread_id']}/runs/{run['run_id']}"
 
 
+async def admit(call: ApiCall, thread_id: str | None, body: bodies.RunCreate) -> runs.NewRun:
+    new = await call.admission.admit(call.caller, thread_id, body)
+    if body.webhook:
+        call.services.webhooks.check(body.webhook)
+    take_headers(call, new.columns["kwargs"])
+    return new
+
+
+def take_headers(call: ApiCall, settings: Any) -> None:
+    """Puts the app's `configurable_headers` in a run's or a cron's config."""
+    if not (choice := call.services.application.http.configurable_headers):
+        return
+    configurable = settings.setdefault("config", {}).setdefault("configurable", {})
+    # A body can't stand in for a header, which may be a proxy's to set.
+    for given in (configurable, settings.get("context", {})):
+        for name in [name for name in given if "_" not in name and choice.takes(name)]:
+            del given[name]
+    configurable |= {name: text for name, text in call.request.headers.items() if choice.takes(name)}
+
+
 async def start(call: ApiCall, thread_id: str | None, *requests: bodies.RunCreate) -> list[Row]:
-    batch = [await call.admission.admit(call.caller, thread_id, body) for body in requests]
+    batch = [await admit(call, thread_id, body) for body in requests]
     for new in batch:
         if address := new.columns["kwargs"]["checkpoint"]:
             if new.new_thread is None:

@@ -13,7 +13,7 @@ from benthic.server import bodies
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged
 from benthic.server.api.state import editing
 from benthic.server.running.attempt import command
-from benthic.server.storage import threads
+from benthic.server.storage import pruning, threads
 from benthic.web.errors import HttpError, NotFound
 from benthic.web.routing import no_content
 
@@ -25,10 +25,9 @@ async def create_thread(call: ApiCall, body: bodies.ThreadCreate) -> Row:
     thread_id = body.thread_id or str(uuid4())
     value = body.model_dump(include={"metadata", "if_exists", "ttl"}, exclude_none=True)
     scope, metadata = await call.stamped("threads", "create", thread_id=thread_id, **value)
-    columns = {
-        "metadata": metadata,
-        "ttl_minutes": body.ttl.ttl if body.ttl else call.services.application.thread_ttl,
-    }
+    columns = {"metadata": metadata} | (
+        body.ttl.columns() if body.ttl else call.services.application.thread_ttl
+    )
     is_new = await call.database.run(
         threads.create, scope, thread_id, columns, keep=body.if_exists != "raise"
     )
@@ -83,7 +82,10 @@ async def prune_threads(call: ApiCall, body: bodies.Prune) -> Row:
     pruned = 0
     for thread_id, scope in scopes.items():
         with suppress(NotFound):
-            await call.services.delete_thread(scope, thread_id)
+            if body.strategy == "keep_latest":
+                await call.database.run(pruning.prune, scope, thread_id)
+            else:
+                await call.services.delete_thread(scope, thread_id)
             pruned += 1
     return {"pruned_count": pruned}
 
@@ -97,8 +99,8 @@ async def get_thread(call: ApiCall, thread_id: str) -> Row:
 @routes.on("PATCH", "/threads/{thread_id}")
 async def update_thread(call: ApiCall, thread_id: str, body: bodies.ThreadUpdate) -> Row | Response:
     scope, metadata = await call.stamped("threads", "update", thread_id=thread_id, metadata=body.metadata)
-    minutes = body.ttl.ttl if body.ttl else None
-    thread = await call.database.run(threads.update, scope, thread_id, metadata, minutes)
+    ttl = body.ttl.columns() if body.ttl else {}
+    thread = await call.database.run(threads.update, scope, thread_id, metadata, ttl)
     return no_content() if call.request.headers.get("prefer") == "return=minimal" else thread
 
 
