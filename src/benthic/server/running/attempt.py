@@ -18,13 +18,13 @@ from benthic.base.errors import BenthicError
 from benthic.db.queries import now
 from benthic.langgraph_compat import STRICT_RESUME_KEY
 from benthic.server import access, limits, metrics, wire
-from benthic.server.graphs import Graph, Graphs, runnable, unreserved
+from benthic.server.graphs import Graph, Graphs, context_for, runnable, unreserved
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.storage import checkpoints, events, runs
 from benthic.server.storage.database import Database
 from benthic.server.storage.leases import RunLease, under
-from benthic.server.storage.runs import Run, RunArguments
+from benthic.server.storage.runs import Run
 from benthic.web import routing
 from benthic.web.logs import log
 from benthic.web.routing import Json, encode
@@ -58,7 +58,7 @@ class Frames:
     async def of(
         self, graph: Graph, given: Any, config: RunnableConfig, **options: Any
     ) -> AsyncGenerator[Frame]:
-        modes = {"values", *(mode.removesuffix("-tuple") for mode in self._modes)} - {"events"}
+        modes = {"values", *(mode.removesuffix("-tuple") for mode in self._modes)} - {"events", "brief"}
         options |= {"stream_mode": list(modes), "output_keys": graph.output_channels}
         traced = "events" in self._modes
         stream: Any
@@ -94,6 +94,8 @@ class Frames:
                 yield from self._whole_messages(*data)
         elif mode not in self._modes:
             return
+        elif "brief" in self._modes and mode in ("checkpoints", "tasks"):
+            yield mode, wire.brief(_checkpoint(data) if mode == "checkpoints" else data)
         elif mode == "checkpoints":
             yield mode, _checkpoint(data)
         elif mode == "debug" and data["type"] == "checkpoint":
@@ -212,6 +214,7 @@ class Attempt:
         own = _only(run, "thread_id", "run_id", "assistant_id", "graph_id", "cron_id")
         config = self._kwargs["config"]
         metadata = config.get("metadata", {}) | unreserved(run["metadata"]) | own
+        metadata |= {"run_attempt": run["attempt"], "created_by": (run["caller"] or {}).get("identity", "")}
         given = config | {"metadata": metadata, "run_id": uuid.UUID(run["run_id"])}
         return runnable(given, access.restored(run["caller"]), **own)
 
@@ -229,7 +232,7 @@ class Attempt:
                 graph,
                 given,
                 config | {"configurable": config["configurable"] | own},
-                context=_context(graph, kwargs),
+                context=context_for(graph, kwargs["config"], kwargs["context"]),
                 interrupt_before=kwargs["interrupt_before"],
                 interrupt_after=kwargs["interrupt_after"],
                 durability=kwargs["durability"],
@@ -308,7 +311,7 @@ class Attempt:
 
     def _encoded_result(self) -> bytes:
         try:
-            return encode(self._frames.result)
+            return wire.encode_streamed(self._frames.result)
         except ValueError as error:
             return encode({"__error__": routing.failure(error)})
 
@@ -327,16 +330,3 @@ def command(given: Json) -> Command[Any]:
     if isinstance(update, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in update):
         update = [tuple(pair) for pair in update]
     return Command(update=update, resume=given.get("resume"), goto=targets)
-
-
-def _context(graph: Graph, kwargs: RunArguments) -> Json | None:
-    """A graph with a context schema also takes the schema's fields from `configurable`."""
-    schema = graph.context_schema
-    if schema is None:
-        return kwargs["context"] or None
-    fields = {
-        name for base in getattr(schema, "__mro__", ()) for name in getattr(base, "__annotations__", {})
-    }
-    configured = {name: value for name, value in kwargs["config"]["configurable"].items() if name in fields}
-    context: Json = configured | kwargs["context"]
-    return context or None
