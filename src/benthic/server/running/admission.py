@@ -18,7 +18,7 @@ from benthic.web.errors import Invalid
 
 
 class Admission:
-    def __init__(self, database: Database, graphs: Graphs, thread_ttl: float | None) -> None:
+    def __init__(self, database: Database, graphs: Graphs, thread_ttl: Row) -> None:
         self._thread_ttl = thread_ttl
         self._database = database
         self._graphs = graphs
@@ -61,6 +61,7 @@ class Admission:
             "interrupt_after",
             "durability",
             "strict_resume",
+            "webhook",
         )
         value: Row = ids | {
             "status": "pending",
@@ -91,7 +92,7 @@ class Admission:
             (await caller.authorize("threads", "create", creation)).require(creation["metadata"])
             new_thread = {
                 "metadata": creation["metadata"],
-                "ttl_minutes": self._thread_ttl,
+                **self._thread_ttl,
                 "hidden": stateless and body.on_completion == "delete",
             }
         moment = now()
@@ -115,5 +116,6 @@ class Admission:
             "metadata": value["metadata"]
             | {"graph_id": assistant["graph_id"], "assistant_id": ids["assistant_id"]},
             "kwargs": value["kwargs"] | {"temporary": bool(new_thread and new_thread["hidden"])},
+            "webhook": value["kwargs"].get("webhook") or None,
         }
         return NewRun(columns, scope, new_thread)

@@ -87,6 +87,7 @@ class Run(TypedDict):
     caller: Json | None
     metadata: Json
     kwargs: RunArguments
+    webhook: str | None
 
 
 @dataclass(frozen=True)

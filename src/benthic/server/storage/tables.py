@@ -66,6 +66,7 @@ threads = sa.Table(
     _required("hidden", sa.Boolean),  # made for a stateless run, or being deleted
     sa.Column("holder", sa.Text, index=True),  # who is editing its state; no run may start meanwhile
     sa.Column("ttl_minutes", sa.Float),
+    sa.Column("keeps_latest", sa.Boolean),  # when it expires, only its history goes
     sa.Column("expires_at", Moment, index=True),
     _required("created_at", Moment, index=True),
     _required("updated_at", Moment, index=True),
@@ -80,6 +81,7 @@ threads = sa.Table(
     sa.Index("ix_threads_metadata", "metadata", postgresql_using="gin"),
 )
 
+_OWES_WEBHOOK = sa.text("webhook IS NOT NULL")
 runs = sa.Table(
     "runs",
     schema,
@@ -104,6 +106,8 @@ runs = sa.Table(
     sa.Column("caller", Document),
     _required("metadata", Document),
     _required("kwargs", Document),
+    sa.Column("webhook", sa.Text),  # until its delivery has begun
+    sa.Index("ix_runs_webhook", "status", sqlite_where=_OWES_WEBHOOK, postgresql_where=_OWES_WEBHOOK),
     sa.Index("ix_runs_queue", "status", "position"),
     sa.Index("ix_runs_thread", "thread_id", "status", "position"),
 )

@@ -105,7 +105,7 @@ def copy(
     source = head(db, readable, source_id, lock=True)
     kept = ("resting_status", "ttl_minutes", "graph_id", "assistant_id", "config", "error", "interrupts")
     columns = {name: source[name] for name in kept} | {"metadata": metadata, "values": values(db, source_id)}
-    create(db, scope, copy_id, columns)
+    create(db, scope, copy_id, columns | {"keeps_latest": source["keeps_latest"]})
     checkpoints.copy(db, source_id, copy_id)
     return get(db, scope, copy_id)
 
@@ -123,11 +123,11 @@ def _expiry(thread: Row) -> datetime | None:
     return now() + timedelta(minutes=thread["ttl_minutes"]) if thread["ttl_minutes"] else None
 
 
-def update(db: sa.Connection, scope: Scope, thread_id: str, metadata: Row, ttl_minutes: float | None) -> Row:
+def update(db: sa.Connection, scope: Scope, thread_id: str, metadata: Row, ttl: Row) -> Row:
     thread = head(db, scope, thread_id, lock=True)
     metadata = thread["metadata"] | metadata
     scope.require(metadata)
-    change(db, thread, {"metadata": metadata, "ttl_minutes": ttl_minutes or thread["ttl_minutes"]})
+    change(db, thread, {"metadata": metadata} | ttl)
     return get(db, scope, thread_id)
 
 
@@ -192,7 +192,8 @@ def is_in_use(db: sa.Connection, thread_id: str) -> bool:
 
 
 def hide_expired(db: sa.Connection, most: int) -> list[str]:
-    is_due = threads.c.expires_at <= now(), ~_BUSY, ~_IS_HELD
+    is_doomed = threads.c.hidden | threads.c.keeps_latest.is_not(True)
+    is_due = threads.c.expires_at <= now(), is_doomed, ~_BUSY, ~_IS_HELD
     due = list(
         db.scalars(locking(sa.select(threads.c.thread_id).where(*is_due).limit(most), skip_locked=True))
     )
