@@ -21,6 +21,7 @@ from benthic.base.storage import (
     set_up,
 )
 from benthic.db.engines import connect
+from benthic.server.backends.vectors import WithoutExtensions
 from benthic.server.storage.database import (
     ANYTHING,
     JSON_OPTIONS,
@@ -108,11 +109,8 @@ class SqliteDatabase(Database):
 
 class SqliteItems(SqliteStore):
     def __init__(self, file: Path, index: Any, ttl: Any) -> None:
-        if index and not hasattr(sqlite3.Connection, "enable_load_extension"):
-            raise BenthicError(
-                "store.index needs a Python whose SQLite loads extensions, as uv's does, or --database-url."
-            )
-        super().__init__(connect(file, isolation_level=None), index=index, ttl=ttl)
+        kind = sqlite3.Connection if hasattr(sqlite3.Connection, "load_extension") else WithoutExtensions
+        super().__init__(connect(file, isolation_level=None, factory=kind), index=index, ttl=ttl)
         set_up(self.conn, file, STORE_FORMAT)
         self.setup()
 
