@@ -17,7 +17,7 @@ from support.model_server import Call, ModelServer
 from support.waiting import eventually
 
 PRIVATE = "adas-private-words"
-PUBLIC = {"/ok", "/info", "/openapi.json", "/identity", "/identity/guest", "/connectors/probe/routes"}
+PUBLIC = {"/", "/ok", "/info", "/openapi.json", "/identity", "/identity/guest", "/connectors/probe/routes"}
 TOOLS = '''
 @tool
 def who(runtime: ToolRuntime) -> str:
@@ -32,7 +32,8 @@ class Probe:
 
     def http(self, ctx):
         def routes(request):
-            return [[method, each.path] for each in request.app.routes for method in each.methods - {"HEAD"}]
+            found = [each for each in request.app.routes if hasattr(each, "methods")]
+            return [[method, each.path] for each in found for method in each.methods - {"HEAD"}]
         ctx.router.public.get("/routes", routes)
 
 connector = Probe()
@@ -161,6 +162,9 @@ def aimed_at(ada, method, path):
         "/threads/prune": {"thread_ids": [ada.thread_id]},
         "/runs/cancel": {"status": "all"},
         "/runs/batch": [body],
+        "/mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+        "/threads/{thread_id}/commands": {"id": 1, "method": "run.start", "params": body},
+        "/threads/{thread_id}/stream/events": {"channels": ["values"]},
         "/threads/{thread_id}/state": {"values": {"messages": ["planted"]}},
         "/threads/{thread_id}/state/checkpoint": {"checkpoint": {"checkpoint_id": ada.checkpoint_id}},
         "/connectors/langsmith/capabilities/{id}": {"action": "read", "run_id": ada.run_id},

@@ -209,7 +209,7 @@ def read_cors(file: Path | None, notes: list[str]) -> dict[str, Any]:
         notes.append("Only http.cors is taken from langgraph.json: the build has its own.")
     if "cors" not in http:
         return {}
-    from benthic.server.application import Cors  # it loads the engine, which takes a while
+    from benthic.server.manifest import Cors  # it loads the engine, which takes a while
 
     try:
         cors = Cors.model_validate(http["cors"], extra="forbid")
