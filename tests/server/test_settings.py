@@ -1,6 +1,7 @@
 """The keys of langgraph.json, on a server that sets most of them, and the origins that may call it."""
 
 import json
+import secrets
 import sys
 import uuid
 
@@ -177,6 +178,15 @@ def test_keep_latest_drops_history_and_keeps_state_and_questions(server, ann, gr
         assert len(ann.threads.get_history(thread, limit=100)) <= most
     assert ann.runs.wait(thread, graph, command={"resume": "yes"})["log"][-2:] == ["yes", job.log[-1]]
     assert job.visits() == ["one", "two", "two", "three"]
+
+
+def test_keep_latest_leaves_a_large_state_whole(ann):
+    thread, texts = ann.threads.create()["thread_id"], [secrets.token_hex(20_000) for _ in range(3)]
+    for turn, text in enumerate(texts, 1):
+        ann.runs.wait(thread, "chat", input=say(text))
+        ann.threads.prune([thread], strategy="keep_latest")
+        [only] = ann.threads.get_history(thread)
+        assert [message["content"] for message in only["values"]["messages"][::2]] == texts[:turn]
 
 
 def test_a_thread_that_keeps_its_latest_outlives_its_ttl(server, ann):
