@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 from benthic.db.queries import Moment, Serial
 
 UNFINISHED = ("pending", "running")
+_OWES_WEBHOOK = sa.text("webhook IS NOT NULL")
 
 
 Id = sa.String(36)
@@ -81,7 +82,6 @@ threads = sa.Table(
     sa.Index("ix_threads_metadata", "metadata", postgresql_using="gin"),
 )
 
-_OWES_WEBHOOK = sa.text("webhook IS NOT NULL")
 runs = sa.Table(
     "runs",
     schema,
