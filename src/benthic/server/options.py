@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
+PRIVATE_HOSTS_VARIABLE = "BENTHIC_PRIVATE_WEBHOOK_HOSTS"
+
 
 @dataclass(frozen=True)
 class ServeOptions:

@@ -8,6 +8,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 from benthic.db.queries import Moment, Serial
 
 UNFINISHED = ("pending", "running")
+_OWES_WEBHOOK = sa.text("webhook IS NOT NULL")
 
 
 Id = sa.String(36)
@@ -66,6 +67,7 @@ threads = sa.Table(
     _required("hidden", sa.Boolean),  # made for a stateless run, or being deleted
     sa.Column("holder", sa.Text, index=True),  # who is editing its state; no run may start meanwhile
     sa.Column("ttl_minutes", sa.Float),
+    sa.Column("keeps_latest", sa.Boolean),  # when it expires, only its history goes
     sa.Column("expires_at", Moment, index=True),
     _required("created_at", Moment, index=True),
     _required("updated_at", Moment, index=True),
@@ -115,6 +117,8 @@ runs = sa.Table(
     sa.Column("caller", Document),
     _required("metadata", Document),
     _required("kwargs", Document),
+    sa.Column("webhook", sa.Text),  # until its delivery has begun
+    sa.Index("ix_runs_webhook", "status", sqlite_where=_OWES_WEBHOOK, postgresql_where=_OWES_WEBHOOK),
     sa.Index("ix_runs_queue", "status", "position"),
     sa.Index("ix_runs_thread", "thread_id", "status", "position"),
 )
