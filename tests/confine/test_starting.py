@@ -50,3 +50,10 @@ def test_a_bubblewrap_that_fails_is_explained_and_can_be_tried_again(
     failing.unlink()
     box.confinement.prepare_for(Mode.CONFINED)
     assert box.confinement.take_notice() is None and box.ok("echo confined") == "confined"
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("attended", [True, False])
+def test_the_model_is_invited_to_ask_for_more_only_if_somebody_can_answer(box, attended):
+    box.gate.attended = attended
+    assert ("set needs" in box.confinement.take_note()) == attended

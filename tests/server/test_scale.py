@@ -25,7 +25,7 @@ from benthic.server.backends import sqlite
 from benthic.server.backends.postgres import PostgresDatabase
 from benthic.server.bodies import ThreadSearch
 from benthic.server.running import feeds
-from benthic.server.storage import checkpoints, claims, events, patches, runs, tables, threads
+from benthic.server.storage import checkpoints, claims, events, patches, pruning, runs, tables, threads
 from benthic.server.storage.database import JSON_OPTIONS, SEARCHES, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, contains
 from benthic.server.storage.leases import RunLease, under
@@ -294,3 +294,12 @@ def test_searches_hold_up_no_other_work(database):
     assert {threads.search, threads.count} <= SEARCHES
     SEARCHES.add(slow)
     asyncio.run(check())
+
+
+def test_pruning_keeps_a_latest_checkpoint_that_was_a_patch(database):
+    graph, (lease, run) = long_graph(Saver(database)), begin(database)
+    with under(lease):
+        values = graph.invoke({"log": []}, THREAD)
+    database.run_blocking(runs.finish, lease, run, {}, [])
+    database.run_blocking(pruning.prune, EVERYTHING, "1")
+    assert [state.values for state in graph.get_state_history(THREAD)] == [values]

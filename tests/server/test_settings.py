@@ -20,6 +20,7 @@ SETTINGS = {
     "$schema": "schema.json",
     "graphs": json.loads((APP / "langgraph.json").read_text())["graphs"] | {"odd": "./graphs.py:odd"},
     "python_version": "3.12",
+    "image_distro": "wolfi",
     "ui": {"chat": "./ui.tsx"},
     "auth": {"path": "./guarded.py:auth", "cache": {}, "openapi": {"security": [{"key": []}]}},
     "http": {
@@ -63,7 +64,7 @@ def ann(server):
 
 def test_ignored_keys_are_named(server):
     assert 'keys of langgraph.json: ui, auth.cache, checkpointer.ttl.sweep_limit"' in server.log()
-    assert 'build settings in langgraph.json: python_version"' in server.log()
+    assert 'build settings in langgraph.json: image_distro"' in server.log()
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ def shown(name, args, preview=None, width=59):
 def test_the_reason_to_leave_the_sandbox_is_shown_once():
     args = {"command": "make", "outside_sandbox": "It signs."}
     request = ApprovalRequest("1", "execute", args, "", 'Outside the sandbox: "It signs."', None, ())
-    assert str(request_lines(request, 80)).count("signs") == shown("execute", args).count("signs") == 1
+    assert str(request_lines(request, 80)).count("signs") == 1
+    assert "signs" not in shown("execute", args)  # there is no sandbox to leave
 
 
 def test_pending_calls_are_approved_rejected_and_remembered_in_order(terminal, server, project):

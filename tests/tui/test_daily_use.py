@@ -55,12 +55,15 @@ def test_the_title_and_the_bell_follow_the_work_and_side_questions_stay_out(term
     for typed, shown in [
         ("/status", "read_file"),
         ("/cost", "In the context"),
-        ("/permissions", "No rules are saved"),
         ("/commit", "There is no command /commit. Type"),
         ("/help review", "read-only subagent"),
     ]:
         tty.submit(typed)
         tty.wait_for(shown)
+    tty.submit("/permissions")
+    tty.wait_for("Pick a saved rule")
+    tty.press("esc")
+    tty.wait_idle()
     tty.submit("/exit")
     assert tty.wait_exit() == 0
     assert tty.raw.count(b"\x1b[22;2t") == tty.raw.count(RESTORE_TITLE) == 1

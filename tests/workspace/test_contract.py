@@ -46,7 +46,14 @@ def tools(request, project, tmp_path):
         with closing(ConfinedShell(shell, settings)) as confined:
             confined.start()
             assert confined.ready, confined.problem
-            yield Tools(LocalFiles(project), shell, SimpleNamespace(shell=confined, is_on=True))
+            confinement = SimpleNamespace(
+                shell=confined,
+                is_on=True,
+                shell_with=confined.granting,
+                access_for=lambda command, cwd, asked: frozenset(asked),
+                hint=lambda action, result: "",
+            )
+            yield Tools(LocalFiles(project), shell, confinement)
 
 
 @pytest.fixture

@@ -252,10 +252,14 @@ class Confinement:
         # Named, because programs such as npm go on in silence without a file that they can't read.
         hidden = one_line(", ".join(self.shell.hidden_in_project()), 200)
         network = "" if self.shell.has_network else "no network but their own loopback, "
+        more = (
+            "For one that needs more, set needs, or failing that outside_sandbox."
+            if self._gate.attended
+            else "Nobody can be asked for more: a command gets what the user's rules grant it by itself."
+        )
         return (
             f"Commands run unasked in a sandbox: {network}writes only in the project and $TMPDIR, .git "
-            f"read-only, secret files unreadable{hidden and f' ({hidden})'}. "
-            "For one that needs more, set needs, or failing that outside_sandbox."
+            f"read-only, secret files unreadable{hidden and f' ({hidden})'}. {more}"
         )
 
     def forget_note(self) -> None:

@@ -20,6 +20,7 @@ from benthic.server.graphs import GraphSource
 from benthic.server.manifest import (
     BUILD_KEYS,
     NO_ENCRYPTION,
+    READ_BY_BUILDS,
     Http,
     Manifest,
     Reference,
@@ -93,7 +94,7 @@ def load_application(folder: Path) -> Application:
 
 
 def _name_ignored(keys: list[str]) -> None:
-    if for_builds := [key for key in keys if key in BUILD_KEYS]:
+    if for_builds := [key for key in keys if key in BUILD_KEYS - READ_BY_BUILDS]:
         log(f"the server ignores these build settings in langgraph.json: {', '.join(for_builds)}")
     if others := [key for key in keys if key not in BUILD_KEYS]:
         log(f"the server ignores these keys of langgraph.json: {', '.join(others)}", level=logging.WARNING)

@@ -22,6 +22,7 @@ BUILD_KEYS = {
     "python_version",
     "source",
 }
+READ_BY_BUILDS = {"node_version", "python_version"}
 NO_ENCRYPTION = "this server can't encrypt what it stores. Encrypt its disk or database instead"
 _ALWAYS_TRUE = ("disable_a2a", "disable_ui", "disable_studio_auth")
 _CREDENTIAL_HEADERS = ("authorization", "proxy-authorization", "cookie", "x-api-key", "*secret*", "*token*")

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from benthic.db.queries import Row, now, rows
 from benthic.server.storage import threads
+from benthic.server.storage.checkpoints import detach
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.tables import checkpoint_writes, checkpoints
 from benthic.server.storage.tables import threads as thread_rows
@@ -32,6 +33,7 @@ def prune(db: sa.Connection, scope: Scope, thread_id: str) -> None:
         # A namespace with a task's id is one call of a subgraph, and matters only until that call is over.
         is_over = ":" in namespace and latest["metadata"].get("parents", {}).get("", root_id) != root_id
         kept = [] if is_over else list(_needed(history, latest, written))
+        detach(db, thread_id, namespace, kept)
         dropped = sorted(history.keys() - kept)
         for table in (checkpoints, checkpoint_writes):
             here = table.c.thread_id == thread_id, table.c.checkpoint_ns == namespace

@@ -138,7 +138,7 @@ class ReadFile(Tool[ReadArguments]):
     name = "read_file"
     description = (
         "Read a text file as NUMBER|text lines, up to 50 kB a call, or view an image, a PDF or a notebook. "
-        "Paths, in all tools, are absolute or relative to the project folder."
+        "Paths, in all tools, are absolute or relative to the working folder."
     )
     arguments = ReadArguments
 
