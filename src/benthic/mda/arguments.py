@@ -11,6 +11,7 @@ from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
 from benthic.host.protocol import WORKSPACE
 from benthic.server.options import add_arguments as add_serve_options
+from benthic.server.options import add_origins
 
 _EXAMPLES = """examples:
   mda init my-agent
@@ -29,7 +30,7 @@ def build_parser() -> Parser:
         ("init", "create a project", _add_init),
         ("dev", "run a project or a LangGraph app here, with hot reload and a chat page", _add_dev),
         ("build", "compile a project or a LangGraph app for serving", _add_build),
-        ("serve", "run a build, or any other langgraph.json app", _add_serve),
+        ("serve", "run a build, or any other langgraph.json app", add_serve_options),
         ("deploy", "deploy a project to LangSmith, or to a host of your own", _add_deploy),
         ("list", "list deployments, or the revisions of one", _add_list),
         ("logs", "show a deployment's log", _add_logs),
@@ -70,7 +71,7 @@ def _add_dev(parser: Parser) -> None:
     parser.add_argument(
         "--hostname", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)"
     )
-    _add_origins(parser)
+    add_origins(parser)
     parser.add_argument("--browser", action="store_true", help="open the chat page once the agent is ready")
     parser.add_argument("--no-browser", dest="browser", action="store_false", help="don't (the default)")
     parser.add_argument("--no-reload", action="store_true", help="don't rebuild when a file changes")
@@ -79,23 +80,6 @@ def _add_dev(parser: Parser) -> None:
 def _add_build(parser: Parser) -> None:
     _add_project(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: .mda/build in the project")
-
-
-def _add_serve(parser: Parser) -> None:
-    add_serve_options(parser)
-    _add_origins(parser)
-
-
-def _add_origins(parser: Parser) -> None:
-    parser.add_argument(
-        "--allow-origin",
-        dest="allowed_origins",
-        type=_origin,
-        action="append",
-        default=[],
-        metavar="ORIGIN",
-        help="a site whose pages may call the server, such as http://localhost:3000; repeatable",
-    )
 
 
 def _add_deploy(parser: Parser) -> None:
@@ -209,16 +193,6 @@ def _port(text: str) -> int:
     if not (text.isdecimal() and int(text) < 65536):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 65535")
     return int(text)
-
-
-def _origin(text: str) -> str:
-    """As a browser spells it. Not `*`: a page that may call can run the agent's tools."""
-    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.strip().lower().removesuffix("/"))
-    if not re.fullmatch(r"[a-z-]+://[a-z0-9.:\[\]_-]+", origin):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not one site with no path, such as https://example.com"
-        )
-    return origin
 
 
 def _model(text: str) -> str:

@@ -9,7 +9,6 @@ from benthic.server.serve import serve
 
 parser = argparse.ArgumentParser(prog="python -m benthic.server", description="Serve a langgraph.json app.")
 add_arguments(parser)
-parser.add_argument("--allow-origin", dest="allowed_origins", action="append", default=[], metavar="ORIGIN")
 try:
     serve(ServeOptions.from_arguments(parser.parse_args()))
 except BenthicError as error:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -34,9 +35,7 @@ class ServeOptions:
 
     @classmethod
     def from_arguments(cls, args: argparse.Namespace) -> Self:
-        return cls(
-            **{option.name: getattr(args, option.name) for option in fields(cls) if option.name in args}
-        )
+        return cls(**{option.name: getattr(args, option.name) for option in fields(cls)})
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a host name that callers reach the server by, or * for any; repeatable",
     )
+    add_origins(parser)
     add(
         "--grace",
         type=float,
@@ -77,3 +77,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=ServeOptions.log_level,
         help="default: %(default)s",
     )
+
+
+def add_origins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-origin",
+        dest="allowed_origins",
+        type=_origin,
+        action="append",
+        default=[],
+        metavar="ORIGIN",
+        help="a site whose pages may call the server, such as http://localhost:3000; repeatable",
+    )
+
+
+def _origin(text: str) -> str:
+    """As a browser spells it. Not `*`: a page that may call can run the agent's tools."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", text.strip().lower().removesuffix("/"))
+    if not re.fullmatch(r"[a-z-]+://[a-z0-9.:\[\]_-]+", origin):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not one site with no path, such as https://example.com"
+        )
+    return origin

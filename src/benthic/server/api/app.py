@@ -18,7 +18,6 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Match, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from benthic.base.errors import BenthicError
 from benthic.server import bodies
 from benthic.server.access import authenticate
 from benthic.server.api import assistants, crons, protocol, runs, state, store, streams, threads
@@ -73,20 +72,11 @@ def build_app(
     if not http.cors and not origins:
         return Guard(app, hosts, None, prefix)
     cors = (http.cors or Cors()).model_copy(deep=True)
-    cors.allow_origins += map(_origin, origins)
+    cors.allow_origins += origins
     cors.expose_headers += ["Content-Location", "Location", "X-Pagination-Next"]
     # A public page must ask before it calls this machine. Naming its origin is the answer, and `*` is not.
     with_cors = CORSMiddleware(app, **cors.model_dump(), allow_private_network="*" not in cors.allow_origins)
     return Guard(with_cors, hosts, cors, prefix)
-
-
-def _origin(given: str) -> str:
-    """As a browser writes it."""
-    if not (found := re.fullmatch(r"(https?://[\w.:\[\]-]+)/?", given.strip().lower())):
-        raise BenthicError(
-            f"'{given}' is not an origin. Give one such as http://localhost:3000, with no path."
-        )
-    return found[1].removesuffix(":443" if found[1].startswith("https") else ":80")
 
 
 class _EarlyAuth:

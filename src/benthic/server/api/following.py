@@ -93,7 +93,6 @@ class Follower:
         return await self._database.run(threads.find, self._scope, self._thread_id)
 
     async def _runs(self, status: bodies.RunStatus | None = None) -> list[Row]:
-        """The newest two at most."""
         page = bodies.RunList(limit=1, status=status)
         return await self._database.run(runs.of_thread, self._scope, self._thread_id, page)
 
