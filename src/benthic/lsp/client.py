@@ -212,7 +212,8 @@ class Client:
         if not self._ended.done():
             raise BenthicError(f"It gave no answer in {ANSWER_SECONDS} seconds.")
         said = os.pread(self._log.fileno(), 300, 0).decode(errors="replace")
-        raise BenthicError(f"It ended. {' '.join(said.split())}")
+        cause = said.strip().partition("\n\n")[0]  # a backtrace may follow
+        raise BenthicError(f"It ended. {' '.join(cause.split())}")
 
 
 def _uri(path: str) -> str:
