@@ -169,7 +169,7 @@ def test_searches_skip_what_is_ignored_binary_or_secret(tools, root):
 
 def test_commands_keep_their_folder_and_nothing_else(tools, root):
     assert tools.run("echo out; echo err >&2; cat; exit 3").startswith("out\nerr\n[Exit code 3.]")
-    assert f"now {root}/a b" in tools.run("mkdir 'a b'; cd 'a b'; export LEFT=1")
+    assert f"now run in {root}/a b" in tools.run("mkdir 'a b'; cd 'a b'; export LEFT=1")
     assert tools.run('pwd; echo "[$LEFT]"') == f"{root}/a b\n[]\n[Exit code 0.]"
     assert "is gone" in tools.run('rmdir "$PWD"')
     long = random.Random(2).randbytes(150_000).hex()
