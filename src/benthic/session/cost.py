@@ -1,26 +1,9 @@
-"""What a model call cost, by the price list that ships with genai-prices."""
+"""What a session's model calls cost."""
 
-from benthic.agent.events import Compacted, Event, Reply, TurnStarted, Usage
+from benthic.agent.events import Compacted, Event, Reply, TurnStarted
+from benthic.pricing import Usage, dollars, price
 
-_PROVIDER_IDS = {"google_genai": "google", "xai": "x-ai", "azure_openai": "azure"}
-
-
-def price(usage: Usage, model_spec: str) -> float | None:
-    """The price of a call in US dollars, or None for a model with no known price."""
-    provider, _, name = model_spec.partition(":")
-    if provider in ("replay", "ollama", "local") or not usage.input_tokens:
-        return None
-    import genai_prices  # 0.2 s and 14 MB, so a run that shows no cost never loads it
-
-    try:
-        counted = genai_prices.Usage(**vars(usage))
-        return float(
-            genai_prices.calc_price(
-                counted, name, provider_id=_PROVIDER_IDS.get(provider, provider) or None
-            ).total_price
-        )
-    except (LookupError, ValueError):
-        return None
+__all__ = ["Tally", "dollars", "price", "worth_of_clearing"]
 
 
 def worth_of_clearing(spared: int, rewritten: int, model_spec: str) -> float | None:
@@ -60,7 +43,3 @@ class Tally:
             if (cost := price(*self._unpriced.pop())) is not None:
                 self._cost = (self._cost or 0) + cost
         return self._cost
-
-
-def dollars(cost: float) -> str:
-    return f"${cost:.2f}" if cost >= 0.1 else f"${cost:.3f}"
