@@ -6,23 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from benthic.policy.saved import DEFAULTS, Default
+from benthic.pricing import Usage as Usage
 from benthic.tools.display import Display
 
 UNANSWERED = "Not run: the turn ended while it waited for an approval."
 CallStatus = Literal["ok", "failed", "refused"]
-
-
-@dataclass(frozen=True)
-class Usage:
-    input_tokens: int = 0  # includes both cache counts
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
 
 @dataclass(frozen=True)

@@ -82,10 +82,4 @@ def refuse_unsound_calls(reply: AIMessage, replay_to: str | None, *, truncated: 
 
 
 def usage_of(reply: AIMessage) -> Usage:
-    usage: Any = reply.usage_metadata or {}
-    details = usage.get("input_token_details", {})
-    written = sum(
-        count or 0 for name, count in details.items() if name.startswith(("cache_creation", "ephemeral"))
-    )
-    cached = (details.get("cache_read") or 0, details.get("cache_creation") or written)
-    return Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), *cached)
+    return Usage.of(reply.usage_metadata or {})

@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 from benthic import network
 from benthic.models.choice import SAMPLING_PARAMS, ModelChoice
 from benthic.models.faults import BadReply, page_title
+from benthic.pricing import SPEC_KEY
 
 NO_KEY = "none"  # given no key, a client would take its maker's from the environment, for any address
 _ASSUMED_PROFILES: dict[str, dict[str, Any]] = {
@@ -37,6 +38,7 @@ class ChosenModel(BaseChatModel):
         is_another = self._choice is not None and self._choice.name != choice.name
         self.profile = profile_for(choice, (self.of(choice) if is_another else self).profile)
         self._choice = choice
+        self.metadata = (self.metadata or {}) | {SPEC_KEY: choice.spec}
 
     def _configure(self, choice: ModelChoice) -> None:
         """Set the fields that depend on the name, the effort and the quirks."""
