@@ -2,6 +2,8 @@
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
+from benthic.server.records.spans import Span
+
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 _SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
@@ -21,3 +23,26 @@ FOLLOWERS = Gauge("benthic_followers", "Open streams and waits on this replica."
 REPLICAS = Gauge("benthic_replicas", "Live replicas of the whole service.")
 TAKEN_OVER = Counter("benthic_runs_taken_over", "Runs that this replica freed from dead ones.")
 TICKS = Counter("benthic_cron_ticks", "Cron ticks handled here.", ["outcome"])
+CALLS = Counter("benthic_calls", "Model and tool calls that ended.", ["graph", "kind", "name", "outcome"])
+CALL_SECONDS = Histogram("benthic_call_seconds", "Length of a call.", ["kind", "name"], buckets=_SECONDS)
+TOKENS = Counter("benthic_tokens", "Tokens of model calls.", ["graph", "model", "type"])
+COST = Counter("benthic_cost_dollars", "Cost of the model calls that have a price.", ["graph", "model"])
+UNPRICED = Counter("benthic_unpriced_calls", "Model calls whose cost is unknown.", ["graph", "model"])
+
+# An app may let its callers choose the model, and each name is a series for good.
+_MAX_NAMES = 500
+_names: set[str] = set()
+
+
+def count_call(graph: str, span: Span) -> None:
+    name = span.name.strip(":") if span.name in _names or len(_names) < _MAX_NAMES else "other"
+    _names.add(span.name if name != "other" else name)
+    CALLS.labels(graph, span.kind, name, span.outcome).inc()
+    CALL_SECONDS.labels(span.kind, name).observe((span.ms or 0) / 1000)
+    if span.usage:
+        for kind, count in vars(span.usage).items():
+            TOKENS.labels(graph, name, kind.removesuffix("_tokens")).inc(max(0, count))
+    if span.cost:
+        COST.labels(graph, name).inc(span.cost)
+    elif span.kind == "model" and span.cost is None:
+        UNPRICED.labels(graph, name).inc()

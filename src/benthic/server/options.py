@@ -25,6 +25,7 @@ class ServeOptions:
     standby: bool = False
     metrics_port: int | None = None
     allowed_origins: Sequence[str] = ()
+    revision: int | None = None
 
     @property
     def data_folder(self) -> Path:
@@ -69,6 +70,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--standby", action="store_true", help="take no runs, and leave the crons alone, until SIGUSR1")
     add("--metrics-port", type=int, metavar="PORT", help="also serve Prometheus metrics on this port")
     add(
+        "--revision", type=_revision, metavar="N", help="a number for this version, kept in each run's record"
+    )
+    add(
         "--log-format", choices=["json", "text"], default=ServeOptions.log_format, help="default: %(default)s"
     )
     add(
@@ -89,6 +93,12 @@ def add_origins(parser: argparse.ArgumentParser) -> None:
         metavar="ORIGIN",
         help="a site whose pages may call the server, such as http://localhost:3000; repeatable",
     )
+
+
+def _revision(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of up to nine digits")
+    return int(text)
 
 
 def _origin(text: str) -> str:

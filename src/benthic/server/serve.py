@@ -23,6 +23,7 @@ from benthic.server.api.app import build_app
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder, sqlite_backend
 from benthic.server.options import PRIVATE_HOSTS_VARIABLE, ServeOptions
+from benthic.server.records.settings import RecordSettings
 from benthic.server.sdk_compat import connect_local_clients
 from benthic.server.services import ServerServices
 from benthic.web import logs
@@ -82,7 +83,8 @@ def _open(options: ServeOptions, folder: Path, data: Path, stack: ExitStack) -> 
         raise BenthicError("Set BENTHIC_DATABASE_URL in the server's environment, not in the app's .env.")
     else:
         opening = sqlite_backend(data, application.store_index, application.store_ttl)
-    services = ServerServices(application, stack.enter_context(opening), private_hosts)
+    recording = RecordSettings.read(options.revision)
+    services = ServerServices(application, stack.enter_context(opening), private_hosts, recording)
     stack.callback(services.close_engine)
     if options.metrics_port is not None:
         try:
@@ -109,6 +111,7 @@ async def _serve(
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, server.promoted.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, services.runner.retire)
     await server.serve([listener])
+    await asyncio.to_thread(services.records.close)
     # Python would wait for ever for a node that is stuck in a worker thread. Its run is parked already.
     deadline = threading.Timer(EXIT_SECONDS, os._exit, [1 if server.failure else 0])
     deadline.daemon = True

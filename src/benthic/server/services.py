@@ -13,6 +13,8 @@ from benthic.server import metrics
 from benthic.server.application import Application
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
+from benthic.server.records.recorder import Records
+from benthic.server.records.settings import RecordSettings
 from benthic.server.running.admission import Admission
 from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
@@ -33,7 +35,13 @@ SWEEP_BATCH = 100
 
 
 class ServerServices:
-    def __init__(self, application: Application, backend: Backend, private_hosts: Sequence[str]) -> None:
+    def __init__(
+        self,
+        application: Application,
+        backend: Backend,
+        private_hosts: Sequence[str],
+        recording: RecordSettings,
+    ) -> None:
         self.application = application
         self.database, self.store, self.replicas = backend.database, backend.store, backend.replicas
         saver = Saver(self.database)
@@ -43,7 +51,8 @@ class ServerServices:
         self.webhooks = Webhooks(self.database, application, private_hosts)
         self.feeds = Feeds(self.database, self.replicas)
         self.admission = Admission(self.database, self.graphs, application.thread_ttl)
-        self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds)
+        self.records = Records(self.database, recording)
+        self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds, self.records)
         self._schedules = Schedules(self.database, self.admission, self.runner, application.auth)
         self._engine = Engine(
             backend.engine_config, self.replicas.me, self.runner.execute, self._schedules.tick
@@ -75,6 +84,7 @@ class ServerServices:
 
     def _launch(self) -> None:
         self._engine.launch()
+        self.records.prices()
         self._tasks += [
             detached(self.runner.dispatch(self._engine)),
             detached(_repeat("takeover", self._watch_replicas, WATCH_EVERY_SECONDS)),
@@ -142,6 +152,8 @@ class ServerServices:
             await self._erase(expired)
             await asyncio.sleep(0)
         while await self.database.run(events.drop_expired, SWEEP_BATCH):
+            await asyncio.sleep(0)
+        while await self.records.forget_old(SWEEP_BATCH):
             await asyncio.sleep(0)
         while await self._engine.forget_finished(SWEEP_BATCH) == SWEEP_BATCH:
             pass

@@ -2,6 +2,9 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,10 +12,33 @@ from benthic.base.secrets import hide_secrets
 from benthic.base.text import visible
 
 logger = logging.getLogger("benthic.server")
+_run_fields: ContextVar[dict[str, str]] = ContextVar("run_fields")
 
 
 def log(event: str, *, level: int = logging.INFO, error: BaseException | None = None, **fields: Any) -> None:
     logger.log(level, event, exc_info=error, extra={"fields": fields})
+
+
+def log_tool_failure(tool: str, error: BaseException) -> None:
+    """Log it once, however many tools and middleware it passes through."""
+    if not vars(error).get("_is_logged"):
+        vars(error)["_is_logged"] = True
+        log("tool failed", level=logging.WARNING, error=error, tool=tool)
+
+
+@contextmanager
+def naming_run(run_id: str) -> Iterator[None]:
+    """Add the run's id to each line that is logged within, by any logger, task or thread."""
+    token = _run_fields.set(fields := {"run_id": run_id})
+    try:
+        yield
+    finally:
+        fields.clear()  # for a task that the run began, and that goes on to serve others
+        _run_fields.reset(token)
+
+
+def _fields(record: logging.LogRecord) -> dict[str, Any]:
+    return {**getattr(record, "fields", {}), **_run_fields.get({})}
 
 
 def configure(log_format: str, level: str) -> None:
@@ -40,7 +66,7 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "event": record.getMessage(),
-            **getattr(record, "fields", {}),
+            **_fields(record),
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
@@ -49,7 +75,7 @@ class _Json(logging.Formatter):
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = [f"{name}={value}" for name, value in getattr(record, "fields", {}).items()]
+        fields = [f"{name}={value}" for name, value in _fields(record).items()]
         words = [self.formatTime(record, "%H:%M:%S"), record.levelname.lower(), record.getMessage(), *fields]
         traceback = "\n" + self.formatException(record.exc_info) if record.exc_info else ""
         return visible(_guarded(record, " ".join(words) + traceback))

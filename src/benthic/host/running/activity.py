@@ -1,32 +1,36 @@
-"""A deployment's schedules and recent runs, for the dashboard.
+"""How a host asks a revision for its schedules, run records and metrics.
 
-The revision's process reads its own tables, since only its own Benthic knows them. It soon forgets a run
-that has no thread, as most scheduled ones are, so the host adds those that the log reported.
+The revision's process reads its own tables, since only its own Benthic knows them.
 """
 
 import asyncio
 import hmac
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import httpx2
 import sqlalchemy as sa
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic_core import from_json
+from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Match, Route
+from starlette.types import Scope
 
-from benthic.db.engines import postgres_engine
 from benthic.db.queries import Row, rows
-from benthic.managed.identity.caller import OPERATOR
+from benthic.managed.identity.caller import KEY_HOLDER, OPERATOR
+from benthic.server.records import reading
+from benthic.server.records.queries import RunsQuery, UsageQuery
 from benthic.server.storage import tables
+from benthic.web.routing import MB, reply
 
-RECENT_RUNS = 30
-_PATH = "/_host/activity"
-_MAX_BYTES, _ANSWER_SECONDS = 2**20, 10
+_PREFIX = "/_host/"
+_MAX_BYTES, _ANSWER_SECONDS = 16 * MB, 10
 
 
 class ListedSchedule(BaseModel):
@@ -37,78 +41,85 @@ class ListedSchedule(BaseModel):
     next_run_date: AwareDatetime | None
 
 
-class ListedRun(BaseModel):
-    run_id: str
-    thread_id: str
-    cron_id: str | None
-    status: str
-    error: str | None
-    created_at: AwareDatetime
-    updated_at: AwareDatetime
-
-
 class Activity(BaseModel):
     """Hosts and revisions of different versions exchange this, so a new field needs a default."""
 
     schedules: list[ListedSchedule] | None = None  # None if the revision didn't say
-    runs: list[ListedRun] = []
 
 
-def activity_route(data: Path, database_url: str | None) -> Route:
-    """Return the route by which a revision's process tells its host."""
-    secret = os.environ.get("MDA_OPERATOR_SECRET", "").encode()
-
-    def respond(request: Request) -> Response:
-        if not (secret and hmac.compare_digest(request.headers.get(OPERATOR, "").encode(), secret)):
-            return Response(status_code=404)
-        return Response(_read(data, database_url).model_dump_json(), media_type="application/json")
-
-    return Route(_PATH, respond)
+class RevisionTooOld(Exception):
+    pass
 
 
-def _read(data: Path, url: str | None) -> Activity:
-    runs, crons = tables.runs.c, tables.crons.c
-    latest = sa.select(*(runs[name] for name in ListedRun.model_fields)).order_by(runs.position.desc())
+class RevisionSilent(Exception):
+    pass
+
+
+class _OperatorRoute(Route):
+    """Exists only for the host, and for those whom the host has found to hold a key of the workspace."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        match, found = super().matches(scope)
+        if match == Match.NONE:
+            return match, found
+        headers, secret = Headers(scope=scope), os.environ.get("MDA_OPERATOR_SECRET", "")
+        proof = headers.get(OPERATOR) or headers.get(KEY_HOLDER, "").partition(" ")[2]
+        is_operator = secret and hmac.compare_digest(proof.encode(), secret.encode())
+        return (match, found) if is_operator else (Match.NONE, {})
+
+
+def operator_routes(data: Path, database_url: str | None) -> list[Route]:
+    """Return the routes by which a revision's process tells its host."""
+    engine = cache(lambda: reading.open_tables(data, database_url))
+
+    def route(path: str, read: Callable[[sa.Connection, Row], Row | None]) -> Route:
+        def respond(request: Request) -> Response:
+            with engine().connect() as db:
+                return reply(read(db, {**request.query_params, **request.path_params}) or {})
+
+        return _OperatorRoute(_PREFIX + path, respond)
+
+    return [
+        route("activity", lambda db, _: {"schedules": _schedules(db)}),
+        route("runs", lambda db, given: reading.list_runs(db, RunsQuery(**given))),
+        route("runs/{run_id}", lambda db, given: reading.get_run(db, given["run_id"])),
+        route("usage", lambda db, given: reading.usage(db, UsageQuery(**given))),
+        _OperatorRoute("/metrics", lambda _: Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)),
+    ]
+
+
+def _schedules(db: sa.Connection) -> list[Row]:
+    crons = tables.crons.c
     planned = sa.select(crons.cron_id, crons.schedule, crons.timezone, crons.next_run_date, crons.metadata)
-    engine = postgres_engine(url) if url else sa.create_engine(f"sqlite:///{data / 'server.db'}")
-    try:
-        with engine.connect() as db:
-            schedules = rows(db, planned.order_by(crons.next_run_date.nulls_last()).limit(200))
-            stored = rows(db, latest.limit(RECENT_RUNS))
-    finally:
-        engine.dispose()
+    schedules = rows(db, planned.order_by(crons.next_run_date.nulls_last()).limit(200))
     for schedule in schedules:
-        schedule["name"] = (name := schedule["metadata"].get("mda_schedule")) and str(name)
-    for run in stored:  # only its kind: the message may quote a secret, which that in the log doesn't
-        run["error"] = run["error"] and run["error"].get("error")
-    return Activity.model_validate({"schedules": schedules, "runs": stored})
+        schedule["name"] = (name := schedule.pop("metadata").get("mda_schedule")) and str(name)
+    return schedules
+
+
+async def ask(transport: httpx2.AsyncHTTPTransport, secret: str, path: str, query: Row | None = None) -> Row:
+    request = httpx2.Request(
+        "GET", f"http://localhost{_PREFIX}{path}", params=query, headers={OPERATOR: secret}
+    )
+    with suppress(httpx2.TransportError, TimeoutError, ValueError):
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            answer, body = await transport.handle_async_request(request), bytearray()
+            try:
+                async for chunk in answer.aiter_raw():
+                    body += chunk
+                    if len(body) > _MAX_BYTES:
+                        break
+            finally:
+                await answer.aclose()
+        if answer.status_code == 404:
+            raise RevisionTooOld
+        if answer.is_success and isinstance(told := from_json(body), dict):
+            return told
+    raise RevisionSilent
 
 
 async def ask_revision(transport: httpx2.AsyncHTTPTransport, operator_secret: str) -> Activity:
     """Return what it says, or nothing if it is down or too old to be asked."""
-    request = httpx2.Request("GET", f"http://localhost{_PATH}", headers={OPERATOR: operator_secret})
-    with suppress(httpx2.TransportError, TimeoutError, ValidationError):
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            reply, body = await transport.handle_async_request(request), b""
-            try:
-                async for chunk in reply.aiter_raw():
-                    if len(body := body + chunk) > _MAX_BYTES:
-                        break
-            finally:
-                await reply.aclose()
-        return Activity.model_validate_json(body)
+    with suppress(RevisionTooOld, RevisionSilent, ValidationError):
+        return Activity.model_validate(await ask(transport, operator_secret, "activity"))
     return Activity()
-
-
-def with_logged_runs(told: Activity, lines: Sequence[Row]) -> Activity:
-    """Add the runs of log lines, which come newest first."""
-    by_id = {}
-    for line in reversed(lines):
-        began = line["time"] - timedelta(milliseconds=line["run"]["ms"])
-        by_id[line["run"]["run_id"]] = ListedRun(**line["run"], created_at=began, updated_at=line["time"])
-    for run in told.runs:
-        if run.error and (logged := by_id.get(run.run_id)):
-            run.error = logged.error or run.error
-        by_id[run.run_id] = run
-    newest_first = sorted(by_id.values(), key=lambda run: run.created_at, reverse=True)
-    return Activity(schedules=told.schedules, runs=newest_first[:RECENT_RUNS])

@@ -4,6 +4,7 @@ It is the build's own copy of this module that runs, so hosts of other versions 
 """
 
 import argparse
+import os
 import socket
 import sys
 
@@ -14,7 +15,7 @@ READY = "Benthic revision ready"
 
 
 def main() -> None:
-    from benthic.host.running.activity import activity_route
+    from benthic.host.running.activity import operator_routes
     from benthic.server.serve import serve
 
     parser = argparse.ArgumentParser()
@@ -23,8 +24,9 @@ def main() -> None:
     args = parser.parse_args()
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(args.socket)
+    args.revision = int(os.environ.get("MDA_HOST_REVISION", 0)) or None  # an older build would refuse a flag
     options = ServeOptions.from_arguments(args)
-    routes = [activity_route(options.data_folder, options.database_url)]
+    routes = operator_routes(options.data_folder, options.database_url)
     try:
         serve(options, routes=routes, listener=listener, on_ready=lambda _: print(READY, flush=True))
     except BenthicError as error:

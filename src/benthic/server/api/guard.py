@@ -16,6 +16,7 @@ from benthic.web.routing import refusal, require_within
 from benthic.web.serving import require_known_host
 
 FROM_NAMED_ORIGIN = "benthic.from_named_origin"  # a key of the scope
+_ROUTINE = re.compile("/ok|/metrics|/_host/.*")
 
 
 class Guard:
@@ -55,7 +56,7 @@ class Guard:
         finally:
             log(
                 "request",
-                level=logging.DEBUG if scope["path"] in ("/ok", "/metrics") else logging.INFO,
+                level=logging.DEBUG if _ROUTINE.fullmatch(scope["path"]) else logging.INFO,
                 method=scope.get("method"),
                 path=scope["path"],
                 status=status,

@@ -19,6 +19,8 @@ from benthic.db.queries import now
 from benthic.langgraph_compat import STRICT_RESUME_KEY
 from benthic.server import access, limits, metrics, wire
 from benthic.server.graphs import Graph, Graphs, context_for, runnable, unreserved
+from benthic.server.records.causes import is_limit
+from benthic.server.records.recorder import Recorder, Records
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.storage import checkpoints, events, runs
@@ -26,7 +28,7 @@ from benthic.server.storage.database import Database
 from benthic.server.storage.leases import RunLease, under
 from benthic.server.storage.runs import Run
 from benthic.web import routing
-from benthic.web.logs import log
+from benthic.web.logs import log, naming_run
 from benthic.web.routing import Json, encode
 
 Frame = tuple[str, Any]
@@ -45,15 +47,15 @@ class Frames:
         self._modes = set(modes)
         self._drafts: dict[str | None, BaseMessageChunk | None] = {}
         self._values: Any = None
-        self._interrupts: dict[str, Any] = {}
+        self.interrupts: dict[str, Any] = {}
 
     @property
     def result(self) -> Any:
         """The graph's output, as `invoke` would return it."""
-        if not self._interrupts:
+        if not self.interrupts:
             return self._values
         values = self._values if isinstance(self._values, dict) else {}
-        return values | {"__interrupt__": list(self._interrupts.values())}
+        return values | {"__interrupt__": list(self.interrupts.values())}
 
     async def of(
         self, graph: Graph, given: Any, config: RunnableConfig, **options: Any
@@ -82,7 +84,7 @@ class Frames:
     def _note(self, values: Any) -> None:
         if isinstance(values, dict) and "__interrupt__" in values:
             values = dict(values)
-            self._interrupts |= {interrupt.id: interrupt for interrupt in values.pop("__interrupt__")}
+            self.interrupts |= {interrupt.id: interrupt for interrupt in values.pop("__interrupt__")}
             values = values or self._values
         self._values = values
 
@@ -132,7 +134,7 @@ class TooManyCrashes(Exception):
 
 class Attempt:
     def __init__(
-        self, run: Run, last_sequence: int, database: Database, graphs: Graphs, feeds: Feeds
+        self, run: Run, last_sequence: int, database: Database, graphs: Graphs, feeds: Feeds, records: Records
     ) -> None:
         self._run = run
         self._kwargs = run["kwargs"]
@@ -147,6 +149,12 @@ class Attempt:
         self._cut_short = False
         self._error: BaseException | None = None
         self._summary: Json = {}
+        self._recorder = Recorder(records, run, self._private_data)
+
+    def _private_data(self) -> object:
+        """All that a record must not quote."""
+        given = [self._kwargs.get(name) for name in ("input", "command", "config", "context")]
+        return [given, self._run["caller"], self._frames.result, self._summary.get("values")]
 
     def stop(self, reason: str) -> None:
         """Cancels the graph itself. Cancelling the workflow would free the thread before the graph ends."""
@@ -159,9 +167,10 @@ class Attempt:
         if run["attempt"] == 1:
             metrics.QUEUE_SECONDS.observe((now() - run["start_at"]).total_seconds())
         writer = Writer(self._feeds, self.lease, self._last_sequence)
+        outcome = None
         try:
             writer.write("metadata", encode({"run_id": run["run_id"], "attempt": run["attempt"]}))
-            await detached(self._drive(writer))
+            await detached(self._drive_recorded(writer))
             if self._error and self._database.blames_outage(self._error, began):
                 raise self._error  # no fault of the run's, which goes again
             outcome = await self._settle(writer)
@@ -169,6 +178,7 @@ class Attempt:
             if self._cancellable:
                 self._cancellable.cancel()
             writer.close()
+            self._recorder.close(is_stored=outcome is not None)
         metrics.RUNS.labels(run["graph_id"], outcome).inc()
         metrics.RUN_SECONDS.labels(run["graph_id"]).observe(time.monotonic() - began)
         # Our own errors name their cause and fix, which a traceback would bury.
@@ -182,6 +192,10 @@ class Attempt:
             **({"cause": str(self._error)} if is_explained else {}),
             ms=round((time.monotonic() - began) * 1000),
         )
+
+    async def _drive_recorded(self, writer: Writer) -> None:
+        with naming_run(self.lease.run_id), self._recorder.listening():
+            await self._drive(writer)
 
     async def _drive(self, writer: Writer) -> None:
         config = self._config()
@@ -200,7 +214,8 @@ class Attempt:
                     await asyncio.wait([self._cancellable])
                     self._cut_short = self._cancellable.cancelled()
                 # Nobody can read the thread of a stateless run, so its result is all that is needed.
-                if self._cut_short or self._error or not self._kwargs["temporary"]:
+                may_be_unfinished = self._cut_short or self._error or any(self._breakpoints(graph))
+                if may_be_unfinished or not self._kwargs["temporary"]:
                     self._summary = wire.thread_summary(await graph.aget_state(config))
         except asyncio.CancelledError:
             if not self._stop:
@@ -264,10 +279,13 @@ class Attempt:
         await self._database.run(checkpoints.roll_back, self.lease, to_retry=True)
         return False
 
+    def _breakpoints(self, graph: Graph) -> tuple[Sequence[str], Sequence[str]]:
+        before = self._kwargs["interrupt_before"] or graph.interrupt_before_nodes
+        return before, self._kwargs["interrupt_after"] or graph.interrupt_after_nodes
+
     async def _is_at_breakpoint(self, graph: Graph, config: RunnableConfig) -> bool:
         """Going on with no input is also how one passes a breakpoint, which nobody has allowed."""
-        before = self._kwargs["interrupt_before"] or graph.interrupt_before_nodes
-        after = self._kwargs["interrupt_after"] or graph.interrupt_after_nodes
+        before, after = self._breakpoints(graph)
         if not before and not after:
             return False
         root = await self._database.run(checkpoints.newest, self.lease.thread_id)
@@ -284,13 +302,15 @@ class Attempt:
     async def _settle(self, writer: Writer) -> str:
         run_id = self._run["run_id"]
         if self._stop == "rollback":
-            await self._database.run(runs.roll_back, self.lease)
+            await self._database.run(runs.roll_back, self.lease, await self._recorder.ending("stopped"))
             return "rolled back"
         if self._cut_short and self._stop == "park":
-            await self._database.run(runs.park, self.lease, writer.rest())
+            record = await self._recorder.ending("pending")
+            await self._database.run(runs.park, self.lease, writer.rest(), record)
             return "parked"
         if self._cut_short and not self._stop:
             self._error = asyncio.CancelledError("The graph cancelled itself.")
+        record = await self._recorder.ending(self._outcome(), self._error)
         changes, last = dict(self._summary), writer.rest()
         failure = routing.failure(self._error) if self._error else None
         ended = self._run.copy()
@@ -306,9 +326,17 @@ class Attempt:
         if not failure and self._frames.result is not None:
             last.append(writer.stamp(events.RESULT, self._encoded_result()))
         last.append(writer.stamp(events.DONE, encode({"status": "run_done", "run_id": run_id})))
-        await self._database.run(runs.finish, self.lease, ended, changes, last)
+        await self._database.run(runs.finish, self.lease, ended, changes, last, record)
         self._feeds.hand_over(last)
         return status
+
+    def _outcome(self) -> str:
+        if self._error:
+            return "limited" if is_limit(self._error) else "error"
+        if self._cut_short:
+            return "stopped"
+        is_paused = self._frames.interrupts or self._summary.get("resting_status") == "interrupted"
+        return "waiting" if is_paused else "success"
 
     def _encoded_result(self) -> bytes:
         try:

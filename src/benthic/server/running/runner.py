@@ -11,6 +11,7 @@ from benthic.db.queries import Row, now
 from benthic.server import limits, metrics
 from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
+from benthic.server.records.recorder import Records
 from benthic.server.running.attempt import Attempt
 from benthic.server.running.engine import Claim, Engine
 from benthic.server.running.feeds import Feeds
@@ -29,11 +30,14 @@ BUSY_RUNS = 4
 
 
 class Runner:
-    def __init__(self, database: Database, replicas: Replicas, graphs: Graphs, feeds: Feeds) -> None:
+    def __init__(
+        self, database: Database, replicas: Replicas, graphs: Graphs, feeds: Feeds, records: Records
+    ) -> None:
         self._database = database
         self._replicas = replicas
         self._graphs = graphs
         self._feeds = feeds
+        self._records = records
         self._starting: set[tuple[str, int]] = set()  # claims on their way through the engine
         self._executing: Counter[tuple[str, int]] = Counter()
         self._attempts: set[Attempt] = set()
@@ -152,10 +156,12 @@ class Runner:
             self.wake()
 
     async def _attempt(self, run_id: str, claim: int) -> None:
+        await asyncio.shield(self._records.prices())
         if self._retired:
             await self._database.run(claims.requeue, run_id, claim, self._replicas.me)
         elif entered := await self._database.run(claims.enter, run_id, claim, self._replicas.me):
-            self._attempts.add(attempt := Attempt(*entered, self._database, self._graphs, self._feeds))
+            attempt = Attempt(*entered, self._database, self._graphs, self._feeds, self._records)
+            self._attempts.add(attempt)
             try:
                 await attempt.execute()
             finally:

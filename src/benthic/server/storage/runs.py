@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from benthic.db.queries import Row, first, now, rows
 from benthic.server import limits
 from benthic.server.bodies import CancelMany, RunList
-from benthic.server.storage import checkpoints, events, threads
+from benthic.server.storage import checkpoints, events, records, threads
 from benthic.server.storage.database import locking, page, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.leases import RunLease
@@ -116,7 +116,7 @@ def _accept(db: sa.Connection, new: NewRun) -> list[Row]:
         columns = new.new_thread | _binding(new.new_thread, run)
         new.scope.require(columns["metadata"])
         threads.insert(db, thread_id, columns)
-        db.execute(_INSERT, run)
+        _insert(db, run)
         return []
     if progress(db, run["run_id"]):  # by a commit that was not heard of
         return []
@@ -132,8 +132,13 @@ def _accept(db: sa.Connection, new: NewRun) -> list[Row]:
         )
     if not thread["graph_id"]:
         threads.change(db, thread, _binding(thread, run))
-    db.execute(_INSERT, run)
+    _insert(db, run)
     return cancel(db, ahead, strategy, "multitask") if displaces else []
+
+
+def _insert(db: sa.Connection, run: Run) -> None:
+    db.execute(_INSERT, run)
+    records.begin(db, run)
 
 
 def _binding(thread: Row, run: Run) -> Row:
@@ -154,6 +159,8 @@ def cancel(db: sa.Connection, targets: Sequence[Row], action: str, reason: str) 
             erase(db, run["run_id"])
         else:
             db.execute(_UPDATE, changes | {"status": "interrupted", "caller": None})
+        if not run["claims"]:
+            records.end(db, run["run_id"], records.Ending({"outcome": "stopped"}))
         cancelled.append(run | {"cancel_action": chosen})
     return cancelled
 
@@ -169,13 +176,21 @@ def cancel_matching(db: sa.Connection, scope: Scope, body: CancelMany, reason: s
     return cancel(db, rows(db, locking(query, of=runs)), body.action, reason)
 
 
-def park(db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event]) -> None:
+def park(
+    db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event], record: records.Ending
+) -> None:
     events.append(db, lease, last_events)
+    records.end(db, lease.run_id, record)
     db.execute(_UPDATE, {"id": lease.run_id, "status": "pending", "owner": None, "updated_at": now()})
 
 
 def finish(
-    db: sa.Connection, lease: RunLease, run: Run, thread_changes: Row, last_events: Sequence[events.Event]
+    db: sa.Connection,
+    lease: RunLease,
+    run: Run,
+    thread_changes: Row,
+    last_events: Sequence[events.Event],
+    record: records.Ending,
 ) -> None:
     """Store a run's outcome, its last events, and what it changed in its thread."""
     thread = threads.find(db, EVERYTHING, lease.thread_id, lock=True)  # first, as `accept` does
@@ -183,12 +198,14 @@ def finish(
     expiry = now() + timedelta(seconds=limits.EVENTS_KEPT_SECONDS)
     changes = {"caller": None, "owner": None, "updated_at": now(), "events_expire_at": expiry}
     db.execute(_UPDATE, changes | {"id": lease.run_id, "status": run["status"], "error": run["error"]})
+    records.end(db, lease.run_id, record)
     if thread:
         threads.change(db, thread, thread_changes | _binding(thread, run))
 
 
-def roll_back(db: sa.Connection, lease: RunLease) -> None:
+def roll_back(db: sa.Connection, lease: RunLease, record: records.Ending) -> None:
     checkpoints.roll_back(db, lease)
+    records.end(db, lease.run_id, record)
     erase(db, lease.run_id)
 
 

@@ -196,6 +196,70 @@ checkpoint_writes = sa.Table(
     sa.Index("ix_thread_writes_checkpoint", "thread_id", "checkpoint_ns", "checkpoint_id"),
 )
 
+
+def _total(name: str, kind: Any = sa.BigInteger) -> sa.Column[Any]:
+    return _required(name, kind, server_default="0")
+
+
+def _model_totals() -> list[sa.Column[Any]]:
+    counts = ("model_calls", "unpriced_calls", "input_tokens", "output_tokens")
+    return [*map(_total, counts), _total("cost", sa.Double)]  # of the calls that have a price
+
+
+# A record outlives its run and its thread.
+run_records = sa.Table(
+    "run_records",
+    schema,
+    sa.Column("position", Serial, primary_key=True),
+    _required("run_id", Id, unique=True),
+    _required("thread_id", Id),
+    _required("graph_id", sa.Text),
+    sa.Column("cron_id", Id),
+    sa.Column("caller", sa.Text),
+    sa.Column("revision", sa.Integer),
+    _required("outcome", sa.Text),  # "pending" also while it runs
+    _required("created_at", Moment, index=True),
+    _required("hour", sa.Integer),  # of `created_at`, counted from 1970, to group by
+    sa.Column("ms", sa.BigInteger),  # from when it was due
+    *_model_totals(),
+    _total("tool_calls"),
+    _total("tool_errors"),
+    sa.Column("error", Document),
+)
+
+run_spans = sa.Table(
+    "run_spans",
+    schema,
+    sa.Column("run_id", Id, _owner("run_records.run_id"), primary_key=True),
+    sa.Column("id", sa.String(16), primary_key=True),
+    sa.Column("parent", sa.String(16)),
+    _required("attempt", sa.Integer),
+    _required("kind", sa.Text),
+    _required("name", sa.Text),
+    _required("start_ms", sa.Double),
+    sa.Column("ms", sa.BigInteger),  # none until it has ended
+    _required("outcome", sa.Text),
+    sa.Column("input_tokens", sa.BigInteger),
+    sa.Column("output_tokens", sa.BigInteger),
+    sa.Column("cost", sa.Double),
+    _required("estimated", sa.Boolean),
+    sa.Column("error", Document),
+    sqlite_with_rowid=False,
+)
+
+# A run's spans summed by model, so that a report takes no longer for runs of many steps.
+run_models = sa.Table(
+    "run_models",
+    schema,
+    sa.Column("run_id", Id, _owner("run_records.run_id"), primary_key=True),
+    sa.Column("model", sa.Text, primary_key=True),
+    _required("created_at", Moment),
+    sa.Column("ms", sa.BigInteger),
+    _required("failed", sa.Boolean),
+    *_model_totals(),
+    sqlite_with_rowid=False,
+)
+
 # Heartbeats, on PostgreSQL.
 replicas = sa.Table(
     "replicas",

@@ -1,0 +1,1 @@
+"""Run records: what each run did, how it ended, and what it cost."""

@@ -1,0 +1,139 @@
+"""Sends spans over OTLP, named by OpenTelemetry's conventions for generative AI.
+
+The SDK reads the OTEL_* variables itself. The provider is not the global one, which is left to the app.
+"""
+
+import os
+import threading
+from importlib.metadata import version
+from typing import Any
+from uuid import UUID
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+from benthic.base.errors import BenthicError
+from benthic.server.records.settings import RecordSettings, variable
+from benthic.server.records.spans import Span
+from benthic.server.storage.records import caller_of
+from benthic.server.storage.runs import Run
+from benthic.web.logs import log
+from benthic.web.routing import Json
+
+FLUSH_SECONDS = 3.0
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "azure_openai": "azure.ai.openai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+
+
+class _RunIds(RandomIdGenerator):
+    """A trace's id is its run's, so that all attempts share one and a record leads to it."""
+
+    run_id = 0
+
+    def generate_trace_id(self) -> int:
+        return self.run_id
+
+
+class Tracing:
+    def __init__(self, settings: RecordSettings) -> None:
+        protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+        if protocol not in ("", "http/protobuf"):
+            raise BenthicError(
+                f"Spans can't be sent by {protocol}. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to "
+                "http/protobuf, and name the collector's HTTP port, which is usually 4318."
+            )
+        usual = {"service.name": os.environ.get("MDA_HOST_DEPLOYMENT", "benthic")}
+        usual |= {"service.version": str(settings.revision)} if settings.revision else {}
+        resource = Resource.create(usual).merge(OTELResourceDetector().detect())
+        self._ids = _RunIds()
+        self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
+        try:
+            self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        except ValueError as error:
+            raise BenthicError(f"Can't send spans: {error}. Check the OTEL_* variables.") from error
+        self._tracer = self._provider.get_tracer("benthic", version("benthic"))
+
+    def of(self, run: Run) -> "AttemptTrace":
+        self._ids.run_id = UUID(run["run_id"]).int
+        return AttemptTrace(self._tracer, run)
+
+    def close(self) -> None:
+        """Send what is left. The SDK would wait half a minute for a collector that doesn't answer."""
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(FLUSH_SECONDS)
+        if flushing.is_alive():
+            log("spans not sent", cause="The collector didn't answer in time.")
+
+
+class AttemptTrace:
+    def __init__(self, tracer: trace.Tracer, run: Run) -> None:
+        self._tracer = tracer
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": run["graph_id"],
+            "gen_ai.conversation.id": run["thread_id"],
+            "user.id": caller_of(run),
+            "benthic.run_id": run["run_id"],
+            "benthic.cron_id": run["cron_id"],
+            "benthic.attempt": run["attempt"],
+        }
+        name = f"invoke_agent {run['graph_id']}"
+        self._root = tracer.start_span(name, Context(), attributes=_known(attributes))
+        self._open: dict[Span | None, trace.Span] = {}
+
+    def opened(self, span: Span) -> None:
+        if span.kind == "tool":
+            operation, subject, kind = "execute_tool", span.name, trace.SpanKind.INTERNAL
+            attributes: Json = {"gen_ai.tool.name": subject}
+        else:
+            provider, _, subject = span.name.partition(":")
+            operation, kind = "chat", trace.SpanKind.CLIENT
+            attributes = {
+                "gen_ai.provider.name": _PROVIDERS.get(provider, provider) or None,
+                "gen_ai.request.model": subject or None,
+            }
+        parent = trace.set_span_in_context(self._open.get(span.parent, self._root), Context())
+        attributes = _known(attributes | {"gen_ai.operation.name": operation})
+        self._open[span] = self._tracer.start_span(f"{operation} {subject}".strip(), parent, kind, attributes)
+
+    def closed(self, span: Span) -> None:
+        sent = self._open.pop(span)
+        if usage := span.usage:
+            attributes = {
+                "gen_ai.usage.input_tokens": usage.input_tokens,
+                "gen_ai.usage.output_tokens": usage.output_tokens,
+                "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+                "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+                "benthic.cost": span.cost,
+                "benthic.estimated": span.is_estimate or None,
+            }
+            sent.set_attributes(_known(attributes))
+        _end(sent, span.outcome, span.error)
+
+    def end(self, outcome: str, error: Json | None) -> None:
+        _end(self._root, outcome, error)
+
+
+def _end(span: trace.Span, outcome: str, error: Json | None) -> None:
+    span.set_attribute("benthic.outcome", outcome)
+    if error:
+        span.set_attribute("error.type", error["type"])
+        span.set_status(trace.StatusCode.ERROR, error["message"])
+    span.end()
+
+
+def _known(attributes: Json) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}

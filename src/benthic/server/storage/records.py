@@ -1,0 +1,98 @@
+"""Writes run records. Their totals are always summed from their spans, so nothing can count twice."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from benthic.base.text import one_line, well_formed
+from benthic.db.queries import Row
+from benthic.server.storage.database import unwrapped
+from benthic.server.storage.tables import run_models, run_records, run_spans
+
+_MAX_CALLER = 300
+_INSERT = run_records.insert()
+_UPDATE = run_records.update().where(run_records.c.run_id == sa.bindparam("id"))
+_NOTE_REVISION = _UPDATE.where(run_records.c.outcome == "pending")
+# As text, which both databases take, since SQLAlchemy has a separate upsert for each.
+_ADD_SPAN = sa.text(
+    f"INSERT INTO run_spans ({', '.join(run_spans.c.keys())})"
+    f" VALUES ({', '.join(f':{each.name}' for each in run_spans.c)})"
+    " ON CONFLICT (run_id, id) DO UPDATE SET"
+    f" {', '.join(f'{each.name} = excluded.{each.name}' for each in run_spans.c if not each.primary_key)}"
+    " WHERE run_spans.ms IS NULL"
+).bindparams(sa.bindparam("error", type_=run_spans.c.error.type))
+_LOCK = sa.text("SELECT 1 FROM run_records WHERE run_id = :id FOR NO KEY UPDATE")
+# A call that a limit refused was never made.
+_MODEL_CALL = "kind = 'model' AND outcome != 'limited'"
+_SUMS = f"""
+    count(*) FILTER (WHERE {_MODEL_CALL}), count(*) FILTER (WHERE {_MODEL_CALL} AND cost IS NULL),
+    coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0), coalesce(sum(cost), 0)"""
+_SUMMED = "model_calls, unpriced_calls, input_tokens, output_tokens, cost"
+_TALLY_RUN = sa.text(f"""
+    UPDATE run_records SET ({_SUMMED}, tool_calls, tool_errors) = (
+        SELECT {_SUMS}, count(*) FILTER (WHERE kind = 'tool'),
+            count(*) FILTER (WHERE kind = 'tool' AND outcome = 'error')
+        FROM run_spans WHERE run_id = :id
+    ) WHERE run_id = :id""")
+_TALLY_MODELS = sa.text(f"""
+    INSERT INTO run_models (run_id, model, created_at, ms, failed, {_SUMMED})
+    SELECT run_id, name, (SELECT created_at FROM run_records WHERE run_id = :id), sum(ms),
+        count(*) FILTER (WHERE outcome = 'error') > 0, {_SUMS}
+    FROM run_spans WHERE run_id = :id AND {_MODEL_CALL} GROUP BY run_id, name
+    ON CONFLICT (run_id, model) DO UPDATE SET
+    {", ".join(f"{each.name} = excluded.{each.name}" for each in run_models.c if not each.primary_key)}""")
+
+
+@dataclass(frozen=True)
+class Ending:
+    changes: Row
+    spans: Sequence[Row] | None = None  # those not yet stored. None if the run has none at all
+
+
+def caller_of(run: Mapping[str, Any]) -> str | None:
+    """Name a run's caller as an operator should see them."""
+    user = run["caller"]
+    return user and one_line(well_formed(str(user.get("recorded_as") or user["identity"])), _MAX_CALLER)
+
+
+def begin(db: sa.Connection, run: Mapping[str, Any]) -> None:
+    copied = {name: run[name] for name in ("run_id", "thread_id", "graph_id", "cron_id", "created_at")}
+    hour = int(run["created_at"].timestamp()) // 3600
+    db.execute(_INSERT, copied | {"caller": caller_of(run), "hour": hour, "outcome": "pending"})
+
+
+@unwrapped
+def add_spans(db: sa.Connection, spans: Sequence[Row]) -> None:
+    """Store spans, or the ends of those that were stored while open. Harmless to repeat."""
+    if spans:
+        db.execute(_ADD_SPAN, spans)
+
+
+def progress(db: sa.Connection, run_id: str, revision: int | None, spans: Sequence[Row]) -> None:
+    """Bring a record's totals up to date. It needs no lease: any attempt's spending counts."""
+    if db.dialect.name == "postgresql":  # or the sums could miss what another attempt is storing
+        db.execute(_LOCK, {"id": run_id})
+    db.execute(_NOTE_REVISION, {"id": run_id, "revision": revision})
+    _tally(db, run_id, spans)
+
+
+def end(db: sa.Connection, run_id: str, ending: Ending) -> None:
+    db.execute(_UPDATE, ending.changes | {"id": run_id})
+    if ending.spans is not None:
+        _tally(db, run_id, ending.spans)
+
+
+def _tally(db: sa.Connection, run_id: str, spans: Sequence[Row]) -> None:
+    add_spans(db, spans)
+    db.execute(_TALLY_RUN, {"id": run_id})
+    db.execute(_TALLY_MODELS, {"id": run_id})
+
+
+def forget(db: sa.Connection, before: datetime, most: int) -> int:
+    """Delete the oldest records of runs that are over, with their spans."""
+    columns = run_records.c
+    old = sa.select(columns.position).where(columns.created_at < before, columns.outcome != "pending")
+    return db.execute(run_records.delete().where(columns.position.in_(old.limit(most)))).rowcount
