@@ -22,7 +22,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from benthic.base.children import Watchdog
-from benthic.host.api import dashboard, deployments, hub, proxy, uploads, workspaces
+from benthic.host.api import dashboard, deployments, hub, proxy, records, uploads, workspaces
 from benthic.host.api.routing import DASHBOARD
 from benthic.host.folder import DataFolder
 from benthic.host.isolation import Isolation
@@ -105,7 +105,7 @@ class _Server(GracefulServer):
 def build_app(services: HostServices, deployed: Deployments, names: Sequence[str]) -> Starlette:
     """`names` are those that it answers to, with * for any."""
     receiver = uploads.Uploads()
-    control = [*deployments.routes, *uploads.routes]
+    control = [*deployments.routes, *records.routes, *uploads.routes]
     routes: list[BaseRoute] = [
         Route("/agents/{name}/{rest:path}", proxy.serve_agent, methods=dashboard.METHODS),
         Route("/agents/{name}", proxy.serve_agent, methods=dashboard.METHODS),
@@ -115,6 +115,7 @@ def build_app(services: HostServices, deployed: Deployments, names: Sequence[str
         *_under(["/v1", "/api/v1", ""], [*hub.routes, *workspaces.routes]),
         *_under(["", "/api-host"], control),
         *_under([f"{DASHBOARD}api"], [*deployments.routes, *dashboard.data_routes, workspaces.routes[0]]),
+        *_under([f"{DASHBOARD}api"], records.routes),
         *dashboard.routes,
     ]
     app = Starlette(

@@ -20,12 +20,12 @@ from benthic.host import protocol
 from benthic.host.folder import DataFolder
 from benthic.host.isolation import Isolation
 from benthic.host.running import builds, databases, upgrades
-from benthic.host.running.activity import RECENT_RUNS, Activity, ask_revision, with_logged_runs
+from benthic.host.running.activity import Activity, ask_revision
 from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
 from benthic.host.running.process import RevisionLog
 from benthic.host.running.quarters import Quarters
-from benthic.host.store import accounts, deployments, logs, repos
+from benthic.host.store import accounts, deployments, repos
 from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
 from benthic.hub.store import DatabaseHub, revise
@@ -105,8 +105,7 @@ class Deployment:
     async def activity(self) -> Activity:
         if not (live := self.live):
             return Activity(schedules=[])
-        told = await ask_revision(live.transport, live.operator_secret) if live.is_up else Activity()
-        return with_logged_runs(told, await self._store.run(logs.latest_runs, self.id, RECENT_RUNS))
+        return await ask_revision(live.transport, live.operator_secret) if live.is_up else Activity()
 
     async def stop(self, grace: float) -> None:
         async with self._changing_builds:
@@ -279,7 +278,8 @@ class Deployment:
         secrets |= {"MDA_HUB_KEY": instance.hub_key, "MDA_OPERATOR_SECRET": instance.operator_secret}
         secrets |= {"BENTHIC_DATABASE_URL": self._database_url} if self._database_url else {}
         instance.journal.redact = Redactor(secrets.items())
-        return {"MDA_HUB_URL": services.url} | secrets
+        own = {"MDA_HOST_DEPLOYMENT": self.name, "MDA_HOST_REVISION": str(instance.revision["number"])}
+        return {"MDA_HUB_URL": services.url} | own | secrets
 
     async def _switch_to(self, new: Instance, note: str | None, *, migrates: bool) -> None:
         """Both answer requests throughout. Runs that are accepted in between wait for the new one."""
