@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def build_parser() -> Parser:
         ("deploy", "deploy a project to LangSmith, or to a host of your own", _add_deploy),
         ("list", "list deployments, or the revisions of one", _add_list),
         ("logs", "show a deployment's log", _add_logs),
+        ("runs", "list runs, or show one as a timeline of its model and tool calls", _add_runs),
+        ("usage", "sum runs, tokens and cost by caller, model or day", _add_usage),
         ("rollback", "go back to an earlier revision", _add_rollback),
         ("delete", "delete a deployment and its data", _add_delete),
         ("host", "run a host that takes deployments and serves them", _add_host),
@@ -120,6 +123,40 @@ def _add_rollback(parser: Parser) -> None:
     parser.add_argument("--no-wait", action="store_true", help="exit without waiting until it is live")
 
 
+def _add_runs(parser: Parser) -> None:
+    _add_records(parser)
+    add = parser.add_argument
+    add("run", nargs="?", help="the id of a run to show")
+    outcomes = ("pending", "running", "success", "waiting", "stopped", "limited", "error")
+    add("--outcome", type=str.lower, choices=outcomes, help="only runs with this outcome")
+    add("--caller", type=str.strip, metavar="NAME", help="only this caller's, named as the list names them")
+    add("--thread", metavar="ID", help="only this thread's")
+    add("--revision", type=int, metavar="N", help="only those that this revision ran")
+    add("-n", "--limit", type=int, metavar="N", help="how many of the newest (default: 20; at most 1000)")
+    add("--before", type=int, metavar="CURSOR", help="the next page, as a note under the list gives it")
+
+
+def _add_usage(parser: Parser) -> None:
+    _add_records(parser)
+    add = parser.add_argument
+    add(
+        "--by", type=str.lower, choices=("caller", "model", "day", "hour"), default="day", help="default: day"
+    )
+    add("-n", "--limit", type=int, metavar="N", help="how many rows (default: 1000; at most 10000)")
+
+
+def _add_records(parser: Parser) -> None:
+    _add_deployment(parser)
+    add = parser.add_argument
+    add("--since", type=_when, metavar="WHEN", help="from then on: 30m, 12h or 7d ago, or a date and time")
+    add("--until", type=_when, metavar="WHEN", help="up to then")
+    add("--json", action="store_true", help="print JSON")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--dev", action="store_true", help="read what `mda dev` or `mda serve` kept in the project's folder")
+    add("--data", type=Path, metavar="DIR", help="read this data folder of a server")
+    add("--database-url", metavar="URL", help="read this PostgreSQL database of a server")
+
+
 def _add_delete(parser: Parser) -> None:
     _add_deployment(parser)
     parser.add_argument("-y", "--yes", action="store_true", help="don't ask first")
@@ -199,6 +236,18 @@ def _model(text: str) -> str:
     if not re.fullmatch(r"\w[\w.:/@+-]*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a model's name, such as openai:gpt-5.5")
     return text
+
+
+def _when(text: str) -> datetime:
+    """A time with no zone is local, as those that we print are."""
+    try:
+        if ago := re.fullmatch(r"(\d+) ?([smhdw])", text.strip().lower()):
+            seconds = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}[ago[2]]
+            return datetime.now(UTC) - timedelta(seconds=int(ago[1]) * seconds)
+        return datetime.fromisoformat(text.strip().upper()).astimezone(UTC)
+    except (ValueError, OverflowError):
+        problem = f"{text!r} is not a time such as 30m, 12h, 7d, 2027-01-31 or 2027-01-31T09:00"
+        raise argparse.ArgumentTypeError(problem) from None
 
 
 def _lines(text: str) -> int:

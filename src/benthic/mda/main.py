@@ -12,6 +12,7 @@ _MODULES = {
     "deploying.deploy": "deploy",
     "deploying.manage": "list logs rollback delete",
     "dev.supervisor": "dev",
+    "reports": "runs usage",
     "scaffold": "init",
     "serving": "host serve",
 }
