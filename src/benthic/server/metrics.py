@@ -1,5 +1,8 @@
 """Prometheus metrics. Labels hold only names from the app and the server, never a caller's."""
 
+from functools import cache
+from typing import Any
+
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
 from benthic.server.records.spans import Span
@@ -35,14 +38,19 @@ _names: set[str] = set()
 
 
 def count_call(graph: str, span: Span) -> None:
-    name = span.name.strip(":") if span.name in _names or len(_names) < _MAX_NAMES else "other"
-    _names.add(span.name if name != "other" else name)
-    CALLS.labels(graph, span.kind, name, span.outcome).inc()
-    CALL_SECONDS.labels(span.kind, name).observe((span.ms or 0) / 1000)
-    if span.usage:
-        for kind, count in vars(span.usage).items():
-            TOKENS.labels(graph, name, kind.removesuffix("_tokens")).inc(max(0, count))
+    name = span.name.strip(":")
+    _names.add(name := name if name in _names or len(_names) < _MAX_NAMES else "other")
+    _series(CALLS, graph, span.kind, name, span.outcome).inc()
+    _series(CALL_SECONDS, span.kind, name).observe((span.ms or 0) / 1000)
+    for kind, count in vars(span.usage).items() if span.usage else ():
+        if count > 0:
+            _series(TOKENS, graph, name, kind.removesuffix("_tokens")).inc(count)
     if span.cost:
-        COST.labels(graph, name).inc(span.cost)
+        _series(COST, graph, name).inc(span.cost)
     elif span.kind == "model" and span.cost is None:
-        UNPRICED.labels(graph, name).inc()
+        _series(UNPRICED, graph, name).inc()
+
+
+@cache
+def _series(metric: Counter | Histogram, *labels: str) -> Any:
+    return metric.labels(*labels)

@@ -2,16 +2,19 @@
 
 import json
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
+from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.base.text import visible
 
 logger = logging.getLogger("benthic.server")
+_MAX_PRINTED = 80_000  # or a host would cut the line, and lose its id
 _run_fields: ContextVar[dict[str, str]] = ContextVar("run_fields")
 
 
@@ -23,7 +26,11 @@ def log_tool_failure(tool: str, error: BaseException) -> None:
     """Log it once, however many tools and middleware it passes through."""
     if not vars(error).get("_is_logged"):
         vars(error)["_is_logged"] = True
-        log("tool failed", level=logging.WARNING, error=error, tool=tool)
+        # Our own errors name their cause and fix, which a traceback would bury. A note may hold Node's.
+        if isinstance(error, BenthicError) and not hasattr(error, "__notes__"):
+            log("tool failed", level=logging.WARNING, tool=tool, cause=str(error))
+        else:
+            log("tool failed", level=logging.WARNING, error=error, tool=tool)
 
 
 @contextmanager
@@ -35,6 +42,27 @@ def naming_run(run_id: str) -> Iterator[None]:
     finally:
         fields.clear()  # for a task that the run began, and that goes on to serve others
         _run_fields.reset(token)
+
+
+class RunOutput:
+    """Stands in for stdout or stderr, and makes each line that a run prints a JSON log line with its id."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._unfinished = stream, threading.local()
+
+    def write(self, text: str) -> int:
+        if not (fields := dict(_run_fields.get({}))):
+            return self._stream.write(text)
+        *lines, self._unfinished.text = (getattr(self._unfinished, "text", "") + text).split("\n")
+        for line in filter(str.strip, lines):
+            level = "error" if line.lower().startswith("error") else "info"
+            time = datetime.now(UTC).isoformat(timespec="milliseconds")
+            entry = {"time": time, "level": level, "logger": "print", "event": line[:_MAX_PRINTED]}
+            self._stream.write(json.dumps(entry | fields) + "\n")
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:

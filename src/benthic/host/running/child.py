@@ -10,8 +10,14 @@ import sys
 
 from benthic.base.errors import BenthicError
 from benthic.server.options import ServeOptions, add_arguments
+from benthic.web.logs import RunOutput
 
 READY = "Benthic revision ready"
+
+
+def _announce(_url: str) -> None:
+    print(READY, flush=True)
+    sys.stdout, sys.stderr = RunOutput(sys.stdout), RunOutput(sys.stderr)
 
 
 def main() -> None:
@@ -28,7 +34,7 @@ def main() -> None:
     options = ServeOptions.from_arguments(args)
     routes = operator_routes(options.data_folder, options.database_url)
     try:
-        serve(options, routes=routes, listener=listener, on_ready=lambda _: print(READY, flush=True))
+        serve(options, routes=routes, listener=listener, on_ready=_announce)
     except BenthicError as error:
         sys.exit(f"Error: {error}")
 

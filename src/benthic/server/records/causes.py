@@ -27,7 +27,8 @@ _GROUP_MEMBERS = 5
 _SHORTEST_VARIABLE = 6
 # Scripts from Thai on may have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[^\W_\u0e00-\U0010ffff]+|[\u0e00-\U0010ffff]")
-_QUOTED = re.compile(r"""(?<!\w)b?(['"`])(?:\\.|(?!\1)[^\\])*(?:\1|$)|(?<=\w\?)\S+""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<!\w)b?(['"`])(?:\\.|(?!\1)[^\\])*(?:\1|$)""", re.DOTALL)
+_ENCODED = re.compile(r"(?<=[\w/]\?)\S+|\w*(?:%[0-9A-F]{2}\w*|\\[nrtuUx]\w+)+")  # a URL's query, and escapes
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[a-z]).{12,}|\d{9,}|.{30,}")
 _GAPS = re.compile(rf"{_GAP}(?:[^\w\n'\"`()\[\]]*{_GAP})+")
 _LIBRARY = re.compile(r"/(site-packages|lib/python[\d.]+|src/benthic)/|^<")
@@ -66,7 +67,13 @@ def cause_of(error: BaseException, data: object) -> Json:
         members, message = [error], _message(error, private)
     place = next(reversed(_own_frames(members[0])), None)
     at = place and f"{os.path.basename(place[0].f_code.co_filename)}:{place[1]} in {place[0].f_code.co_name}"
-    return {"type": type(error).__name__, "message": message, "at": at}
+    return {"type": type(error).__name__, "message": message, "at": at} | _thrown(error, "type", "at")
+
+
+def _thrown(error: BaseException, *names: str) -> Json:
+    """An exception that stands for another language's has that one's type, message and place in `thrown`."""
+    thrown = getattr(error, "thrown", None)
+    return {name: thrown[name] for name in names if thrown.get(name)} if isinstance(thrown, dict) else {}
 
 
 def _members(error: BaseException) -> Iterator[BaseException]:
@@ -105,7 +112,7 @@ def _message(error: BaseException, private: str | None) -> str:
     def quoted(match: re.Match[str]) -> str:
         if set(_WORD.findall(match[0].casefold())) <= spelled | _TYPES:
             return match[0]
-        return f"{match[1]}{_GAP}{match[1]}" if match[1] else _GAP
+        return f"{match[1]}{_GAP}{match[1]}"
 
     def word(match: re.Match[str]) -> str:
         folded = match[0].casefold()
@@ -114,7 +121,7 @@ def _message(error: BaseException, private: str | None) -> str:
         return _GAP if private is None or _TOKEN.fullmatch(folded) or _occurs(folded, private) else match[0]
 
     shown = text[:MAX_CHARACTERS] + (_GAP if len(text) > MAX_CHARACTERS else "")
-    return _GAPS.sub(_GAP, _WORD.sub(word, _QUOTED.sub(quoted, shown)))
+    return _GAPS.sub(_GAP, _WORD.sub(word, _QUOTED.sub(quoted, _ENCODED.sub(_GAP, shown))))
 
 
 def _said(error: BaseException) -> str:
@@ -126,7 +133,7 @@ def _said(error: BaseException) -> str:
     if isinstance(told, dict) and "message" in told:
         return f"HTTP {getattr(error, 'status_code', 'error')}: {told['message']}"
     with suppress(Exception):
-        return str(error)
+        return str(_thrown(error, "message").get("message", error))
     return ""
 
 

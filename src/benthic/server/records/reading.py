@@ -8,6 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from benthic.db.engines import postgres_engine
 from benthic.db.queries import Row, first, rows
 from benthic.server.records.queries import RunsQuery, UsageQuery
 from benthic.server.storage.tables import UNFINISHED, run_models, run_records, run_spans, runs
@@ -30,8 +31,6 @@ _RECORD = sa.select(
 def open_tables(data: Path, database_url: str | None) -> sa.Engine:
     """Connect to a server's database, without making or migrating it."""
     if database_url:
-        from benthic.db.engines import postgres_engine
-
         return postgres_engine(database_url, poolclass=sa.NullPool)
     return sa.create_engine(sa.URL.create("sqlite", database=str(data / "server.db")), poolclass=sa.NullPool)
 

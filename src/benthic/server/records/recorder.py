@@ -121,6 +121,7 @@ class Recorder:
         self._timer.cancel()
         self._spans.stop_all()
         await self._settled()
+        self._is_over = True
         ms = max(0, round((now() - self._run["start_at"]).total_seconds() * 1000))
         self._ending = {"outcome": outcome, "error": error and self._spans.cause_of(error)}
         changes = self._ending | {"ms": None if outcome == "pending" else ms}
