@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from urllib.parse import quote
 
 import httpx2
 from starlette.requests import Request
@@ -15,7 +16,7 @@ from benthic.host.api.routing import COOKIE
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
-from benthic.managed.identity.caller import KEY_HOLDER, digest
+from benthic.managed.identity.caller import KEY_HOLDER, KEY_NAME, digest
 from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
@@ -25,7 +26,14 @@ Headers = list[tuple[bytes, bytes]]
 _OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 # A workspace key can deploy code, so no agent gets to see one.
-_NOT_PASSED_ON = {*_HOP_BY_HOP, b"x-api-key", b"proxy-authorization", _OPERATOR, KEY_HOLDER.encode()}
+_NOT_PASSED_ON = {
+    *_HOP_BY_HOP,
+    b"x-api-key",
+    b"proxy-authorization",
+    _OPERATOR,
+    KEY_HOLDER.encode(),
+    KEY_NAME.encode(),
+}
 _HOST_KEY = re.compile(rb"mda_[0-9a-f]{8}_")
 _CHANNEL_EVENTS = re.compile(rb"/channels/[^/?]+/events(\?.*)?")
 # Agents share the dashboard's origin. This gives any page of theirs an origin of its own.
@@ -96,6 +104,8 @@ async def _ask(
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
     if is_member and instance.facts.has_identity and (key := request.headers.get("x-api-key")):
         headers.append((KEY_HOLDER.encode(), f"{digest(key)} {instance.operator_secret}".encode()))
+        name = await request.app.state.services.store.run(accounts.name_of_key, key)
+        headers.append((KEY_NAME.encode(), quote(name).encode()))
     has_body = "content-length" in request.headers or "transfer-encoding" in request.headers
     outgoing = httpx2.Request(
         request.method,

@@ -66,6 +66,12 @@ def workspace_of_key(db: sa.Connection, key: str) -> str | None:
     return found["workspace"] if found else None
 
 
+def name_of_key(db: sa.Connection, key: str) -> str:
+    """Its note, if it has one, and its id."""
+    note, key_id = db.execute(sa.select(keys.c.name, keys.c.id).where(keys.c.hash == _hash(key))).one()
+    return f"{note}/{key_id}" if note else str(key_id)
+
+
 def sign_in(db: sa.Connection, key: str) -> str | None:
     """A session, which lasts no longer than the key."""
     if not (found := first(db, _BY_HASH, {"hash": _hash(key)})):

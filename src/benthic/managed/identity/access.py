@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from langgraph_sdk import Auth
 from starlette.requests import HTTPConnection
@@ -17,6 +18,7 @@ from benthic.managed.identity.caller import (
     GUEST,
     KEY,
     KEY_HOLDER,
+    KEY_NAME,
     OPERATOR,
     SCHEDULER,
     SERVICE,
@@ -110,6 +112,13 @@ class Ingress:
             return Caller(KEY, f"key-{digest(key)}")
         raise Refusal(401, "Send a key of the agent's workspace, or one in its MDA_API_KEYS, as x-api-key.")
 
+    def key_named(self, headers: Mapping[str, str]) -> dict[str, str]:
+        """Name a verified key for the records of runs: as its host does, or by its place in MDA_API_KEYS."""
+        if _matches(headers.get(KEY_HOLDER, "").partition(" ")[2], self._operator_secret):
+            return {"recorded_as": f"key:{unquote(headers[KEY_NAME])}"} if KEY_NAME in headers else {}
+        place = [_matches(headers["x-api-key"], each) for each in self._keys].index(True)
+        return {"recorded_as": f"key:{place + 1}"}
+
     async def _by_token(self, tokens: Tokens, headers: Mapping[str, str]) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
@@ -179,7 +188,8 @@ def build_auth(identity: Identity, ingress: Ingress, scheduled_threads: Collecti
 
     @auth.authenticate
     async def authenticate(request: Any) -> dict[str, Any]:
-        return (await ingress.caller(request)).as_user()
+        caller = await ingress.caller(request)
+        return caller.as_user() | (ingress.key_named(request.headers) if caller.realm == KEY else {})
 
     @auth.on
     async def authorize(ctx: Any, value: Any) -> Any:

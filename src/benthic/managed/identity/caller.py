@@ -12,6 +12,7 @@ BACKEND, SERVICE = "trusted_backend", "mda:service"
 GUEST, KEY = "mda:guest", "mda:workspace-key"
 CHANNEL = "mda:channel:"  # and the channel's name
 KEY_HOLDER = "x-mda-key-holder"  # a host adds it for a key of the agent's workspace: "ID OPERATOR_SECRET"
+KEY_NAME = "x-mda-key-name"  # and this, URL-encoded, for the records of runs
 OPERATOR = "x-mda-operator-secret"  # a host adds it for those who have signed in to it
 _USER_KEY = "mda_caller"
 
@@ -63,8 +64,16 @@ class Caller:
     def is_person(self) -> bool:
         return (self.realm, self.actor) != (SERVICE, SCHEDULER.actor)
 
+    @property
+    def readable(self) -> str:
+        """The caller as an operator sees them in the records of runs."""
+        if self.realm == GUEST:
+            return self.actor if self.actor.startswith("guest") else f"guest:{self.actor}"
+        return "/".join(filter(None, [self.label, self.tenant, self.actor]))
+
     def as_user(self) -> dict[str, Any]:
         known = {"mda_actor_id": self.actor, "mda_tenant_id": self.tenant, "mda_actor_email": self.email}
+        known["recorded_as"] = self.readable
         # With no empty `channel`, so that an older revision can run this caller's crons after a rollback.
         fields = {name: value for name, value in asdict(self).items() if value or name != "channel"}
         user = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
