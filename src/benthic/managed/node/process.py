@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import queue
+import re
 import socket
 import subprocess
 import threading
@@ -38,6 +39,8 @@ class NodeError(BenthicError):
     def __init__(self, text: str, status_code: object = None) -> None:
         super().__init__(text)
         self.status_code = status_code  # of a model's API, by which a retry is decided
+        told = re.fullmatch(r"(?:(?P<at>\S+:\d+): )?(?P<type>\w*Error): (?P<message>.*)", text, re.DOTALL)
+        self.thrown = told and told.groupdict()  # for the run's record
 
 
 class Paused(Exception):
@@ -94,6 +97,8 @@ class Node:
                     raise message
                 if "ask" in message:
                     tasks.append(loop.create_task(answer(message)))
+                elif "log" in message:  # here, where the log knows the run
+                    log.log(logging.WARNING if message["isWarning"] else logging.INFO, "%s", message["log"])
                 elif "what" in message and serve:
                     await serve(message["what"], message.get("args"))
                 else:
@@ -235,11 +240,13 @@ def _outcome(message: Mapping[str, Any], errors: Sequence[Exception]) -> Any:
         return message.get("result")
     if error.get("token"):
         raise errors[error["token"] - 1]
+    failure = NodeError(error["text"], error.get("status"))
     if error.get("stack"):
+        failure.add_note(error["stack"])
         for line in error["stack"].splitlines():
             if "node_modules" not in line and "node:" not in line:
                 log.warning("%s", line)
-    raise NodeError(error["text"], error.get("status"))
+    raise failure
 
 
 def _line(message: Mapping[str, Any]) -> bytes:

@@ -5,6 +5,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
+import { format } from "node:util";
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { Call } from "./call.ts";
 import { describeProject } from "./describe.ts";
@@ -34,6 +35,17 @@ function send(message: object): void {
   socket.write(`${line}\n`);
 }
 
+// What a run logs goes by its call, so that the line gets the run's id.
+const current = new AsyncLocalStorage<Call>();
+for (const level of ["debug", "log", "info", "warn", "error"] as const) {
+  const print = console[level];
+  console[level] = (...values: unknown[]) => {
+    const call = current.getStore();
+    if (!call?.args?.configurable || !calls.has(call.id) || call.signal.aborted) return print(...values);
+    send({ id: call.id, log: format(...values), isWarning: level === "warn" || level === "error" });
+  };
+}
+
 async function perform(call: Call, operation: string, handle?: string): Promise<unknown> {
   const declarations = await loading;
   if (operation === "describe") return declarations;
@@ -46,7 +58,7 @@ async function serve({ id, operation, handle, args }: any): Promise<void> {
   const call = new Call(id, args, send);
   calls.set(id, call);
   try {
-    send({ id, result: (await perform(call, operation, handle)) ?? null });
+    send({ id, result: (await current.run(call, perform, call, operation, handle)) ?? null });
   } catch (error: any) {
     const isBroken = await loading.then(
       () => false,
