@@ -17,7 +17,7 @@ from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.judge import Permissions, ServedJudge
 from benthic.managed.models import ShareCache, declared_model
-from benthic.managed.scope import GivenPrompt, ServeModel, ServeTool, fixed_part
+from benthic.managed.scope import GivenPrompt, LogFailures, ServeModel, ServeTool, fixed_part
 from benthic.managed.services import ProjectServices
 from benthic.managed.tools import sandbox_tools, served_file_tools
 from benthic.models.build import accepts_images
@@ -96,7 +96,7 @@ def _build(
         clears=clears_context(services.environment.settings),
         default_control=lambda: RunControl(keep=current_call.get().thread.keep),
         outer=[serve, ServeTool(services, serve)],
-        middle=spec.get("middleware", ()),
+        middle=[LogFailures(), *spec["middleware"]] if spec.get("middleware") else (),
         inner=[] if spec.get("cache") is None else [ShareCache()],
         graph_options=options
         | {"cache": spec["cache"] if isinstance(spec.get("cache"), BaseCache) else None},
@@ -114,6 +114,10 @@ def _authored_names(spec: Mapping[str, Any]) -> set[str]:
     return {name for tool in (*spec.get("tools", ()), *of_middleware) if (name := name_of(tool))}
 
 
+def _defines(middleware: AgentMiddleware[Any, Any], hook: str) -> bool:
+    return getattr(type(middleware), hook) is not getattr(AgentMiddleware, hook)
+
+
 def _check_parts(spec: Mapping[str, Any], where: str) -> None:
     for index, tool in enumerate(spec.get("tools", ())):
         if not (isinstance(tool, BaseTool | dict) or (callable(tool) and tool.__doc__)):
@@ -126,6 +130,12 @@ def _check_parts(spec: Mapping[str, Any], where: str) -> None:
             raise BenthicError(
                 f"agent.py: {where}middleware[{index}] must be an instance of AgentMiddleware."
             )
+        for hook in ("wrap_model_call", "wrap_tool_call"):
+            if _defines(each, hook) and not _defines(each, f"a{hook}"):
+                raise BenthicError(
+                    f"agent.py: {where}the middleware {each.name} has only a sync {hook}, and a server runs "
+                    f"agents async. Make it an `async def` that awaits the handler (in a class, a{hook})."
+                )
         if each.name in names:
             raise BenthicError(f"agent.py: {where}middleware has two named {each.name}. Rename one.")
         names.add(each.name)

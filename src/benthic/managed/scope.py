@@ -15,8 +15,10 @@ from weakref import WeakValueDictionary
 from langchain.agents.middleware.types import ExtendedModelResponse, ModelRequest, ToolCallRequest
 from langchain_core.messages import AnyMessage, ChatMessage, HumanMessage, SystemMessage
 from langgraph.config import get_config
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
+from benthic.agent.approval import NotRun
 from benthic.agent.spec import PromptText
 from benthic.agent.sync_async import AroundModel, AroundTool, CallModel, CallTool, Io, ToolOutcome
 from benthic.agent.toolbox import Toolbox
@@ -40,6 +42,7 @@ from benthic.managed.mounts import (
 from benthic.managed.sandboxes.pool import SKILLS_COPY, Box
 from benthic.managed.services import ProjectServices, current_services
 from benthic.models.faults import explanation_of
+from benthic.web.logs import log_tool_failure
 
 MAX_HOT_CHARACTERS = 30_000
 _MAX_LISTED = 100
@@ -130,6 +133,18 @@ class ServeTool(AroundTool):
         command = outcome if isinstance(outcome, Command) else Command(update={"messages": [outcome]})
         update = dict(command.update or {})
         return replace(command, update=update | {"files": changes | update.get("files", {})})
+
+
+class LogFailures(AroundTool):
+    """Logs what an author's middleware raises around a tool, which otherwise only the model is told."""
+
+    async def around(self, request: ToolCallRequest, call: CallTool, io: Io) -> ToolOutcome:
+        try:
+            return await call(request)
+        except Exception as error:
+            if not isinstance(error, GraphBubbleUp | NotRun):
+                log_tool_failure(request.tool_call["name"], error)
+            raise
 
 
 def _without_authority(message: AnyMessage) -> AnyMessage:
