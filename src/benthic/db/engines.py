@@ -7,10 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from benthic.base.errors import BenthicError
 from benthic.base.storage import (
@@ -84,6 +80,11 @@ def migrate(connection: sa.Connection, scripts: str, *, version_table: str) -> N
 
     `scripts` is a folder, or `package:folder`. On SQLite, begin that transaction with BEGIN IMMEDIATE.
     """
+    from alembic import command  # slow to load, and `mda runs` only reads
+    from alembic.config import Config
+    from alembic.runtime.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
     config = Config(attributes={"connection": connection, "version_table": version_table})
