@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import psycopg
@@ -40,9 +41,9 @@ def test_each_deployment_has_a_database_of_its_own(model, tmp_path):
         assert ask(agent, thread) == "instructions-two skill-two fact-kept"
         assert len(agent.threads.get_state(thread)["values"]["messages"]) == 6
         activity = host.http.get(f"/v2/deployments/{host.deployment('shop')['id']}/activity").json()
-        assert [each["name"] for each in activity["schedules"]] == ["report_two"] and len(
-            activity["runs"]
-        ) == 3
+        assert [each["name"] for each in activity["schedules"]] == ["report_two"]
+        runs = json.loads(host.mda("runs", "shop", "--json"))["runs"]
+        assert [run["revision"] for run in runs] == [2, 1, 1]
         assert not list(host.data.rglob("*.db"))
 
         host.mda("delete", "shop", "--yes")

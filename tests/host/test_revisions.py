@@ -131,11 +131,9 @@ def test_a_run_is_still_listed_when_the_server_has_forgotten_it(host, live, mode
     live.runs.wait(thread, "shop", input=say("Hi"), raise_error=False)
     live.threads.delete(thread)
 
-    def listed():
-        return [run for run in host.http.get(f"{path}/activity").json()["runs"] if run["thread_id"] == thread]
-
-    [run] = eventually(listed)
-    assert (run["status"], run["cron_id"]) == ("error", None) and "No [SHOP_TOKEN] here." in run["error"]
+    [run] = host.http.get(f"{path}/runs", params={"thread": thread}).json()["runs"]
+    assert (run["outcome"], run["cron_id"]) == ("error", None)
+    assert "No [SHOP_TOKEN] here." in run["error"]["message"]
 
 
 def test_too_large_a_request_gets_the_agents_own_refusal(host, live):
