@@ -20,8 +20,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import server_records
 import server_scale
 
+from support.hosting import mda_for
+from support.model_server import ModelServer
 from support.postgres import Cluster, new_database
 from support.waiting import eventually
 
@@ -72,13 +75,16 @@ def run_once(connection):
 
 
 @contextmanager
-def serving(command, env):
+def serving(command, env, more_graphs=None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         Path(folder, "flow.py").write_text(GRAPH)
         Path(folder, "agent.py").write_text(server_scale.AGENT)
         app = {"dependencies": ["."], "graphs": {"add": "./flow.py:graph", "agent": "./agent.py:graph"}}
+        for name, code in (more_graphs or {}).items():
+            Path(folder, f"{name}.py").write_text(code)
+            app["graphs"][name] = f"./{name}.py:graph"
         for name in ("langgraph.json", "aegra.json"):
             Path(folder, name).write_text(json.dumps(app))
         env = {"PATH": os.environ["PATH"], "HOME": folder, "LANGGRAPH_CLI_NO_ANALYTICS": "1", **env}
@@ -155,6 +161,19 @@ def measure_scale(scales, postgres):
                     print(f"| {name} | {what} | {found} |", flush=True)
 
 
+def measure_recording(baseline, databases, rounds):
+    print("| Database | Graph | CPU per run, baseline | With records | Change |\n|---|---|---|---|---|")
+    for name, url in databases.items():
+        with ExitStack() as stack:
+            model, servers = stack.enter_context(ModelServer()), []
+            model.respond = server_records.add_once
+            for source in (baseline.resolve(), Path(__file__).parents[1] / "src"):
+                env = {"PYTHONPATH": str(source), "BENTHIC_DATABASE_URL": new_database(url) or ""}
+                command, env = [*mda_for(env), "serve"], env | model.env("responses")
+                servers.append(stack.enter_context(serving(command, env, server_records.GRAPHS)))
+            server_records.compare_cpu(name, servers, rounds)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--langgraph", type=Path, metavar="VENV", help="holds langgraph-cli[inmem]")
@@ -171,11 +190,24 @@ def main():
         metavar="TIMES",
         help="measure disk, stalled readers and searches instead",
     )
+    parser.add_argument("--baseline", type=Path, metavar="SRC", help="compare CPU time with this older src/")
+    parser.add_argument(
+        "--records", type=int, metavar="RUNS", help="time reports over this many runs instead"
+    )
     args = parser.parse_args()
     with ExitStack() as stack:
         url = stack.enter_context(Cluster()).url if args.postgres or args.aegra else None
         if args.scale:
             measure_scale(args.scale, url)
+            return
+        databases = {"SQLite": None} | ({"PostgreSQL": url} if url else {})
+        if args.baseline:
+            measure_recording(args.baseline, databases, args.rounds)
+            return
+        if args.records:
+            print("| Database | Command | Through a host | From the tables |\n|---|---|---|---|")
+            for name, server in databases.items():
+                server_records.time_reports(name, new_database(server), args.records)
             return
         entries = {"Benthic, SQLite": ([MDA, "serve"], {})}
         if url:

@@ -1,6 +1,7 @@
 """Run records of a plain LangGraph app, on a real server."""
 
 import json
+import re
 import socket
 import uuid
 from datetime import timedelta
@@ -13,6 +14,7 @@ from benthic.db.queries import now
 from benthic.pricing import Usage, price
 from benthic.server.storage import tables
 from support.agent_server import AgentServer
+from support.hosting import run_mda
 from support.model_server import Call, Failure, ModelServer, Reply
 from support.records import Collector, Records, attributes, outline
 from support.served_apps import bearer, say
@@ -197,6 +199,26 @@ def test_a_reply_that_is_cut_off_is_estimated(client, records, model):
     parts.close()
     [span] = finished(records, run_id)["spans"]
     assert span["estimated"] and span["cost"] > 0 and 900 < span["input_tokens"] < 1100
+
+
+def test_mda_lists_shows_and_sums_a_servers_records(server, client, model, tmp_path):
+    def mda(*args, **options):
+        place = ["--database-url", server.database_url] if server.database_url else ["--data", server.data]
+        done = run_mda(*args, *place, home=tmp_path, **options)
+        return done.stdout + done.stderr
+
+    model.serve("homemade")
+    model.script(Call("ask_unpriced", text="Hi"), "Hello.", Call("look_up", key=MARKER))
+    server.client(bearer("bea")).runs.wait(None, "agent", input=say("Hi"), raise_error=False)
+    _, row = mda("runs", "--caller", "bea", "--outcome", "ERROR", "--since", "1h").splitlines()
+    assert re.search(r" error +bea +7 .* \$0\.00\d+\+ +KeyError: '…'$", row)
+    shown = mda("runs", row.split()[0].upper())
+    assert re.search(r"ask_unpriced\n.*[█·]    openai:homemade .* unknown\n", shown)
+    assert re.search(r"look_up +KeyError: '…', graphs.py:\d+ in look_up", shown)
+    assert re.search(r"openai:homemade .* unknown\n", mda("usage", "--by", "model"))
+    assert json.loads(mda("usage", "--by", "caller", "--until", "2020-01-01", "--json"))["rows"] == []
+    assert "--limit: Input should be less" in mda("runs", "-n", "5000", code=2)
+    assert "is not a time such as" in mda("usage", "--since", "lately", code=2)
 
 
 def test_a_crash_and_a_park_lose_nothing_and_count_nothing_twice(tmp_path, model):
