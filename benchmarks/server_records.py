@@ -60,7 +60,7 @@ graph = create_agent(model, [add])
 '''
 GRAPHS = {"http_agent": HTTP_MODEL + AGENT, "instant_agent": INSTANT_MODEL + AGENT}
 RUNS = {"add": {"n": 1}} | {name: {"messages": "Add one to one."} for name in GRAPHS}
-MODELS = ("openai:gpt-5.5", "anthropic:claude-sonnet-4-5")
+MODELS = ("openai:gpt-5.5", "anthropic:claude-sonnet-5-5")
 
 
 def add_once(request):

@@ -60,7 +60,7 @@ def price(usage: Usage, model_spec: str) -> float | None:
 
 def load_prices() -> None:
     """Do the slow part of the first `price` now."""
-    price(Usage(1), "openai:gpt-5")
+    price(Usage(1), "openai:gpt-5.5")
 
 
 def dollars(cost: float) -> str:

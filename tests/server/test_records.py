@@ -232,9 +232,14 @@ def test_a_crash_and_a_park_lose_nothing_and_count_nothing_twice(tmp_path, model
             for run_id, hours in ((recent, 47), (old, 49)):
                 aged = tables.run_records.update().where(tables.run_records.c.run_id == run_id)
                 server.execute(aged.values(created_at=now() - timedelta(hours=hours)))
-            model.script(Call("pause", mark="crash", die=True), Call("pause", mark="park"), "Done.")
+            model.script(
+                Call("pause", mark="crash", die=not server.database_url), Call("pause", mark="park"), "Done."
+            )
             run_id = server.client().runs.create(None, "agent", input=say("Hi"), durability="sync")["run_id"]
-            server.process.wait(60)
+            if server.database_url:  # where the write is under way as the tool begins
+                eventually(lambda: (server.data / "crash").exists() and records.get(run_id)["spans"])
+            else:
+                server.process.wait(60)
             server.kill()
             server.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
             server.start()
