@@ -236,6 +236,8 @@ def _is_away(error: BaseException) -> bool:
 
 
 class PostgresDatabase(Database):
+    is_remote = True
+
     def __init__(self, engine: sa.Engine) -> None:
         self._engine = engine
         self._threads = ThreadPoolExecutor(CONNECTIONS, "database", self._keep_a_connection)

@@ -30,6 +30,7 @@ from benthic.web.logs import log
 if TYPE_CHECKING:
     from benthic.server.records.tracing import Tracing
 
+LAST_REPLY_SECONDS = 0.04  # how long it waits to share the round trip that ends its run
 SAVE_SECONDS = 1.0
 
 _span_handler: ContextVar[BaseCallbackHandler | None] = ContextVar("span_handler", default=None)
@@ -114,7 +115,7 @@ class Recorder:
         if span.kind == "model" and self._meter:
             self._meter.ended.append(span)
         if span.kind == "model" or self._is_over:
-            self._loop.call_soon_threadsafe(self._save_soon, self._is_over, context=Context())
+            self._loop.call_soon_threadsafe(self._save_after, span, context=Context())
 
     async def ending(self, outcome: str, error: BaseException | None = None) -> records.Ending:
         """What to store in the transaction that ends the attempt."""
@@ -143,6 +144,16 @@ class Recorder:
             await asyncio.wait(self._saves)
         if self._meter and self._meter.ended:
             await asyncio.to_thread(self._meter.catch_up)
+
+    def _save_after(self, span: Span) -> None:
+        if span.may_be_last and self._shared.database.is_remote and not self._is_over:
+            self._loop.call_later(LAST_REPLY_SECONDS, self._save_unless_over)
+        else:
+            self._save_soon(self._is_over)
+
+    def _save_unless_over(self) -> None:
+        if not self._is_over:
+            self._save_soon(False)
 
     def _tick(self) -> None:
         if self._unsaved or not self._is_tallied:

@@ -40,6 +40,7 @@ class Span:
     usage: Usage | None = None
     cost: float | None = None
     is_estimate: bool = False
+    may_be_last: bool = False  # a reply that asks for no tool, outside any
 
 
 class SpanWatcher(Protocol):
@@ -131,6 +132,7 @@ class SpanHandler(NarrowHandler):
         else:
             _price(span, reply, (response.llm_output or {}).get("token_usage"))
             self._last_reply = reply, span.began
+        span.may_be_last = not (span.parent or getattr(reply, "tool_calls", None))
         self._end(span)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **call: Any) -> None:

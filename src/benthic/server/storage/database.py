@@ -31,6 +31,8 @@ EVENTS, THREAD, QUEUE, CANCELS, ANYTHING = "E", "T", "Q", "C", "*"
 class Database(ABC):
     """Runs transactions. One runs again if it loses a race, so it must change only the database."""
 
+    is_remote = False  # so that each transaction costs a round trip
+
     @abstractmethod
     async def run(self, work: Work[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction."""

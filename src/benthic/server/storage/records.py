@@ -3,47 +3,48 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 
 from benthic.base.text import one_line, well_formed
 from benthic.db.queries import Row
-from benthic.server.storage.database import unwrapped
-from benthic.server.storage.tables import run_models, run_records, run_spans
+from benthic.server.storage.database import locking, unwrapped
+from benthic.server.storage.leases import ROWS_PER_STATEMENT
+from benthic.server.storage.tables import run_models, run_records, run_spans, runs
+
+
+def _replacing(table: sa.Table) -> str:
+    return ", ".join(f"{each.name} = excluded.{each.name}" for each in table.c if not each.primary_key)
+
 
 _MAX_CALLER = 300
 _INSERT = run_records.insert()
 _UPDATE = run_records.update().where(run_records.c.run_id == sa.bindparam("id"))
 _NOTE_REVISION = _UPDATE.where(run_records.c.outcome == "pending")
-# As text, which both databases take, since SQLAlchemy has a separate upsert for each.
-_ADD_SPAN = sa.text(
-    f"INSERT INTO run_spans ({', '.join(run_spans.c.keys())})"
-    f" VALUES ({', '.join(f':{each.name}' for each in run_spans.c)})"
-    " ON CONFLICT (run_id, id) DO UPDATE SET"
-    f" {', '.join(f'{each.name} = excluded.{each.name}' for each in run_spans.c if not each.primary_key)}"
-    " WHERE run_spans.ms IS NULL"
-).bindparams(sa.bindparam("error", type_=run_spans.c.error.type))
-_LOCK = sa.text("SELECT 1 FROM run_records WHERE run_id = :id FOR NO KEY UPDATE")
+_LOCK_RUN = locking(sa.select(runs.c.attempt).where(runs.c.run_id == sa.bindparam("id")))
 # A call that a limit refused was never made.
 _MODEL_CALL = "kind = 'model' AND outcome != 'limited'"
 _SUMS = f"""
     count(*) FILTER (WHERE {_MODEL_CALL}), count(*) FILTER (WHERE {_MODEL_CALL} AND cost IS NULL),
     coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0), coalesce(sum(cost), 0)"""
 _SUMMED = "model_calls, unpriced_calls, input_tokens, output_tokens, cost"
-_TALLY_RUN = sa.text(f"""
-    UPDATE run_records SET ({_SUMMED}, tool_calls, tool_errors) = (
-        SELECT {_SUMS}, count(*) FILTER (WHERE kind = 'tool'),
-            count(*) FILTER (WHERE kind = 'tool' AND outcome = 'error')
-        FROM run_spans WHERE run_id = :id
-    ) WHERE run_id = :id""")
+_TOTALS = f"""({_SUMMED}, tool_calls, tool_errors) = (
+    SELECT {_SUMS}, count(*) FILTER (WHERE kind = 'tool'),
+        count(*) FILTER (WHERE kind = 'tool' AND outcome = 'error')
+    FROM run_spans WHERE run_id = :id)"""
+_TALLY_RUN = sa.text(f"UPDATE run_records SET {_TOTALS} WHERE run_id = :id")
+_END_AND_TALLY_RUN = sa.text(
+    "UPDATE run_records SET outcome = :outcome, error = :error, ms = :ms, revision = :revision,"
+    f" {_TOTALS} WHERE run_id = :id"
+).bindparams(sa.bindparam("error", type_=run_records.c.error.type))
 _TALLY_MODELS = sa.text(f"""
     INSERT INTO run_models (run_id, model, created_at, ms, failed, {_SUMMED})
     SELECT run_id, name, (SELECT created_at FROM run_records WHERE run_id = :id), sum(ms),
         count(*) FILTER (WHERE outcome = 'error') > 0, {_SUMS}
     FROM run_spans WHERE run_id = :id AND {_MODEL_CALL} GROUP BY run_id, name
-    ON CONFLICT (run_id, model) DO UPDATE SET
-    {", ".join(f"{each.name} = excluded.{each.name}" for each in run_models.c if not each.primary_key)}""")
+    ON CONFLICT (run_id, model) DO UPDATE SET {_replacing(run_models)}""")
 
 
 @dataclass(frozen=True)
@@ -67,28 +68,42 @@ def begin(db: sa.Connection, run: Mapping[str, Any]) -> None:
 @unwrapped
 def add_spans(db: sa.Connection, spans: Sequence[Row]) -> None:
     """Store spans, or the ends of those that were stored while open. Harmless to repeat."""
-    if spans:
-        db.execute(_ADD_SPAN, spans)
+    for start in range(0, len(spans), ROWS_PER_STATEMENT):
+        batch = spans[start : start + ROWS_PER_STATEMENT]
+        values = {f"{name}_{index}": value for index, row in enumerate(batch) for name, value in row.items()}
+        db.execute(_upsert(len(batch)), values)
+
+
+@cache
+def _upsert(count: int) -> sa.TextClause:
+    """As text, which both databases take. One statement of several rows costs half as much as a batch."""
+    columns = run_spans.c
+    values = (f"({', '.join(f':{each.name}_{row}' for each in columns)})" for row in range(count))
+    return sa.text(
+        f"INSERT INTO run_spans ({', '.join(columns.keys())}) VALUES {', '.join(values)}"
+        f" ON CONFLICT (run_id, id) DO UPDATE SET {_replacing(run_spans)} WHERE run_spans.ms IS NULL"
+    ).bindparams(*(sa.bindparam(f"error_{row}", type_=columns.error.type) for row in range(count)))
 
 
 def progress(db: sa.Connection, run_id: str, revision: int | None, spans: Sequence[Row]) -> None:
     """Bring a record's totals up to date. It needs no lease: any attempt's spending counts."""
-    if db.dialect.name == "postgresql":  # or the sums could miss what another attempt is storing
-        db.execute(_LOCK, {"id": run_id})
+    # As an attempt's end does by its lease, or the sums of either could miss the other's spans.
+    db.execute(_LOCK_RUN, {"id": run_id})
     db.execute(_NOTE_REVISION, {"id": run_id, "revision": revision})
-    _tally(db, run_id, spans)
+    _tally(db, _TALLY_RUN, {"id": run_id}, spans)
 
 
 def end(db: sa.Connection, run_id: str, ending: Ending) -> None:
-    db.execute(_UPDATE, ending.changes | {"id": run_id})
-    if ending.spans is not None:
-        _tally(db, run_id, ending.spans)
+    if ending.spans is None:
+        db.execute(_UPDATE, ending.changes | {"id": run_id})
+    else:
+        _tally(db, _END_AND_TALLY_RUN, ending.changes | {"id": run_id}, ending.spans)
 
 
-def _tally(db: sa.Connection, run_id: str, spans: Sequence[Row]) -> None:
+def _tally(db: sa.Connection, update: sa.TextClause, parameters: Row, spans: Sequence[Row]) -> None:
     add_spans(db, spans)
-    db.execute(_TALLY_RUN, {"id": run_id})
-    db.execute(_TALLY_MODELS, {"id": run_id})
+    db.execute(update, parameters)
+    db.execute(_TALLY_MODELS, parameters)
 
 
 def forget(db: sa.Connection, before: datetime, most: int) -> int:
