@@ -36,13 +36,15 @@ _TYPES = {name.casefold() for name in dir(builtins)} | {"nonetype"}
 # Any long conversation has these, and errors can't be read without them.
 _PLAIN = frozenset(
     _WORD.findall(
-        """a access after again an and answer api are argument as at be been before but by call can cannot
-        check connection context could denied did do does error exceeded exist expected failed field file
-        for found from got has have if in input internal invalid is it its key large later length limit long
-        many maximum message missing model must name no not object of on one only or out output permission
-        please provided quota rate reached read refused request required response s server service set
-        should string such t than that the this time timed to token tokens too tool try type unavailable
-        unknown use valid value was were with you your"""
+        """a access after again all already also an and another answer any api are argument as at be
+        because been before but by call can cannot check connection context could denied did do does
+        error exceeded exist expected failed field file for found from got has have here how if in input
+        internal into invalid is it its key large later length limit long many maximum message missing
+        model more must name need no not now object of on one only or out output permission please
+        provided quota rate reached read refused request required response s server service set should
+        so some string such t than that the then there they this time timed to token tokens too tool try
+        type unavailable unknown use used valid value was were what when where which while will with
+        without you your"""
     )
 )
 
