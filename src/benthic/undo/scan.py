@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Container
 from functools import lru_cache
+from itertools import islice
 from stat import S_IMODE, S_ISDIR, S_ISREG
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from benthic.undo.store import (
     held,
     is_behind_link,
     mark,
+    read_ahead,
     stamp,
     status_of,
     uncovered,
@@ -34,6 +36,7 @@ from benthic.workspace.files import Stopped, is_inside
 from benthic.workspace.git import IgnoreFile, git_file, is_ignored
 
 _COMMIT_BYTES = 16_000_000
+_READ_AHEAD_FILES = 2000  # of one folder, since nothing can stop it meanwhile
 _Statuses = dict[str, os.stat_result]
 
 FILE_BYTES = 10_000_000  # larger files are held, not copied
@@ -302,6 +305,8 @@ class Scan:
         row = db.execute("SELECT files FROM stamps WHERE path = ?", (key,)).fetchone()
         known = json.loads(row[0]) if row else {}
         entries, settled = {}, {}
+        new = (name for name, status in files.items() if name not in known and S_ISREG(status.st_mode))
+        read_ahead(f"{folder}/{name}" for name in islice(new, _READ_AHEAD_FILES))
         for name, status in files.items():
             current = stamp(status)
             if name in known and known[name][0] == current:
