@@ -8,6 +8,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.confine import planner
+from benthic.confine.bubblewrap import MANY_FILES
 from benthic.policy.modes import Mode
 from support.confined import commit_all, git, needs_bubblewrap
 from support.dcode import write
@@ -41,6 +42,23 @@ def test_what_runs_code_outside_cannot_be_changed_or_moved(box, project, name):
     box.fails(f"mv {name.split('/')[0]} moved")
     box.fails(f"rm -rf {name.split('/')[0]}")
     assert file.read_text() == ""
+
+
+def test_very_many_secret_files_are_as_safe_as_a_few(start, project):
+    write(project / "certs/public.pem", "# Nothing secret.\n")
+    commit_all(project)
+    looks = "env | sort; grep -E '^(Cap|Sig(Ign|Blk))' /proc/self/status; id -u"
+    write(project / "keys/0.pem", "0" * 64)
+    box = start()
+    usual = box.ok(looks)
+    keys = [write(project / f"keys/{number}.pem", "0" * 64) for number in range(MANY_FILES)]
+    assert box.ok(looks) == usual
+    assert box.ok("cat keys/*.pem 2>/dev/null; cat certs/public.pem").strip() == "# Nothing secret."
+    for attempt in ("rm", "chmod 600", "echo changed >", "unshare -Urm umount"):
+        box.fails(f"{attempt} keys/7.pem")
+        box.fails(f"{attempt} certs/public.pem")
+    box.fails("mv keys moved")
+    assert {key.read_text() for key in keys} == {"0" * 64}
 
 
 def test_hooks_config_and_programs_kept_in_the_project_are_read_only(start, project, home):

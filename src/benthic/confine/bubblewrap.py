@@ -3,12 +3,16 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+import sys
+from collections.abc import Container, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.confine.policy import Policy, enclosing
 
+MANY_FILES = 80  # from here on, mounting them ourselves wins back the start of a Python
+_PREMOUNT = str(Path(__file__).with_name("premount.py"))
 _INSTALL = {
     "bwrap": "Install bubblewrap: `sudo apt install bubblewrap`, or the same with dnf or pacman.",
     "nsenter": "Install util-linux.",
@@ -18,7 +22,7 @@ _BOUND_SOCKET = re.compile(rb"^\S+:(?: +\S+){6} (/.*)$", re.MULTILINE)
 _LISTENING = re.compile(r"^ *\d+: \w+:(\w+) \S+ 0A ", re.MULTILINE)
 
 
-def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
+def bubblewrap_argv(policy: Policy, program: str, premounted: Container[str] = ()) -> list[str]:
     """The command's own words go after these. Later mounts cover earlier ones, so order matters."""
     argv = [program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     argv += ["--ro-bind", "/", "/"]
@@ -35,9 +39,11 @@ def bubblewrap_argv(policy: Policy, program: str) -> list[str]:
         argv += [*layers[path], path]
 
     for path, writable in policy.overlays():
-        argv += ["--bind" if writable else "--ro-bind", path, path]
+        if path not in premounted:
+            argv += ["--bind" if writable else "--ro-bind", path, path]
     for path, stand_in in policy.hidden_files.items():
-        argv += ["--ro-bind", stand_in, path]
+        if path not in premounted:
+            argv += ["--ro-bind", stand_in, path]
     for path in policy.hidden_folders:
         if policy.folder_stand_in:
             argv += ["--ro-bind", policy.folder_stand_in, path]
@@ -71,7 +77,25 @@ class Bubblewrap:
             self._enter = [nsenter, "--preserve-credentials", f"--user={user}", f"--net={net}", "--"]
 
     def argv(self, policy: Policy) -> Sequence[str]:
-        return [*([] if policy.network else self._enter), *bubblewrap_argv(policy, self._bwrap)]
+        enter = [] if policy.network else self._enter
+        files = {path: path for path in policy.read_only if os.path.isfile(path)} | dict(policy.hidden_files)
+        if len(files) < MANY_FILES or not self._can_premount:
+            return [*enter, *bubblewrap_argv(policy, self._bwrap)]
+        return [*enter, *self._premounting(files), *bubblewrap_argv(policy, self._bwrap, premounted=files)]
+
+    def _premounting(self, files: Mapping[str, str]) -> list[str]:
+        outer = [self._bwrap, "--unshare-user", "--dev-bind", "/", "/", "--cap-add", "CAP_SYS_ADMIN", "--"]
+        pairs = (word for target, source in files.items() for word in (source, target))
+        return [*outer, sys.executable, "-I", "-S", _PREMOUNT, *pairs, "--"]
+
+    @cached_property
+    def _can_premount(self) -> bool:
+        """Some AppArmor profiles, and a setuid bubblewrap, allow no sandbox inside another."""
+        inner = [self._bwrap, "--unshare-user", "--ro-bind", "/", "/", "/bin/sh", "-c", ":"]
+        argv = [*self._premounting({_PREMOUNT: _PREMOUNT}), *inner]
+        return not subprocess.run(
+            argv, input=b"", capture_output=True, cwd="/", env={}, check=False
+        ).returncode
 
     def explain(self, output: str) -> str:
         if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
