@@ -16,6 +16,7 @@ sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks" / "race")]
 
 import runners  # noqa: E402
 import shapes  # noqa: E402
+from floor import least_dollars  # noqa: E402
 from replay import Replay  # noqa: E402
 from script import TOOLS, lay_out  # noqa: E402
 
@@ -83,6 +84,7 @@ def main():
     print("| Shape | Agent | Bill | Strict cache | Largest request | Re-reads | Summaries |")
     print("|---|---|---|---|---|---|---|")
     for source in args.shapes:
+        print(f"| {Path(source).name} | Floor | ${least_dollars(shapes.load(source)):.2f} | | | | |")
         for name in args.only:
             bill = bill_for(name, shapes.load(source), args)
             print(
