@@ -193,7 +193,7 @@ def test_a_fork_and_its_original_go_their_own_ways(open_session, server):
     assert [match.thread.id for match in store.search("shared")] == [fork.id]
 
 
-def test_an_added_folder_is_project_and_undo_says_what_it_covers(open_session, server, tmp_path):
+def test_an_added_folder_is_part_of_the_project(open_session, server, tmp_path):
     added = write(tmp_path.resolve() / "library" / "a.txt", "old").parent
     write(added / ".env", "LIBRARY_TOKEN=abcd1234efgh5678ijkl\n")
     write(added / "log.txt", "abcd1234efgh5678ijkl")
@@ -205,7 +205,6 @@ def test_an_added_folder_is_project_and_undo_says_what_it_covers(open_session, s
     assert [path.exists() for path in paths] == [True, False, False, False]
     assert f"Also part of the project: {added}" in server.requests[0].system
     assert "abcd1234" not in server.requests[-1].text
-    assert "not what its commands change" in live.notices
     live.session.undo.apply(live.session.undo.plan_undo())
     assert not paths[0].exists()
 
@@ -218,9 +217,12 @@ def test_confined_commands_may_change_an_added_folder_but_not_its_git_or_secrets
     (added / ".git" / "hooks").mkdir(parents=True)
     command = f"cd {added}; touch made .git/hooks/pre-commit; cat deep/id_rsa"
     server.script(Call("execute", command=command), "Done.")
-    open_session(mode=Mode.CONFINED, added_dirs=[added]).say("go")
+    live = open_session(mode=Mode.CONFINED, added_dirs=[added])
+    live.say("go")
     assert (added / "made").exists() and not (added / ".git" / "hooks" / "pre-commit").exists()
     assert "hunter2" not in server.requests[-1].text
+    live.session.undo.apply(live.session.undo.plan_undo())
+    assert not (added / "made").exists()
 
 
 def test_status_names_what_is_in_use_and_what_waits_for_trust(open_session, project, home):

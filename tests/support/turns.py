@@ -5,6 +5,7 @@ import stat
 import subprocess
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
@@ -15,8 +16,8 @@ from benthic.workspace.local_files import LocalFiles
 
 
 class Turns:
-    def __init__(self, cwd, thread="one"):
-        settings = load_settings(ProjectContext.from_user_cwd(cwd))
+    def __init__(self, cwd, thread="one", added=()):
+        settings = replace(load_settings(ProjectContext.from_user_cwd(cwd)), added_dirs=tuple(added))
         self.cwd = cwd
         self.settings = UndoSettings.of(settings)
         self.jobs = set()

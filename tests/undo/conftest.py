@@ -11,8 +11,8 @@ __all__ = ["configure", "open_session"]
 def start():
     started = []
 
-    def start(cwd, thread="one"):
-        started.append(Turns(cwd, thread))
+    def start(cwd, thread="one", added=()):
+        started.append(Turns(cwd, thread, added))
         return started[-1]
 
     yield start

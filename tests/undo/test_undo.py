@@ -486,3 +486,45 @@ def test_read_only_and_closed_folders_come_back(turns, project):
     turns.play("chmod u+w fixed; rm fixed/a; chmod 555 fixed; chmod 0 shut")
     turns.undo()
     assert tree(project) == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo new > f; echo new > ../lib/a; rm -r ../lib/data; mkdir ../lib/made",
+        "mv ../lib/a ../lib/data .; mv f ../lib",
+        "rm -r ../lib",
+    ],
+)
+@pytest.mark.parametrize("added", [["lib"], ["lib", "lib/data"], ["."]])
+def test_commands_are_undone_in_added_folders(start, tmp_path, command, added):
+    work = tmp_path / "work"
+    for name, text in {"app/f": "f", "lib/a": "a", "lib/data/b": "b", "lib/.gitignore": "data"}.items():
+        write(work / name, text)
+    (work / "lib/data/large").write_bytes(bytes(scan.FILE_BYTES + 1))
+    turns, before = start(work / "app", added=[(work / name).resolve() for name in added]), tree(work)
+    with turns.turn():
+        turns.run(command)
+        turns.write(work / "lib/a", b"by a tool")
+    after = tree(work)
+
+    turns.undo()
+    assert tree(work) == before and not turns.notices
+    turns.redo()
+    assert tree(work) == after
+
+
+def test_an_added_folder_that_is_too_large_costs_the_project_nothing(start, project, tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 20)
+    write(project / "f", "old")
+    lib = write(tmp_path / "lib/a", "old").parent
+    turns = start(project, added=[lib])
+    turns.play(f"echo new | tee f {lib}/a; touch {lib}/{{1..30}}")  # it outgrows the limit during the turn
+    turns.undo()
+    assert (project / "f").read_text() == (lib / "a").read_text() == "old"
+
+    shell(lib, "touch {1..30}")
+    turns.play("echo new > f")
+    assert f"only in {project}, not all of {lib} and {project}: it has over 20 files" in turns.notices[-1]
+    turns.undo()
+    assert (project / "f").read_text() == "old"

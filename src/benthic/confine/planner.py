@@ -16,6 +16,7 @@ from benthic.confine.repositories import control_paths
 from benthic.policy.zones import CONFIG_FILES
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
+from benthic.workspace.files import outermost
 from benthic.workspace.git import git_folders
 
 # What packages ship is public, and most of a project's folders are in these.
@@ -63,7 +64,7 @@ def holds_secrets(path: str, name: str) -> bool:
 
 class SecretScan:
     def __init__(self, *folders: str) -> None:
-        self._folders = _outermost(folders)
+        self._folders = outermost(folders)
         self._listings: dict[str, _Listing] = {}
 
     def take(self) -> ScanResult:
@@ -136,14 +137,14 @@ class PolicyPlanner:
         self._linked_secrets.update(_existing(filter(os.path.islink, found.secrets)))
         secrets = _existing([*found.secrets, *self._linked_secrets, *self._host_secrets()])
         folders = [path for path in secrets if os.path.isdir(path)]
-        policy = replace(policy, hidden_folders=_outermost(filter(policy.shows, folders)))
+        policy = replace(policy, hidden_folders=outermost(filter(policy.shows, folders)))
         files = [path for path in secrets if os.path.isfile(path)]
         files += [path for path in _existing(host_sockets()) if Path(path).is_socket()]
         controls = _existing(self._controls(found))
         policy = replace(
             policy,
             hidden_files=dict.fromkeys(filter(policy.shows, files), self._unreadable),
-            read_only=_outermost(
+            read_only=outermost(
                 path for path in controls if enclosing(path, policy.writable) and path != policy.project
             ),
         )
@@ -175,7 +176,7 @@ class PolicyPlanner:
             replaced[f"{home}/.cache"] = self.cache
             readable += [f"{home}/.cache/{name}" for name in _INSTALLED_IN_CACHE]
         replaced = {os.path.realpath(path): own for path, own in replaced.items() if os.path.isdir(path)}
-        writable = _outermost([project, self.temp, self.cache, *options.writable])
+        writable = outermost([project, self.temp, self.cache, *options.writable])
         readable = [
             path
             for path in _existing(readable)
@@ -237,11 +238,3 @@ def search_path(settings: Settings) -> list[str]:
 def _existing(paths: Iterable[str]) -> list[str]:
     """Mounting on a missing path would leave an empty file there."""
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
-
-
-def _outermost(paths: Iterable[str]) -> tuple[str, ...]:
-    kept: list[str] = []
-    for path in sorted(paths, key=lambda path: path.split("/")):
-        if not enclosing(path, kept[-1:]):
-            kept.append(path)
-    return tuple(kept)

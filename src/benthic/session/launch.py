@@ -109,7 +109,7 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
             options.env,
             options.trusted_kinds,
         )
-    settings = _with_added_dirs(settings, options.added_dirs, notify)
+    settings = _with_added_dirs(settings, options.added_dirs)
     mcp = choose_mcp(settings, options.mcp)
     for notice in (*settings.notices, *mcp.notices):
         notify(notice)
@@ -139,12 +139,11 @@ def plan_launch(options: LaunchOptions, notify: Callable[[str], None]) -> Launch
     )
 
 
-def _with_added_dirs(settings: Settings, folders: Sequence[Path], notify: Callable[[str], None]) -> Settings:
+def _with_added_dirs(settings: Settings, folders: Sequence[Path]) -> Settings:
     added = tuple(each for each in dict.fromkeys(folders) if not each.is_relative_to(settings.project.root))
     for folder in added:
         if settings.paths.home.is_relative_to(folder):
             raise UsageError(f"--add-dir {folder} holds your whole home folder. Name folders inside it.")
-        notify(f"In {folder}, undo covers the agent's edits, but not what its commands change.")
     return replace(settings, added_dirs=added)
 
 

@@ -31,10 +31,11 @@ class Baseline:
 
     def in_tree(self, store: SnapshotStore, path: str) -> State | None:
         """None where the snapshot knows nothing."""
-        if self.scope is None or not is_inside(path, self.scope.root):
+        root = self.scope and next((root for root in self.scope.roots if is_inside(path, root)), None)
+        if self.scope is None or not root:
             return None
-        state = self.tree
-        for name in path[len(self.scope.root) :].split("/")[1:]:
+        state, names = self.tree, path[len(root) :].split("/")[1:]
+        for name in names if self.scope.top else [root, *names]:
             if (listing := store.listing(state)) is None:
                 return None
             state = listing.get(name, ABSENT)
@@ -60,8 +61,8 @@ class Comparison:
                 self.tree = now = scan.whole()
                 self.seconds, self.uncopied = scan.seconds, scan.uncopied
             except ProjectTooLarge:
-                now = self._known_part(scope, scope.root, baseline.tree)
-            found = self._differences(scope, scope.root, baseline.tree, now)
+                now = self._known_part(scope, scope.top, baseline.tree)
+            found = self._differences(scope, scope.top, baseline.tree, now)
             self.changes = [change for change in found if change.path not in baseline.files]
         self.files = {path: viewer.look(path) for path in baseline.files}
         self.changes += [
@@ -120,4 +121,4 @@ def walk(store: SnapshotStore, path: str, state: State) -> Iterator[tuple[str, S
     while pending:
         path, state = pending.pop()
         yield path, state
-        pending += [(f"{path}/{name}", entry) for name, entry in (store.listing(state) or {}).items()]
+        pending += [(os.path.join(path, name), each) for name, each in (store.listing(state) or {}).items()]

@@ -51,6 +51,8 @@ class UndoSettings:
             for root in roots
             for file_bytes in (scan.FILE_BYTES, scan.SMALL_FILE_BYTES)
         )
+        if scopes and settings.added_dirs:
+            scopes = (scopes[0]._replace(added=tuple(map(str, settings.added_dirs))), *scopes)
         project = roots[0] if roots else cwd
         folder = store_folder(snapshots_folder(settings.paths), project)
         return cls(table.get("enabled", bool) is not False, max_bytes, project, folder, scopes)

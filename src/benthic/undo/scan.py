@@ -6,7 +6,7 @@ import marshal
 import os
 import shutil
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 from itertools import islice
 from stat import S_IMODE, S_ISDIR, S_ISREG
@@ -32,7 +32,7 @@ from benthic.undo.store import (
     status_of,
     uncovered,
 )
-from benthic.workspace.files import Stopped, is_inside
+from benthic.workspace.files import Stopped, is_inside, outermost
 from benthic.workspace.git import IgnoreFile, git_file, is_ignored
 
 _COMMIT_BYTES = 16_000_000
@@ -67,6 +67,16 @@ class Coverage(NamedTuple):
     private: str  # our own state, never covered
     file_bytes: int
     total_bytes: int
+    added: Sequence[str] = ()  # folders elsewhere that count as part of the project
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        return outermost([self.root, *self.added])
+
+    @property
+    def top(self) -> str:
+        """Where the tree starts. With added folders that is "", whose listing has each root by its path."""
+        return "" if self.added else self.root
 
 
 def possible_roots(root: str, cwd: str, home: str) -> list[str]:
@@ -143,7 +153,7 @@ class Scan:
         self.seconds = 0.0  # what a pass would cost if nothing had changed
 
     def whole(self) -> State:
-        db, root = self._store.db, self._scope.root
+        db, root = self._store.db, self._scope.top
         scope = [json.dumps(self._scope._replace(cwd=""))]
         if not db.execute("SELECT 1 FROM fitting WHERE scope = ?", scope).fetchone():
             self._copying = False  # weigh it first, so that a heavy tree is not half copied
@@ -164,6 +174,9 @@ class Scan:
         return state
 
     def below(self, folder: str, *, ignored: bool = False) -> State:
+        if not folder:
+            roots = {root: state for root in self._scope.roots if (state := self.below(root)) != ABSENT}
+            return State("folder", ref=self._store.put_listing(roots) if self._copying else "")
         status = status_of(folder)
         if status is None or not S_ISDIR(status.st_mode) or is_behind_link(folder):
             return Viewer(self._store).look(folder)

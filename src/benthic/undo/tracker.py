@@ -224,7 +224,7 @@ class Tracker:
                 self._too_large = str(error)
                 failed = self._scopes.pop(0)
                 if isinstance(error, TooMany):  # leaving out more of the large files would not help
-                    self._scopes = [scope for scope in self._scopes if scope.root != failed.root]
+                    self._scopes = [scope for scope in self._scopes if scope.roots != failed.roots]
                 continue
             baseline = replace(baseline, scope=self._scopes[0], tree=tree, time_ns=start)
             baseline.last_change = self._journal.last_change()
@@ -249,6 +249,7 @@ class Tracker:
         if scope is None:
             reason = self._too_large or "it is your home folder, or holds it"
             return f"In {project}, undo covers the file tools but not commands, because {reason}."
-        if scope.root != project:
-            return f"Undo covers commands only in {scope.root}, not all of {project}: {self._too_large}."
+        if scope.roots != (wanted := self._settings.scopes[0].roots):
+            everything = " and ".join(wanted)
+            return f"Undo covers commands only in {scope.root}, not all of {everything}: {self._too_large}."
         return None

@@ -122,6 +122,15 @@ def is_inside(path: str, folder: str) -> bool:
     return path == folder or path.startswith(os.path.join(folder, ""))
 
 
+def outermost(paths: Iterable[str]) -> tuple[str, ...]:
+    """Those of these normalized paths that are not inside another."""
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: path.split("/")):
+        if not (kept and is_inside(path, kept[-1])):
+            kept.append(path)
+    return tuple(kept)
+
+
 def require_file(path: str, entry: Entry | None) -> Entry:
     if entry is None:
         raise BenthicError(f"{path} does not exist.")
