@@ -25,6 +25,13 @@ class NotRun(BenthicError):
         self.flag = flag
 
 
+class Rejected(NotRun):
+    def __init__(self, said: str) -> None:
+        advice = f"They said: {said}" if said else "Don't try it another way; ask what they want instead."
+        super().__init__(f"The user rejected this call. {advice}")
+        self.said = said
+
+
 @dataclass(frozen=True)
 class CheckedCall:
     call: ToolCall  # as hooks left it
@@ -113,11 +120,7 @@ class Answer:
         if self.failure:
             raise BenthicError(self.failure)
         if self.decision and not self.decision.approved:
-            reason = self.decision.message
-            advice = (
-                f"They said: {reason}" if reason else "Don't try it another way; ask what they want instead."
-            )
-            raise NotRun(f"The user rejected this call. {advice}")
+            raise Rejected(self.decision.message)
 
     def require_covers(self, checked: CheckedCall) -> None:
         """Raises unless the call, as it was just checked, is allowed or is the one that was approved."""

@@ -8,7 +8,7 @@ import hashlib
 import uuid
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
@@ -58,6 +58,9 @@ class Marks(TypedDict, total=False):
     paused: bool  # a reply: the provider goes on with it when it is sent back
     halt: str  # a tool result: why a hook ends the turn here
     quotes_user: bool  # a tool result: it holds what the user said about the call
+    # A tool result that isn't the tool's own. Only a call that was cut off may have run.
+    outcome: Literal["rejected", "refused", "answered", "cut_off"]
+    reason: str  # a rejected call's result: what the user gave as the reason
 
 
 def marks_of(message: BaseMessage) -> Marks:

@@ -24,6 +24,10 @@ from benthic.langgraph_compat import MARKS_CHANNEL, running_checkpoints
 _SAVE_SECONDS = 60
 
 
+class CutOff(BenthicError):
+    """The call began in an earlier run of its step, and left no result."""
+
+
 @asynccontextmanager
 async def at_most_once(call_id: str, step: Step) -> AsyncIterator[None]:
     """Guard a call. Raises if it began in an earlier run of this step, unless it paused there to ask."""
@@ -37,7 +41,7 @@ async def at_most_once(call_id: str, step: Step) -> AsyncIterator[None]:
     marks = [value for _, channel, value in saved.pending_writes or () if channel == MARKS_CHANNEL]
     attempt = marks.count(f"paused {call_id}")
     if marks.count(f"began {call_id}") > attempt:
-        raise BenthicError(CUT_OFF)
+        raise CutOff(CUT_OFF)
 
     async def mark(event: str) -> None:
         task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{event} {attempt} {call_id}"))  # of no real task

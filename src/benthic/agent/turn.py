@@ -20,7 +20,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from benthic.agent import events, hooks, nudges
-from benthic.agent.approval import Answer, CheckedCall, NotRun
+from benthic.agent.approval import Answer, CheckedCall, NotRun, Rejected
 from benthic.agent.context.gaps import read_back, refuse_placeholders
 from benthic.agent.context.manager import ContextManager, NoSmaller
 from benthic.agent.messages import (
@@ -34,7 +34,7 @@ from benthic.agent.messages import (
     note,
     put_before,
 )
-from benthic.agent.once import at_most_once
+from benthic.agent.once import CutOff, at_most_once
 from benthic.agent.ordering import CallOrder, Place
 from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
@@ -227,6 +227,7 @@ class Agent:
         """Whatever goes wrong becomes the call's result, so that the model is told and the turn goes on."""
         toolbox, call = self.spec.toolbox, self.spec.toolbox.unaliased(answer.edited(request.tool_call))
         checked, refusal, said = None, None, list[HookOutcome | None]()
+        outcome: ToolOutcome
         try:
             try:
                 _require_wanted(answer, place, step)
@@ -242,7 +243,8 @@ class Agent:
             if checked.verdict.outcome != "allow":
                 await step.io.blocking(answer.require_covers, checked)
             if (text := answer.stand_in) is not None:
-                outcome: ToolOutcome = to_message(call, ToolResult(text), subject)
+                outcome = to_message(call, ToolResult(text), subject)
+                mark(outcome, outcome="answered")
             else:
                 guarded = self.spec.resumable and has_effect(checked.action)
                 async with at_most_once(call["id"] or "", step) if guarded else nullcontext():
@@ -254,6 +256,10 @@ class Agent:
         except Exception as error:  # noqa: BLE001
             refusal = error if isinstance(error, NotRun) else None
             outcome = failure_message(call, error, subject)
+            if isinstance(error, Rejected):
+                mark(outcome, outcome="rejected", reason=toolbox.mask(error.said))
+            elif isinstance(error, NotRun | CutOff):
+                mark(outcome, outcome="refused" if refusal else "cut_off")
         if not (checked and isinstance(checked.action, Read) and answer.is_approval):
             await step.io.blocking(toolbox.mask_results, outcome)
         if (
