@@ -116,3 +116,33 @@ def test_our_own_agent_is_approved_copied_and_rolled_back(served, client, model,
     client.runs.wait(copy, "coder", input=say("and?"))
     assert contents(copy) == [*before, "and?", "Still here."]
     assert len(client.threads.get_history(copy, limit=100)[-2]["values"]["messages"]) == 1
+
+
+def test_threads_have_titles_and_are_found_by_their_words(served, client):
+    tag = {"tag": uuid.uuid4().hex}
+
+    def make(*messages, **metadata):
+        steps = [{"updates": [{"values": {"messages": list(messages)}, "as_node": "__start__"}]}]
+        return client.threads.create(metadata=tag | metadata, graph_id="chat", supersteps=steps)["thread_id"]
+
+    def find(query, **more):
+        body = {"metadata": tag, "query": query, "select": ["title"], **more}
+        return [row["title"] for row in client.http.post("/threads/search", json=body)]
+
+    blocks = [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": "ÉCOLE 自行车"}]
+    make({"role": "system", "content": "Hidden"}, {"role": "user", "content": blocks})
+    make({"role": "user", "content": ' Say\n"100%"\0'}, {"role": "assistant", "content": "C:\\Bikes"})
+    make({"role": "user", "content": "bikes " * 50}, title="Мой Tandem")
+    waiting = client.threads.create(metadata=tag)["thread_id"]
+    run = client.runs.create(waiting, "chat", input=say("Not yet run"), after_seconds=3600)
+
+    assert find("") == find("  ") == ["Not yet run", "Мой Tandem", 'Say "100%"\0', "ÉCOLE 自行车"]
+    assert find("école") == find("行车") == ["ÉCOLE 自行车"]
+    assert find("BIKES мой") == find("bikes", limit=1) == ["Мой Tandem"]
+    for found in (find('"100%"'), find("%"), find("c:\\b"), find("bikes", offset=1), find("\0")):
+        assert found == ['Say "100%"\0']
+    assert find("bikes", sort_order="asc", sort_by="updated_at") == ['Say "100%"\0', "Мой Tandem"]
+    assert find("yet", sort_by="status") == ["Not yet run"]
+    assert find("content") == find("hidden") == find("_") == find("bikes école") == []
+    assert client.http.post("/threads/count", json={"metadata": tag, "query": "bikes"}) == 2
+    client.runs.cancel(waiting, run["run_id"])

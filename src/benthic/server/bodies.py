@@ -233,6 +233,7 @@ class ThreadFilter(Body):
     values: Filter = {}
     ids: Ids | None = None
     status: Literal["idle", "busy", "interrupted", "error"] | None = None
+    query: str = Field("", max_length=200, description="Words that its title and messages must all hold.")
 
 
 class ThreadSearch(ThreadFilter, Sorted):

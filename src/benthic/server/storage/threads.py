@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,7 +12,7 @@ from benthic.db import queries
 from benthic.db.queries import Row, first, now
 from benthic.server import limits
 from benthic.server.bodies import ThreadFilter, ThreadSearch
-from benthic.server.storage import checkpoints, labels
+from benthic.server.storage import checkpoints, labels, titles
 from benthic.server.storage.database import locking, page, searching, unwrapped
 from benthic.server.storage.filters import Condition, Scope, containing
 from benthic.server.storage.leases import EditLease
@@ -170,16 +172,29 @@ def _matching(db: sa.Connection, scope: Scope, body: ThreadFilter) -> list[Condi
 
 @searching
 def search(db: sa.Connection, scope: Scope, body: ThreadSearch) -> list[Row]:
-    query = _PUBLIC.where(*_matching(db, scope, body))
+    query, ascending = _PUBLIC.where(*_matching(db, scope, body)), body.sort_order == "asc"
+    order = _STATUS if body.sort_by == "status" else threads.c[body.sort_by], threads.c.thread_id
+    if body.query:
+        ordered = query.order_by(*(column if ascending else column.desc() for column in order))
+        matches = titles.with_words(db, _ids(db, ordered), body.query)
+        chosen = list(islice(matches, body.offset, body.offset + body.limit + 1))
+        query, body = query.where(threads.c.thread_id.in_(chosen)), body.model_copy(update={"offset": 0})
     if not body.select or "values" in body.select or body.extract:
         query = query.add_columns(threads.c["values"])
-    order = _STATUS if body.sort_by == "status" else threads.c[body.sort_by], threads.c.thread_id
-    return page(db, query, body, *order, ascending=body.sort_order == "asc")
+    found = page(db, query, body, *order, ascending=ascending)
+    return [row | {"title": titles.title_of(db, row)} for row in found] if "title" in body.select else found
 
 
 @searching
 def count(db: sa.Connection, scope: Scope, body: ThreadFilter) -> int:
-    return queries.count(db, threads, *_matching(db, scope, body))
+    conditions = _matching(db, scope, body)
+    if body.query:
+        return sum(1 for _ in titles.with_words(db, _ids(db, _PUBLIC.where(*conditions)), body.query))
+    return queries.count(db, threads, *conditions)
+
+
+def _ids(db: sa.Connection, query: sa.Select[Any]) -> Sequence[str]:
+    return db.scalars(query.with_only_columns(threads.c.thread_id)).all()
 
 
 def of_assistant(db: sa.Connection, assistant_id: str) -> list[str]:
