@@ -1,19 +1,41 @@
 // The agent server's API, called as the chosen caller.
 
-let callerHeaders = {};
+const NO_ANSWER = "The server doesn't answer. Is it still running?";
+export let caller = { label: "", headers: {} };
 
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, retryAfter) {
     super(message);
     this.status = status; // 0 when no answer came
+    const moment = /^\d+$/.test(retryAfter) ? Date.now() + retryAfter * 1000 : Date.parse(retryAfter);
+    this.retryAt = moment || null;
+  }
+
+  // The server is away, and may or may not have got the request.
+  get isOutage() {
+    return [0, 502, 503, 504].includes(this.status);
   }
 }
 
-export function callAs(headers) {
-  callerHeaders = headers;
+export function callAs(chosen) {
+  caller = chosen;
 }
 
-async function send(method, path, { body, headers, signal, as = callerHeaders } = {}) {
+// JavaScript would round a long id, and make 1.0 an integer. Such a number is kept as it was written.
+export function parseExactly(text, pattern = /./) {
+  return JSON.parse(text, (_, value, { source } = {}) => {
+    const isAltered = typeof value === "number" && source && String(value) !== source && pattern.test(source);
+    return isAltered ? JSON.rawJSON(source) : value;
+  });
+}
+
+const parse = (text) => (/[:,[] ?-?\d{16}/.test(text) ? parseExactly(text, /^-?\d+$/) : JSON.parse(text));
+
+function unanswered(error, signal) {
+  throw signal?.aborted ? error : new ApiError(0, NO_ANSWER);
+}
+
+async function send(method, path, { body, headers, signal, as = caller.headers } = {}) {
   let response;
   try {
     response = await fetch(path, {
@@ -23,28 +45,31 @@ async function send(method, path, { body, headers, signal, as = callerHeaders } 
       body: body && JSON.stringify(body),
     });
   } catch (error) {
-    throw signal?.aborted ? error : new ApiError(0, "The server doesn't answer. Is it still running?");
+    unanswered(error, signal);
   }
   if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({}));
   const message = typeof detail === "string" ? detail : JSON.stringify(detail);
-  throw new ApiError(response.status, message ?? `The server answered ${response.status}.`);
+  const { status, headers: answered } = response;
+  throw new ApiError(status, message ?? `The server answered ${status}.`, answered.get("retry-after"));
 }
 
 export async function request(method, path, options) {
-  const text = await (await send(method, path, options)).text();
-  return text ? JSON.parse(text) : null;
+  const text = await (await send(method, path, options)).text().catch((error) => unanswered(error, options?.signal));
+  return text ? parse(text) : null;
 }
 
-// Resolves once the server has accepted the request, to its events as {name, data}.
+// Resolves once the server has accepted the request, to the run's id and its events as {name, data}.
 export async function stream(method, path, options) {
-  return events((await send(method, path, options)).body);
+  const { headers, body } = await send(method, path, options);
+  return { runId: headers.get("content-location")?.split("/").pop(), events: events(body, options.signal) };
 }
 
-async function* events(body) {
+async function* events(body, signal) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let [rest, name, data] = ["", "", []];
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+  const read = () => reader.read().catch((error) => unanswered(error, signal));
+  for (let chunk = await read(); !chunk.done; chunk = await read()) {
     const lines = chunk.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();
@@ -52,7 +77,7 @@ async function* events(body) {
       if (line.startsWith("event:")) name = line.slice(6).trim();
       else if (line.startsWith("data:")) data.push(line.slice(5));
       else if (!line.trim() && name) {
-        yield { name, data: JSON.parse(data.join("\n").trim() || "null") };
+        yield { name, data: parse(data.join("\n").trim() || "null") };
         [name, data] = ["", []];
       }
     }

@@ -2,6 +2,7 @@
 
 import { callAs, request } from "./api.js";
 import { byId, fill, h } from "./dom.js";
+import { recall, remember } from "./storage.js";
 
 const MAX_RECENT = 6;
 const DEVELOPER = { label: "Developer", headers: {} };
@@ -23,11 +24,15 @@ export class CallerChoice {
     };
   }
 
-  configure(assistant, identity) {
+  configure(identity) {
     this.#identity = identity;
-    this.#key = `mda-callers-1:${JSON.stringify([assistant, identity])}`;
-    this.#recent = JSON.parse(sessionStorage.getItem(this.#key) ?? "[]");
+    this.#key = `callers:${JSON.stringify(identity)}`;
+    this.#recent = recall(this.#key) ?? [];
     this.#apply();
+  }
+
+  forget() {
+    remember(this.#key, null);
   }
 
   ask() {
@@ -54,7 +59,7 @@ export class CallerChoice {
       Object.assign(byId("caller-error"), { textContent: error.message, hidden: false });
       return;
     }
-    sessionStorage.setItem(this.#key, JSON.stringify(this.#recent));
+    remember(this.#key, this.#recent);
     this.#apply();
     byId("caller-dialog").close();
     this.onChange();
@@ -62,13 +67,13 @@ export class CallerChoice {
 
   #apply() {
     const caller = this.#recent[0] ?? (this.#identity.tokenOnly ? NOBODY : DEVELOPER);
-    callAs(caller.headers);
+    callAs(caller);
     byId("caller").hidden = !this.#identity.ingress;
     byId("caller-name").textContent = caller.label;
   }
 }
 
-const bearer = (kind, token) => ({ label: `${kind} …${token.slice(-4)}`, headers: { authorization: `Bearer ${token}` } });
+const bearer = (kind, token) => ({ label: `${kind} …${token.slice(-6)}`, headers: { authorization: `Bearer ${token}` } });
 
 async function guest() {
   return bearer("Guest", (await request("POST", "identity/guest", { as: {} })).token);

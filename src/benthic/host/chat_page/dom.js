@@ -13,6 +13,27 @@ export function fill(element, children) {
   for (const child of children.flat(Infinity)) if (child) element.append(child);
 }
 
+// Makes `container` hold one element for each `[draw, ...arguments]`. One whose arguments haven't changed stays
+// in place, and so keeps its focus, selection and open state.
+const drawnIn = new WeakMap();
+export function update(container, parts) {
+  const [before, after] = [drawnIn.get(container) ?? new Map(), new Map()];
+  const repeats = new Map();
+  for (const [draw, ...args] of parts) {
+    const content = JSON.stringify([draw.name, args]);
+    repeats.set(content, (repeats.get(content) ?? 0) + 1);
+    const key = repeats.get(content) + content;
+    after.set(key, before.get(key) ?? draw(...args));
+  }
+  for (const [key, element] of before) if (!after.has(key)) element.remove();
+  let next = container.firstChild;
+  for (const element of after.values()) {
+    if (element === next) next = next.nextSibling;
+    else container.insertBefore(element, next);
+  }
+  drawnIn.set(container, after);
+}
+
 export function icon(name) {
   const [svg, use] = ["svg", "use"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
   use.setAttribute("href", `#i-${name}`);

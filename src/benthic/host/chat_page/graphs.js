@@ -1,9 +1,10 @@
 // Which of a LangGraph app's graphs new threads go to, and whether it takes messages.
 
-import { request } from "./api.js";
+import { parseExactly, request } from "./api.js";
 import { byId, fill, h } from "./dom.js";
+import { recall, remember } from "./storage.js";
 
-const KEY = "mda-graph-1";
+const KEY = "graph";
 
 export class GraphChoice {
   #names = [];
@@ -21,7 +22,7 @@ export class GraphChoice {
     this.#names = names;
     this.forget();
     fill(byId("graph"), names.map((name) => h("option", { value: name }, name)));
-    this.show(sessionStorage.getItem(KEY));
+    this.show(recall(KEY));
     byId("graph").hidden = names.length < 2;
     byId("agent-name").hidden = names.length > 1;
   }
@@ -33,7 +34,7 @@ export class GraphChoice {
   show(name) {
     if (!this.#names.includes(name)) return;
     byId("graph").value = name;
-    sessionStorage.setItem(KEY, name);
+    remember(KEY, name);
   }
 
   fieldsOf(name) {
@@ -61,7 +62,7 @@ export function inputOf(text, fields) {
   if (!fields) return { messages: [{ role: "user", content: text }] };
   if (fields.length === 1 && !text.trim().startsWith("{")) return { [fields[0]]: text };
   try {
-    return JSON.parse(text);
+    return parseExactly(text);
   } catch {
     throw new Error(`This graph takes no messages. Send its input as JSON, such as ${exampleOf(fields)}`);
   }

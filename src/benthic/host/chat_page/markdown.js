@@ -1,109 +1,127 @@
-// The blocks of Markdown that models write. HTML is ordinary text here, and a block may be unfinished.
+// Draws markdown-it's tokens as elements. The model's text stays inert: its HTML is text, no image is fetched, and
+// a link leads only to the web or to mail.
 
 import { h, visible } from "./dom.js";
-import { inline } from "./inline.js";
+import MarkdownIt from "./markdown-it.js";
 
-const MAX_DEPTH = 12;
-const MAX_COLUMNS = 50;
-const FENCE = /^( *)(`{3,}(?!`)(?=[^`]*$)|~{3,})(.*)/;
-const HEADING = /^ {0,3}(#{1,6}) (.*)/;
-const RULE = /^ {0,3}([-*_])(?: *\1){2,} *$/;
-const QUOTE = /^ {0,3}> ?/;
-const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)]) +/;
+const SCHEMES = ["http:", "https:", "mailto:"];
+const TAGS = { h1: "h2", h2: "h3", h3: "h4", h4: "h5", h5: "h6", s: "del" }; // the page's own title is its h1
+const TASK = /^\[([ xX])\] /;
+// These scripts put no space after an address. One that is part of it, as in /wiki/自行车, follows no letter.
+const ADDRESS_END = /(?<=[a-z\d])[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}]/giu;
+
+const parser = new MarkdownIt({ html: false, linkify: true });
+parser.linkify.add("ftp:", null).add("//", null);
+for (const name of ["match", "matchAtStart"]) {
+  const find = parser.linkify[name].bind(parser.linkify);
+  parser.linkify[name] = (text) => find(text.replace(ADDRESS_END, (character) => " ".repeat(character.length)));
+}
 
 export function markdown(text) {
-  return blocks(visible(text).split("\n"), 0);
+  return nodesOf(parser.parse(text, {}));
 }
 
-function blocks(lines, depth) {
-  if (depth > MAX_DEPTH) return [h("p", {}, lines.join("\n"))];
-  const nodes = [];
-  for (let at = 0; at < lines.length; ) {
-    if (!lines[at].trim()) at += 1;
-    else {
-      const [node, next] = (readerAt(lines, at) ?? paragraph)(lines, at, depth);
-      nodes.push(node);
-      at = next;
+// A reply that is growing. Only the blocks that have changed are drawn again.
+export class LiveMarkdown {
+  #sources = [];
+
+  constructor(container) {
+    this.container = container;
+  }
+
+  show(text) {
+    const [environment, lines, blocks] = [{}, text.split(/\r\n?|\n/), []];
+    for (const token of parser.parse(text, environment)) {
+      if (token.level === 0 && token.nesting >= 0) blocks.push([]);
+      blocks.at(-1).push(token);
     }
+    const references = JSON.stringify(environment.references); // a new one can change any block
+    const sources = blocks.map(([first]) => references + lines.slice(...first.map).join("\n"));
+    const shown = [...this.container.childNodes];
+    blocks.forEach((tokens, at) => {
+      if (sources[at] === this.#sources[at]) return;
+      const [node] = nodesOf(tokens);
+      if (shown[at]) morph(shown[at], node);
+      else this.container.append(node);
+    });
+    for (const node of shown.slice(blocks.length)) node.remove();
+    this.#sources = sources;
   }
-  return nodes;
 }
 
-function readerAt(lines, at) {
-  const line = lines[at];
-  if (FENCE.test(line)) return fence;
-  if (HEADING.test(line)) return heading;
-  if (RULE.test(line)) return () => [h("hr"), at + 1];
-  if (QUOTE.test(line)) return quote;
-  if (ITEM.test(line)) return list;
-  if (line.includes("|") && isTableRule(lines[at + 1] ?? "")) return table;
+// Changes as little as it can, so that a selection lasts and a long list isn't laid out afresh.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old instanceof Text && fresh instanceof Text && fresh.data.startsWith(old.data)) return old.appendData(fresh.data.slice(old.length));
+  if (!old.cloneNode().isEqualNode(fresh.cloneNode())) return old.replaceWith(fresh);
+  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  after.forEach((node, at) => (before[at] ? morph(before[at], node) : old.append(node)));
+  for (const node of before.slice(after.length)) node.remove();
 }
 
-function until(lines, from, stops) {
-  let at = from;
-  while (at < lines.length && !stops(lines[at], at)) at += 1;
-  return at;
+function nodesOf(tokens, isInLink = false) {
+  const open = [{ children: [] }];
+  tokens.forEach((token, at) => {
+    if (token.hidden) return; // the paragraphs of a tight list
+    if (token.nesting > 0) return open.push({ token, children: [] });
+    const closed = token.nesting < 0 && open.pop();
+    const isLinked = isInLink || open.some((each) => each.token?.type === "link_open");
+    if (token.type === "inline" && tokens[at - 2]?.type === "list_item_open") markTask(token);
+    open.at(-1).children.push(closed ? branch(closed.token, closed.children, isLinked) : leaf(token, isLinked));
+  });
+  return open[0].children.flat(Infinity);
 }
 
-const indentOf = (line) => line.length - line.trimStart().length;
-const outdent = (line, width) => line.slice(Math.min(width, indentOf(line)));
-
-function paragraph(lines, at) {
-  const end = until(lines, at + 1, (line, index) => !line.trim() || readerAt(lines, index));
-  const text = lines.slice(at, end).map((line) => line.trim());
-  return [h("p", {}, inline(text.join("\n"))), end];
+function markTask({ children: [first] }) {
+  if (first?.type === "text") first.content = first.content.replace(TASK, (_, mark) => (mark === " " ? "☐ " : "☑ "));
 }
 
-function heading(lines, at) {
-  const [, marks, text] = lines[at].match(HEADING);
-  return [h(`h${Math.min(marks.length + 1, 6)}`, {}, inline(text.trim())), at + 1];
+function branch(token, children, isInLink) {
+  if (token.type === "link_open") return link(token.attrGet("href"), children, isInLink);
+  const element = h(TAGS[token.tag] ?? token.tag, {}, children);
+  if (token.attrGet("start") !== null) element.start = token.attrGet("start");
+  if (token.attrGet("style")) element.className = token.attrGet("style").replace("text-align:", "");
+  return token.tag === "table" ? h("div", { className: "table", tabIndex: 0 }, element) : element;
 }
 
-function fence(lines, at) {
-  const [, indent, marks, language] = lines[at].match(FENCE);
-  const end = until(lines, at + 1, (line) => line.trim().startsWith(marks) && /^[`~]+$/.test(line.trim()));
-  const body = lines.slice(at + 1, end).map((line) => outdent(line, indent.length));
-  const code = body.join("\n");
-  const copy = h("button", { className: "quiet", onblur: () => (copy.textContent = "Copy") }, "Copy");
-  copy.onclick = () => navigator.clipboard.writeText(code).then(() => (copy.textContent = "Copied"));
-  const caption = h("figcaption", {}, h("span", {}, language.trim()), navigator.clipboard && copy);
-  return [h("figure", {}, caption, h("pre", {}, h("code", {}, code))), end + 1];
-}
-
-function quote(lines, at, depth) {
-  const end = until(lines, at, (line) => !QUOTE.test(line));
-  const body = lines.slice(at, end).map((line) => line.replace(QUOTE, ""));
-  return [h("blockquote", {}, blocks(body, depth + 1)), end];
-}
-
-function list(lines, at, depth) {
-  const [, indent, number] = lines[at].match(ITEM);
-  const element = number ? h("ol", { start: Number(number) }) : h("ul");
-  for (let item; (item = lines[at]?.match(ITEM)) && !item[2] === !number && !RULE.test(lines[at]); ) {
-    const end = until(lines, at + 1, (line) => line.trim() && indentOf(line) <= indent.length && line[0] !== "\t");
-    const first = lines[at].slice(item[0].length).replace(/^\[([ xX])\] /, (_, mark) => (mark === " " ? "☐ " : "☑ "));
-    const rest = lines.slice(at + 1, end).map((line) => outdent(line, line[0] === "\t" ? 1 : item[0].length));
-    element.append(h("li", {}, blocks([first, ...rest], depth + 1)));
-    at = end;
+function leaf(token, isInLink) {
+  switch (token.type) {
+    case "inline":
+      return nodesOf(token.children, isInLink);
+    case "softbreak":
+      return "\n";
+    case "hardbreak":
+    case "hr":
+      return h(token.tag);
+    case "code_inline":
+      return h("code", {}, visible(token.content));
+    case "code_block":
+    case "fence":
+      return codeBlock(token);
+    case "image":
+      return link(token.attrGet("src"), ["Image: ", nodesOf(token.children ?? [], true)], isInLink);
+    default:
+      return visible(token.content); // after parsing, since an entity can spell a hidden character too
   }
-  return [element, at];
 }
 
-function cells(line) {
-  const parts = line.trim().replace(/^\||(?<!\\)\|$/g, "").split(/(?<!\\)\|/);
-  return parts.map((part) => part.trim().replaceAll("\\|", "|"));
+// An address that can't be followed from here, such as a file's path, is shown beside its label.
+function link(address, label, isInLink) {
+  const url = URL.canParse(address) && new URL(address);
+  if (isInLink) return label;
+  if (!url || !SCHEMES.includes(url.protocol)) {
+    const text = visible(parser.normalizeLinkText(address));
+    const element = h("span", {}, label);
+    if (text && text !== element.textContent) element.append(h("span", { className: "hint" }, ` (${text})`));
+    return element;
+  }
+  return h("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, label.length ? label : url.href);
 }
 
-function isTableRule(line) {
-  const parts = line.includes("|") ? cells(line) : [];
-  return parts.length > 0 && parts.length <= MAX_COLUMNS && parts.every((part) => /^:?-+:?$/.test(part));
-}
-
-function table(lines, at) {
-  const sides = cells(lines[at + 1]).map((rule) => (rule.endsWith(":") ? (rule[0] === ":" ? "center" : "right") : ""));
-  const row = (tag, line) =>
-    h("tr", {}, cells(line).map((text, column) => h(tag, { className: sides[column] ?? "" }, inline(text))));
-  const end = until(lines, at + 2, (line) => !line.includes("|"));
-  const body = h("tbody", {}, lines.slice(at + 2, end).map((line) => row("td", line)));
-  return [h("div", { className: "table" }, h("table", {}, h("thead", {}, row("th", lines[at])), body)), end];
+function codeBlock({ content, info }) {
+  const code = h("code", {}, visible(content.replace(/\n$/, "")));
+  const copy = h("button", { className: "quiet", type: "button" }, "Copy");
+  copy.onclick = () => navigator.clipboard.writeText(code.textContent).then(() => (copy.textContent = "Copied"));
+  const caption = h("figcaption", {}, h("span", {}, visible(parser.utils.unescapeAll(info).trim())), navigator.clipboard && copy);
+  return h("figure", {}, caption, h("pre", { tabIndex: 0 }, code));
 }

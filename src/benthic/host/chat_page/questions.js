@@ -1,21 +1,60 @@
 // Interrupts: approvals in LangChain's human-in-the-loop format, and any other question that a tool asks.
+//
+// They are answered together, so the tab remembers what was typed or decided until the server has taken it all.
 
-import { fields, h, visible } from "./dom.js";
+import { parseExactly } from "./api.js";
+import { fields, fill, h, visible } from "./dom.js";
+import { recall, remember } from "./storage.js";
 
-// `resume` gets the answers by interrupt id, once every question has one.
+const CHOSEN = { approve: "You chose to approve.", reject: "You chose to reject.", answer: "You have answered." };
+const requestsOf = ({ value }) => (Array.isArray(value?.action_requests) && value.action_requests.length ? value.action_requests : null);
+
+// One {text, isJson, choice} for each of an interrupt's cards.
+function formsOf(interrupt) {
+  const { asked, forms } = recall(`answers:${interrupt.id}`) ?? {};
+  if (asked === JSON.stringify(interrupt.value)) return forms;
+  return (requestsOf(interrupt) ?? [null]).map(() => ({ text: "", isJson: false, choice: null }));
+}
+
+function keep({ id, value }, forms) {
+  remember(`answers:${id}`, forms && { asked: JSON.stringify(value), forms });
+}
+
+export const typedFor = (interrupts) => interrupts.flatMap(formsOf).map(({ text }) => text).filter(Boolean);
+
+// `resume` gets the answers by interrupt id once every card has one, and resolves to an error if they weren't taken.
 export function questions(interrupts, resume) {
-  const asked = interrupts.map(({ id, value }) => {
-    const requests = value?.action_requests;
-    if (!Array.isArray(requests)) {
-      const { element, answer } = freeQuestion(value);
-      return { elements: [element], entry: answer.then((given) => [id, given]) };
-    }
-    const cards = requests.map((request) => approval(request, allowedFor(request, value)));
-    const decided = Promise.all(cards.map((card) => card.answer));
-    return { elements: cards.map((card) => card.element), entry: decided.then((decisions) => [id, { decisions }]) };
+  const asked = interrupts.map((interrupt) => ({ interrupt, forms: formsOf(interrupt) }));
+  const save = () => asked.forEach(({ interrupt, forms }) => keep(interrupt, forms));
+
+  async function onChoice() {
+    const all = asked.flatMap(({ forms }) => forms);
+    if (!all.every(({ choice }) => choice)) return save();
+    const answers = Object.fromEntries(asked.map(({ interrupt, forms }) => [interrupt.id, answerTo(interrupt, forms)]));
+    for (const form of all) form.choice = null; // if they aren't taken, the cards come back with only their text
+    save();
+    if (!(await resume(answers))) interrupts.forEach((interrupt) => keep(interrupt, null));
+  }
+
+  return asked.flatMap(({ interrupt, forms }) =>
+    forms.map((form, index) => {
+      const request = requestsOf(interrupt)?.[index];
+      return card(form, request ? approval(request, interrupt.value) : freeQuestion(interrupt.value), save, onChoice);
+    }),
+  );
+}
+
+function answerTo(interrupt, forms) {
+  if (!requestsOf(interrupt)) return forms[0].isJson ? parseExactly(forms[0].text) : forms[0].text;
+  const decisions = requestsOf(interrupt).map((request, index) => {
+    const { choice, text } = forms[index];
+    if (choice === "reject") return { type: "reject", ...(text.trim() && { message: text }) };
+    if (choice === "answer") return { type: "respond", message: text };
+    // An edit that changes nothing is the only way to say yes to a tool that allows no plain approval.
+    const isPlain = allowedFor(request, interrupt.value).includes("approve");
+    return isPlain ? { type: "approve" } : { type: "edit", edited_action: { name: request.name, args: request.args } };
   });
-  if (asked.length) Promise.all(asked.map(({ entry }) => entry)).then((entries) => resume(Object.fromEntries(entries)));
-  return asked.flatMap(({ elements }) => elements);
+  return { decisions };
 }
 
 function allowedFor(request, value) {
@@ -23,57 +62,67 @@ function allowedFor(request, value) {
   return config?.allowed_decisions ?? ["approve", "reject"];
 }
 
-function card(heading, body, makeControls) {
-  const actions = h("div", { className: "actions" });
-  const element = h("section", { className: "card question", tabIndex: -1 }, h("h2", {}, heading), body, actions);
-  const answer = new Promise((resolve) => {
-    const settle = (label, value) => {
-      actions.replaceChildren(h("span", { className: "hint" }, label));
-      element.classList.add("answered");
-      element.parentElement.querySelector(".question:not(.answered)")?.focus();
-      resolve(value);
-    };
-    actions.append(...makeControls(settle).filter(Boolean));
-  });
-  return { element, answer };
-}
-
-const button = (label, kind, onclick) => h("button", { className: `button ${kind}`, onclick }, label);
-
-function textBox(label, onEnter) {
-  const onkeydown = (event) => {
-    if (event.key === "Enter" && !event.isComposing) onEnter(); // returning false would cancel the key
+// The first of `choices` is what Enter in the box does.
+function approval(request, value) {
+  const allows = (...types) => types.some((type) => allowedFor(request, value).includes(type));
+  const labels = [allows("reject") && "Reason, if you reject", allows("respond") && "Your answer, in place of the result"];
+  return {
+    heading: ["Allow ", h("code", {}, visible(request.name)), "?"],
+    body: [request.description && h("p", { className: "hint" }, visible(request.description)), fields(request.args)],
+    label: labels.every(Boolean) ? "Reason to reject, or your answer" : labels.find(Boolean),
+    choices: [allows("reject") && "reject", allows("respond") && "answer", allows("approve", "edit") && "approve"].filter(Boolean),
   };
-  return h("input", { placeholder: label, ariaLabel: label, onkeydown });
-}
-
-function approval({ name, args, description }, allowed) {
-  const body = [description && h("p", { className: "hint" }, visible(description)), fields(args)];
-  return card(["Allow ", h("code", {}, visible(name)), "?"], body, (settle) => {
-    const reject = () => settle("Rejected", { type: "reject", ...(reason.value.trim() && { message: reason.value }) });
-    const reason = textBox("Reason, if you reject", () => reason.value.trim() && reject());
-    // An edit that changes nothing is the only way to say yes to a tool that allows no plain approval.
-    const yes = allowed.includes("approve") ? { type: "approve" } : { type: "edit", edited_action: { name, args } };
-    return [
-      allowed.includes("reject") && reason,
-      allowed.includes("reject") && button("Reject", "", reject),
-      allowed.includes(yes.type) && button("Approve", "primary", () => settle("Approved", yes)),
-    ];
-  });
 }
 
 function freeQuestion(value) {
-  return card("The agent asks", h("pre", {}, visible(value)), (settle) => {
-    const submit = () => box.value.trim() && settle("Answered", jsonOrText(box.value));
-    const box = textBox("Your answer, as text or JSON", submit);
-    return [box, button("Answer", "primary", submit)];
-  });
+  return { heading: "The agent asks", body: h("pre", {}, visible(value)), label: "Your answer", choices: ["answer"], offersJson: true };
 }
 
-function jsonOrText(text) {
+function card(form, { heading, body, label, choices, offersJson }, save, onChoice) {
+  const [actions, error] = [h("div", { className: "actions" }), h("p", { className: "error", role: "alert" })];
+  const element = h("section", { className: "card question", tabIndex: -1 }, h("h2", {}, heading), body, actions, error);
+  const box = label && h("textarea", { rows: 1, placeholder: label, ariaLabel: label, value: form.text });
+  const asJson = h("input", { type: "checkbox", checked: form.isJson });
+
+  function choose(choice) {
+    error.textContent = choice === "answer" ? problemWith(form) : "";
+    if (error.textContent) return;
+    form.choice = choice;
+    draw();
+    (element.parentElement.querySelector(".question:not(.answered)") ?? element).focus();
+    onChoice();
+  }
+
+  // The second click of a double one would land on whatever has moved under the pointer.
+  const button = (text, kind, choice) => h("button", { className: `button ${kind}`, onclick: (event) => event.detail < 2 && choose(choice) }, text);
+
+  function draw() {
+    element.classList.toggle("answered", Boolean(form.choice));
+    const typed = form.choice !== "approve" && form.text.trim() && `\n${visible(form.text)}`;
+    const chosen = () => [h("p", { className: "hint" }, `${CHOSEN[form.choice]} It is sent once the rest are answered.`, typed), button("Change", "", null)];
+    const offered = () => choices.map((choice) => button(choice[0].toUpperCase() + choice.slice(1), choice === choices.at(-1) ? "primary" : "", choice));
+    fill(actions, form.choice ? chosen() : [box, offersJson && h("label", { className: "choice" }, asJson, "As JSON"), offered()]);
+  }
+
+  element.oninput = () => {
+    Object.assign(form, { text: box.value, isJson: asJson.checked });
+    save();
+  };
+  element.onkeydown = (event) => {
+    if (event.target !== box || event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    if (form.text.trim()) choose(choices[0]);
+  };
+  draw();
+  return element;
+}
+
+function problemWith({ text, isJson }) {
+  if (!text.trim()) return "Type an answer first.";
   try {
-    return JSON.parse(text) ?? text;
-  } catch {
-    return text;
+    if (isJson) JSON.parse(text);
+    return "";
+  } catch (error) {
+    return `That isn't JSON: ${error.message}`;
   }
 }

@@ -1,67 +1,86 @@
-// Shows a thread's messages. One that hasn't changed keeps its element, and so its selection and open state.
+// Shows a thread's messages, and what became of each tool call.
 
-import { fields, h, visible } from "./dom.js";
+import { fields, h, update, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
+import { isFromUser, marksOf, messagesOf, openExchange, reasoningOf, resultsAfter, textOf } from "./messages.js";
+import { placeAfter } from "./notes.js";
 
 const MAX_RESULT_CHARACTERS = 50_000;
-const TYPES = { user: "human", assistant: "ai" };
-let shown = new Map();
+const LABELS = { unknown: "stopped, may have run", skipped: "stopped, never ran", refused: "refused, never ran", answered: "answered by hand" };
+const OUTCOMES = { rejected: "rejected", refused: "refused", answered: "answered", cut_off: "unknown" };
 
-const blocksOf = ({ content }) =>
-  [content ?? []].flat().map((block) => (typeof block === "string" ? { type: "text", text: block } : block));
-
-export function textOf(message) {
-  const text = (block) => (block.type === "text" ? block.text : /image|file|audio/.test(block.type) ? `[${block.type}]` : "");
-  return blocksOf(message).map(text).join("");
-}
-
-function reasoningOf(message) {
-  const parts = blocksOf(message).flatMap((block) => block.thinking ?? block.reasoning ?? block.summary ?? []);
-  return parts.map((part) => part.text ?? part).join("\n\n");
-}
-
-// A graph's own reducer may keep messages as they were sent, with a role in place of a type.
-export function messagesOf(values) {
-  const typed = (message) => ({ type: TYPES[message?.role] ?? message?.role, ...(message?.content === undefined ? { content: visible(message) } : message) });
-  return Array.isArray(values?.messages) ? values.messages.map(typed) : [];
-}
-
-// `unanswered` is the state of a tool call that has no result: running, waiting or stopped.
-export function showMessages(container, values, unanswered, withState) {
+export function showMessages(container, conversation, withState) {
+  const { values, progress } = conversation;
   const { messages: _, structured_response: structured, __interrupt__, ...rest } = values;
   const messages = messagesOf(values);
-  const results = new Map(messages.filter((message) => message.type === "tool").map((m) => [m.tool_call_id, m]));
-  const parts = messages.flatMap((message) => partsOf(message, results, unanswered));
+  const notes = Object.entries(conversation.notes).sort(([a], [b]) => (a < b ? -1 : 1)); // run ids sort by time
+  const notesAt = (count) => notes.filter(([, { after }]) => after === placeAfter(messages, count));
+  const endingsAt = (count) => notesAt(count).flatMap(([key, note]) => endingParts(note, key === conversation.failure?.key));
+  const open = progress.input ? null : openExchange(messages).reply;
+
+  function callParts(reply, at) {
+    const results = resultsAfter(messages, at);
+    const noted = Object.assign({}, ...[0, ...results.keys()].flatMap((_, n) => notesAt(at + 1 + n)).map(([, note]) => note.calls));
+    return reply.tool_calls.map(({ id, name, args }) => {
+      const result = results.get(id) ?? (reply === open ? progress.results.get(id) : null);
+      const { state, reason } = fateOf(result, noted[id]) ?? { state: reply === open ? openState(conversation, id) : "unknown" };
+      return [toolCall, name, args, state, reason ?? "", result ? textOf(result) : null];
+    });
+  }
+
+  const parts = endingsAt(0);
+  messages.forEach((message, at) => {
+    parts.push(...textParts(message), ...(message.tool_calls?.length ? callParts(message, at) : []), ...endingsAt(at + 1));
+  });
+  if (progress.input) parts.push([fromUser, progress.input]);
   if (structured != null) parts.push([folded, "Structured response", visible(structured), true]);
   const state = values.constructor === Object ? rest : { value: values };
   if (withState && Object.keys(state).length) parts.push([folded, "State", visible(state), !messages.length]);
 
-  const before = shown;
-  shown = new Map();
-  parts.forEach(([draw, ...args], index) => {
-    const key = JSON.stringify([index, draw.name, args]);
-    shown.set(key, before.get(key) ?? draw(...args));
+  // A card that was open stays so when its call moves on.
+  const cards = () => [...container.querySelectorAll(".tool")];
+  const before = cards().map((card) => [card.dataset.call, card.open, card.contains(document.activeElement)]);
+  update(container, parts);
+  cards().forEach((card, index) => {
+    const [call, wasOpen, hadFocus] = before[index] ?? [];
+    if (call !== card.dataset.call) return;
+    card.open = wasOpen;
+    if (hadFocus && !card.contains(document.activeElement)) card.firstChild.focus({ preventScroll: true });
   });
-  for (const [key, element] of before) if (!shown.has(key)) element.remove();
-  let next = container.firstChild;
-  for (const element of shown.values()) {
-    if (element === next) next = next.nextSibling;
-    else container.insertBefore(element, next);
-  }
 }
 
-function partsOf(message, results, unanswered) {
+function fateOf(result, noted) {
+  const { outcome, reason } = marksOf(result);
+  if (OUTCOMES[outcome]) return { state: OUTCOMES[outcome], reason };
+  if (result && result.status !== "error") return { state: "done" };
+  return noted ?? (result && { state: "failed" });
+}
+
+// Of a call in the newest reply that has no result.
+function openState({ busy, progress, interrupts, isPaused }, id) {
+  if (busy) return progress.running.has(id) ? "running" : "pending";
+  return interrupts.length || isPaused ? "waiting" : "unknown";
+}
+
+function textParts(message) {
   const text = textOf(message);
   if (message.type === "tool") return [];
-  if (message.type === "human" && !message.response_metadata?.benthic?.note) return [[fromUser, text]];
+  if (isFromUser(message)) return [[fromUser, text]];
   if (message.type !== "ai") return [[folded, "Note to the model", text]];
   const reasoning = reasoningOf(message);
-  const calls = (message.tool_calls ?? []).map(({ id, name, args }) => {
-    const result = results.get(id);
-    const state = !result ? unanswered : result.status === "error" ? "failed" : "done";
-    return [toolCall, name, args, state, result && textOf(result)];
-  });
-  return [reasoning && [folded, "Reasoning", reasoning], text.trim() && [fromAgent, text], ...calls].filter(Boolean);
+  return [reasoning && [folded, "Reasoning", reasoning], text.trim() && [fromAgent, text]].filter(Boolean);
+}
+
+// The error of the last run is shown below the messages, with a way to try again.
+function endingParts({ input, text, stopped, error }, isLast) {
+  const unread = input && "The agent never read this message.";
+  const words = [stopped && "Stopped.", text && "This reply was cut short.", unread, error && !isLast && `The run failed: ${error}`];
+  const said = words.filter(Boolean).join(" ");
+  return [input && [fromUser, input], text && [fromAgent, text], said && [ending, said, Boolean(error)]].filter(Boolean);
+}
+
+function ending(text, isError) {
+  return h("p", { className: isError ? "ending error" : "ending" }, visible(text));
 }
 
 function fromUser(text) {
@@ -69,24 +88,28 @@ function fromUser(text) {
 }
 
 function fromAgent(text) {
-  return h("div", { className: "assistant markdown" }, markdown(text));
+  return h("div", { className: "assistant markdown" }, markdown(String(text)));
 }
 
 function folded(title, text, open = false) {
-  return h("details", { className: "card", open }, h("summary", {}, title), h("pre", {}, visible(text)));
+  return h("details", { className: "card", open }, h("summary", {}, title), h("pre", { tabIndex: 0 }, visible(text)));
 }
 
-function toolCall(name, args, state, result) {
+function toolCall(name, args, state, reason, result) {
   const subject = Object.values(args ?? {}).find((value) => typeof value === "string") ?? "";
   const summary = h(
     "summary",
     {},
     h("code", {}, visible(name)),
     h("span", { className: "subject" }, visible(subject.slice(0, 200))),
-    h("span", { className: `state ${state}` }, state),
+    h("span", { className: `state ${state}` }, LABELS[state] ?? state),
+    reason && h("span", { className: "reason" }, `Reason: ${visible(reason)}`),
   );
   const hidden = (result?.length ?? 0) - MAX_RESULT_CHARACTERS;
-  const output = result !== undefined && h("pre", {}, visible(result.slice(0, MAX_RESULT_CHARACTERS)) || "(no output)");
+  const output = result !== null && h("pre", { tabIndex: 0 }, visible(result.slice(0, MAX_RESULT_CHARACTERS)) || "(no output)");
   const rest = hidden > 0 && h("p", { className: "hint" }, `${hidden.toLocaleString()} more characters`);
-  return h("details", { className: "card tool" }, summary, fields(args) || h("p", { className: "hint" }, "No arguments"), output, rest);
+  const given = h("div", { tabIndex: 0 }, fields(args) || h("p", { className: "hint" }, "No arguments"));
+  const card = h("details", { className: "card tool" }, summary, given, output, rest);
+  card.dataset.call = `${name} ${subject.slice(0, 200)}`;
+  return card;
 }

@@ -1,0 +1,64 @@
+// What happened in a thread that its messages don't say. Each note is kept in the thread's metadata, under a key
+// of its own so that two tabs can't overwrite each other's, and the model never sees it.
+//
+// A note has `after`, the message that it follows, and some of:
+//   input    a message that its run never stored
+//   text     a reply that was cut short
+//   stopped  or `error`: how the run ended
+//   calls    by id, the {state, reason} of calls of the reply before it
+
+import { messagesOf, openExchange, textOf, typedIn } from "./messages.js";
+
+const PREFIX = "chat_note_1_";
+
+export const noteKey = (runId, kind) => `${PREFIX}${runId}_${kind}`;
+export const notesIn = (metadata) => Object.fromEntries(Object.entries(metadata ?? {}).filter(([key, note]) => key.startsWith(PREFIX) && note));
+export const placeAfter = (messages, count = messages.length) => messages[count - 1]?.id ?? count;
+
+// For a run that was stopped or failed. `streamed` is the reply that it was writing.
+export function endingOf(run, thread, state, streamed) {
+  const messages = messagesOf(state.values);
+  const isStored = state.metadata?.run_id === run.run_id && !state.next.includes("__start__");
+  const { message, error } = thread.error ?? {};
+  return {
+    after: placeAfter(messages),
+    input: isStored ? "" : typedIn(run.kwargs.input),
+    text: textOf(openExchange(messages).reply ?? {}) === streamed ? "" : streamed,
+    ...(run.status === "error" ? { error: message || error || "The server's log shows why." } : { stopped: true }),
+  };
+}
+
+// Pairs each request for approval with its call. A subagent's request has none here.
+function reviewed(values, interrupt) {
+  const { calls, results } = openExchange(messagesOf(values));
+  const left = calls.filter(({ id }) => !results.has(id));
+  const requests = interrupt.value?.action_requests;
+  return (Array.isArray(requests) ? requests : []).map((request) => {
+    const isSame = ({ id, name, args }) => (request.id ? id === request.id : JSON.stringify([name, args]) === JSON.stringify([request.name, request.args]));
+    const at = left.findIndex(isSame);
+    return { request, call: at < 0 ? null : left.splice(at, 1)[0] };
+  });
+}
+
+function aboutCalls(values, entries) {
+  return entries.length ? { after: placeAfter(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
+}
+
+// For a new message in place of an approval. A reply's calls wait for all its approvals, so none of them began.
+export function passedOver(values, interrupts) {
+  const pairs = interrupts.flatMap((interrupt) => reviewed(values, interrupt));
+  const { calls, results } = openExchange(messagesOf(values));
+  const waiting = pairs.length && pairs.every(({ call }) => call) ? calls.filter(({ id }) => !results.has(id)) : [];
+  return aboutCalls(values, waiting.map(({ id }) => [id, { state: "skipped" }]));
+}
+
+// For an app that uses LangChain's own approvals, whose result of a rejected call is like any error.
+export function rejections(values, interrupts, answers) {
+  const entries = interrupts.flatMap((interrupt) =>
+    reviewed(values, interrupt).flatMap(({ request, call }, index) => {
+      const { type, message } = answers[interrupt.id].decisions[index];
+      return call && !request.id && type === "reject" ? [[call.id, { state: "rejected", reason: message }]] : [];
+    }),
+  );
+  return aboutCalls(values, entries);
+}
