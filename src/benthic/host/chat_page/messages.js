@@ -3,6 +3,7 @@
 import { visible } from "./dom.js";
 
 const TYPES = { user: "human", assistant: "ai" };
+const OUTCOMES = { rejected: "rejected", refused: "refused", answered: "answered", cut_off: "unknown" };
 const TITLE_CHARACTERS = 80;
 
 const blocksOf = ({ content }) =>
@@ -24,10 +25,18 @@ export function messagesOf(values) {
   return Array.isArray(values?.messages) ? values.messages.map(typed) : [];
 }
 
-export const marksOf = (message) => message?.response_metadata?.benthic ?? {};
+const marksOf = (message) => message?.response_metadata?.benthic ?? {};
 export const isFromUser = (message) => message.type === "human" && !marksOf(message).note;
 export const firstWords = (text) => [...text.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
 export const typedIn = (input) => messagesOf(input).filter(isFromUser).map(textOf).join("\n");
+
+// The {state, reason} of a call, from its result and from what a note says of it. Either may be missing.
+export function fateOf(result, noted) {
+  const { outcome, reason } = marksOf(result);
+  if (OUTCOMES[outcome]) return { state: OUTCOMES[outcome], reason };
+  if (result && result.status !== "error") return { state: "done" };
+  return noted ?? (result && { state: "failed" });
+}
 
 // The newest reply, if the user has said nothing since, with the results that follow it by call id.
 export function openExchange(messages) {

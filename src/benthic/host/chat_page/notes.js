@@ -7,23 +7,28 @@
 //   stopped  or `error`: how the run ended
 //   calls    by id, the {state, reason} of calls of the reply before it
 
-import { messagesOf, openExchange, textOf, typedIn } from "./messages.js";
+import { fateOf, messagesOf, openExchange, textOf, typedIn } from "./messages.js";
 
 const PREFIX = "chat_note_1_";
 
 export const noteKey = (runId, kind) => `${PREFIX}${runId}_${kind}`;
 export const notesIn = (metadata) => Object.fromEntries(Object.entries(metadata ?? {}).filter(([key, note]) => key.startsWith(PREFIX) && note));
-export const placeAfter = (messages, count = messages.length) => messages[count - 1]?.id ?? count;
+export const placeAfter = (messages, count) => messages[count - 1]?.id ?? count;
+const placeAtEnd = (messages) => placeAfter(messages, messages.findLastIndex(({ type }) => type !== "tool") + 1);
 
 // For a run that was stopped or failed. `streamed` is the reply that it was writing.
 export function endingOf(run, thread, state, streamed) {
   const messages = messagesOf(state.values);
   const isStored = state.metadata?.run_id === run.run_id && !state.next.includes("__start__");
   const { message, error } = thread.error ?? {};
+  const { reply, calls, results } = openExchange(messages);
+  // If only some calls of a reply have results, LangGraph drops those when the next message comes.
+  const finished = results.size < calls.length ? [...results].map(([id, result]) => [id, fateOf(result)]) : [];
   return {
-    after: placeAfter(messages),
+    after: placeAtEnd(messages),
     input: isStored ? "" : typedIn(run.kwargs.input),
-    text: textOf(openExchange(messages).reply ?? {}) === streamed ? "" : streamed,
+    text: textOf(reply ?? {}) === streamed ? "" : streamed,
+    calls: Object.fromEntries(finished),
     ...(run.status === "error" ? { error: message || error || "The server's log shows why." } : { stopped: true }),
   };
 }
@@ -41,7 +46,7 @@ function reviewed(values, interrupt) {
 }
 
 function aboutCalls(values, entries) {
-  return entries.length ? { after: placeAfter(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
+  return entries.length ? { after: placeAtEnd(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
 }
 
 // For a new message in place of an approval. A reply's calls wait for all its approvals, so none of them began.

@@ -65,12 +65,13 @@ function allowedFor(request, value) {
 // The first of `choices` is what Enter in the box does.
 function approval(request, value) {
   const allows = (...types) => types.some((type) => allowedFor(request, value).includes(type));
-  const labels = [allows("reject") && "Reason, if you reject", allows("respond") && "Your answer, in place of the result"];
+  const takesAnswer = allows("respond") && !allows("approve"); // as a tool that only asks the user does
+  const labels = [allows("reject") && "Reason, if you reject", takesAnswer && "Your answer, in place of the result"];
   return {
     heading: ["Allow ", h("code", {}, visible(request.name)), "?"],
     body: [request.description && h("p", { className: "hint" }, visible(request.description)), fields(request.args)],
     label: labels.every(Boolean) ? "Reason to reject, or your answer" : labels.find(Boolean),
-    choices: [allows("reject") && "reject", allows("respond") && "answer", allows("approve", "edit") && "approve"].filter(Boolean),
+    choices: [takesAnswer && "answer", allows("reject") && "reject", allows("approve", "edit") && "approve"].filter(Boolean),
   };
 }
 
@@ -100,7 +101,7 @@ function card(form, { heading, body, label, choices, offersJson }, save, onChoic
     element.classList.toggle("answered", Boolean(form.choice));
     const typed = form.choice !== "approve" && form.text.trim() && `\n${visible(form.text)}`;
     const chosen = () => [h("p", { className: "hint" }, `${CHOSEN[form.choice]} It is sent once the rest are answered.`, typed), button("Change", "", null)];
-    const offered = () => choices.map((choice) => button(choice[0].toUpperCase() + choice.slice(1), choice === choices.at(-1) ? "primary" : "", choice));
+    const offered = () => choices.map((choice) => button(choice[0].toUpperCase() + choice.slice(1), choice === "reject" ? "" : "primary", choice));
     fill(actions, form.choice ? chosen() : [box, offersJson && h("label", { className: "choice" }, asJson, "As JSON"), offered()]);
   }
 

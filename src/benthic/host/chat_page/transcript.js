@@ -2,12 +2,11 @@
 
 import { fields, h, update, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
-import { isFromUser, marksOf, messagesOf, openExchange, reasoningOf, resultsAfter, textOf } from "./messages.js";
+import { fateOf, isFromUser, messagesOf, openExchange, reasoningOf, resultsAfter, textOf } from "./messages.js";
 import { placeAfter } from "./notes.js";
 
 const MAX_RESULT_CHARACTERS = 50_000;
 const LABELS = { unknown: "stopped, may have run", skipped: "stopped, never ran", refused: "refused, never ran", answered: "answered by hand" };
-const OUTCOMES = { rejected: "rejected", refused: "refused", answered: "answered", cut_off: "unknown" };
 
 export function showMessages(container, conversation, withState) {
   const { values, progress } = conversation;
@@ -20,7 +19,7 @@ export function showMessages(container, conversation, withState) {
 
   function callParts(reply, at) {
     const results = resultsAfter(messages, at);
-    const noted = Object.assign({}, ...[0, ...results.keys()].flatMap((_, n) => notesAt(at + 1 + n)).map(([, note]) => note.calls));
+    const noted = Object.assign({}, ...notesAt(at + 1).map(([, note]) => note.calls));
     return reply.tool_calls.map(({ id, name, args }) => {
       const result = results.get(id) ?? (reply === open ? progress.results.get(id) : null);
       const { state, reason } = fateOf(result, noted[id]) ?? { state: reply === open ? openState(conversation, id) : "unknown" };
@@ -47,13 +46,6 @@ export function showMessages(container, conversation, withState) {
     card.open = wasOpen;
     if (hadFocus && !card.contains(document.activeElement)) card.firstChild.focus({ preventScroll: true });
   });
-}
-
-function fateOf(result, noted) {
-  const { outcome, reason } = marksOf(result);
-  if (OUTCOMES[outcome]) return { state: OUTCOMES[outcome], reason };
-  if (result && result.status !== "error") return { state: "done" };
-  return noted ?? (result && { state: "failed" });
 }
 
 // Of a call in the newest reply that has no result.
