@@ -96,7 +96,7 @@ function drawComposer() {
   if (draft !== prompt.value) prompt.value = draft;
   if (!conversation?.busy && document.activeElement === byId("stop")) prompt.focus();
   byId("stop").hidden = !conversation?.busy;
-  byId("send").disabled = !conversation || conversation.busy || !draft.trim();
+  byId("send").disabled = !conversation || conversation.busy || conversation.isLoading || !draft.trim();
   prompt.style.height = "auto";
   prompt.style.height = `${prompt.scrollHeight}px`;
 }
@@ -185,8 +185,9 @@ function notePlace(status) {
 function signOut() {
   conversation?.leave();
   callers.forget();
+  threads.clear();
   document.title = "Signed out";
-  document.body.replaceChildren();
+  document.body.hidden = true;
   location.reload();
 }
 

@@ -4,7 +4,7 @@ import { caller, request, stream } from "./api.js";
 import { draftKey, hasArrived } from "./drafts.js";
 import { inputOf } from "./graphs.js";
 import { firstWords, isFromUser, messagesOf, Progress, textOf, typedIn } from "./messages.js";
-import { endingOf, noteKey, notesIn, passedOver, rejections } from "./notes.js";
+import { endingOf, errorOf, noteKey, notesIn, passedOver, rejections } from "./notes.js";
 
 const RETRY_MILLISECONDS = 700;
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
@@ -129,7 +129,7 @@ export class Conversation {
     } catch (error) {
       const isOvertaken = error instanceof AlreadyAnswered || (error.status === 409 && !progress.input);
       this.#change({ progress: new Progress(), busy: false, interrupts, failure, isPaused, refusal: isOvertaken ? null : error });
-      if (error.status !== 429 || this.isLoading) this.refresh();
+      if (error.status !== 429) this.refresh();
       return error;
     }
     progress.runId = started?.runId;
@@ -175,10 +175,12 @@ export class Conversation {
   // Resolves to whether the thread is at rest.
   async #look(signal) {
     const get = (rest) => this.#call("GET", rest, { signal });
+    const runsWith = (query) => get(`/runs?${query}&select=run_id,status`);
     const thread = await get("");
-    const [state, runs] = await Promise.all([get("/state"), get("/runs?limit=100&select=run_id,status")]);
-    const going = runs.findLast(({ status }) => status === "running" || status === "pending");
-    if (thread.status === "busy" && !going) return false; // it ended between the requests
+    const [state, runs] = await Promise.all([get("/state"), runsWith("limit=1")]);
+    const isGoing = thread.status === "busy" || ["running", "pending"].includes(runs[0]?.status);
+    const going = isGoing ? ((await runsWith("status=running"))[0] ?? (await runsWith("status=pending&limit=100")).at(-1)) : null;
+    if (isGoing && !going) return false; // it moved on between the requests
     const ended = !going && ["error", "interrupted"].includes(runs[0]?.status) && runs[0];
     // A run that is rolled back is gone, and the thread isn't.
     const run = (going || ended) && (await get(`/runs/${(going || ended).run_id}`).catch(unlessGone));
@@ -203,7 +205,7 @@ export class Conversation {
       assistant: thread.metadata?.graph_id ?? this.assistant,
       values: state.values ?? {},
       progress: isFollowed ? this.progress : new Progress(going?.run_id, input),
-      failure: notes[key]?.error ? { key, message: notes[key].error, canRetry: canGoOn && !notes[key].input } : null,
+      failure: notes[key]?.error ? { key, message: errorOf(notes[key]), canRetry: canGoOn && !notes[key].input } : null,
       isPaused: !going && !ended && canGoOn && runs.length > 0,
       busy: Boolean(going),
       ...{ notes, interrupts, overtaken, isLoading: false, loadError: null },

@@ -48,9 +48,10 @@ export async function hasArrived(letter, as) {
 export async function resolveDoubts(onKnown) {
   const { label, headers } = caller;
   const inDoubt = () => outbox().filter((letter) => letter.caller === label && !underWay.has(letter.id));
-  for (const letter of inDoubt()) {
-    const answer = await hasArrived(letter, headers).catch((error) => error);
-    if (!inDoubt().some(({ id }) => id === letter.id)) continue; // it was sent again meanwhile
+  for (const asked of inDoubt()) {
+    const answer = await hasArrived(asked, headers).catch((error) => error);
+    const letter = inDoubt().find(({ id }) => id === asked.id);
+    if (!letter) continue; // it was sent again meanwhile
     const [arrived, draft] = [answer === true, draftAt(letter.key)];
     if (arrived && letter.isBack && `${draft}\n`.startsWith(`${letter.text}\n`)) {
       remember(letter.key, draft.slice(letter.text.length + 1));

@@ -2,10 +2,11 @@
 // of its own so that two tabs can't overwrite each other's, and the model never sees it.
 //
 // A note has `after`, the message that it follows, and some of:
-//   input    a message that its run never stored
-//   text     a reply that was cut short
-//   stopped  or `error`: how the run ended
-//   calls    by id, the {state, reason} of calls of the reply before it
+//   input      a message that its run never stored
+//   text       a reply that was cut short
+//   stopped    or `error`: how the run ended
+//   limitedAt  when, if a limit ended it
+//   calls      by id, the {state, reason} of calls of the reply before it
 
 import { fateOf, messagesOf, openExchange, textOf, typedIn } from "./messages.js";
 
@@ -30,7 +31,13 @@ export function endingOf(run, thread, state, streamed) {
     text: textOf(reply ?? {}) === streamed ? "" : streamed,
     calls: Object.fromEntries(finished),
     ...(run.status === "error" ? { error: message || error || "The server's log shows why." } : { stopped: true }),
+    ...(run.status === "error" && error === "LimitReached" && { limitedAt: run.updated_at }),
   };
+}
+
+// A limit says how long to wait, which is of use only with the time that it said so.
+export function errorOf({ error, limitedAt }) {
+  return limitedAt ? `${error} (As of ${new Date(limitedAt).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}.)` : error;
 }
 
 // Pairs each request for approval with its call. A subagent's request has none here.

@@ -42,6 +42,7 @@ export class ThreadList {
   clear() {
     this.#loading.abort();
     [this.#threads, this.#wanted, search.value] = [[], PAGE, ""];
+    remember("list", null);
     this.draw();
   }
 
@@ -72,11 +73,10 @@ export class ThreadList {
 
   // No stream tells of the end of a run in a thread that isn't open.
   #watchBusy(signal) {
-    const isOpen = ({ thread_id }) => `#${thread_id}` === location.hash;
     const ids = this.#threads.filter(({ status }) => status === "busy").map(({ thread_id }) => thread_id).slice(0, MAX_PAGE);
     if (!ids.length) return;
     this.#later(async () => {
-      const isFollowed = ids.length === 1 && this.#threads.find(isOpen)?.thread_id === ids[0];
+      const isFollowed = ids.length === 1 && location.hash === `#${ids[0]}`;
       const body = { ids, status: "busy" };
       const count = isFollowed || document.hidden ? ids.length : await request("POST", "threads/count", { body, signal }).catch(() => null);
       if (signal.aborted) return;

@@ -3,7 +3,7 @@
 import { fields, h, update, visible } from "./dom.js";
 import { markdown } from "./markdown.js";
 import { fateOf, isFromUser, messagesOf, openExchange, reasoningOf, resultsAfter, textOf } from "./messages.js";
-import { placeAfter } from "./notes.js";
+import { errorOf, placeAfter } from "./notes.js";
 
 const MAX_RESULT_CHARACTERS = 50_000;
 const LABELS = { unknown: "stopped, may have run", skipped: "stopped, never ran", refused: "refused, never ran", answered: "answered by hand" };
@@ -64,9 +64,10 @@ function textParts(message) {
 }
 
 // The error of the last run is shown below the messages, with a way to try again.
-function endingParts({ input, text, stopped, error }, isLast) {
+function endingParts(note, isLast) {
+  const { input, text, stopped, error } = note;
   const unread = input && "The agent never read this message.";
-  const words = [stopped && "Stopped.", text && "This reply was cut short.", unread, error && !isLast && `The run failed: ${error}`];
+  const words = [stopped && "Stopped.", text && "This reply was cut short.", unread, error && !isLast && `The run failed: ${errorOf(note)}`];
   const said = words.filter(Boolean).join(" ");
   return [input && [fromUser, input], text && [fromAgent, text], said && [ending, said, Boolean(error)]].filter(Boolean);
 }
