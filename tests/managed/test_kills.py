@@ -11,7 +11,9 @@ from support.managed import agent_file, write_project
 from support.model_server import Call
 
 TOOLS = '''
-import os, time
+import json, os, time
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 from langgraph.types import interrupt
 
 def refund(case: str, seconds: float) -> str:
@@ -29,6 +31,9 @@ def confirm(case: str, seconds: float) -> str:
     """Asks its own question, then pays."""
     interrupt("Sure?")
     return refund(case, seconds)
+
+pay = RunnableLambda(lambda state: {"messages": [AIMessage(refund(*json.loads(state["messages"][0].text)))]})
+payer = {"name": "payer", "description": "Pays, out of our sight.", "runnable": pay}
 '''
 ANSWERS = {"refund": {"decisions": [{"type": "approve"}]}, "confirm": "yes"}
 
@@ -40,11 +45,15 @@ def obey(request):
     name, case, seconds, *inner = json.loads(text)
     if name == "task":
         return Call("task", subagent_type="general-purpose", description=json.dumps([*inner, case, seconds]))
+    if name == "payer":
+        return Call("task", subagent_type=name, description=json.dumps([case, seconds]))
     return Call(name, case=case, seconds=seconds)
 
 
 def test_no_call_has_its_effect_twice(server, tmp_path, pytestconfig):
-    agent = agent_file("tools=[refund, tip, confirm], interrupt_on={'refund': True}", TOOLS)
+    agent = agent_file(
+        "tools=[refund, tip, confirm], subagents=[payer], interrupt_on={'refund': True}", TOOLS
+    )
     root, ledger, rng = (
         write_project(tmp_path / "shop", {"agent.py": agent}),
         tmp_path / "ledger",
@@ -59,7 +68,7 @@ def test_no_call_has_its_effect_twice(server, tmp_path, pytestconfig):
         for kill in range(kills):
             client, runs = site.client(), {}
             for index, names in enumerate(
-                [["refund"], ["confirm"], ["task", "refund"], ["tip"], ["task", "tip"]]
+                [["refund"], ["confirm"], ["task", "refund"], ["tip"], ["task", "tip"], ["payer"]]
             ):
                 case, thread = f"{kill}-{index}", client.threads.create()["thread_id"]
                 order = json.dumps([names[0], case, rng.choice([0, 0.05, 0.5, 3]), *names[1:]])

@@ -62,6 +62,7 @@ class Subagent:
     name: str
     description: str  # empty where the prompt has no room for it
     build: Callable[[], Runnable[Any, Any]]
+    is_compiled: bool = False
 
     @cached_property
     def graph(self) -> Runnable[Any, Any]:
@@ -96,7 +97,8 @@ class Task(Tool[TaskArguments]):
         return args.description
 
     def action(self, args: TaskArguments, context: CallContext) -> Action:
-        return Delegate(local=self._find(args.subagent_type).name)
+        subagent = self._find(args.subagent_type)
+        return Delegate(local=subagent.name, is_compiled=subagent.is_compiled)
 
     def run(self, args: TaskArguments, context: CallContext) -> ToolResult:
         graph = self._find(args.subagent_type).graph

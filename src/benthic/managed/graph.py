@@ -53,7 +53,7 @@ def project_graph(services: ProjectServices) -> Graph:
 def _subagent(services: ProjectServices, lead: Mapping[str, Any], declared: Mapping[str, Any]) -> Subagent:
     own = {key: value for key, value in declared.items() if value is not None}
     if "runnable" in own:
-        return Subagent(own["name"], own["description"], lambda: own["runnable"])
+        return Subagent(own["name"], own["description"], lambda: own["runnable"], is_compiled=True)
     _check_parts(own, f"the subagent {own['name']}: ")
     if "model" in own:
         own["model"] = declared_model(own["model"], lead.get("cache"), services.environment.settings)

@@ -72,6 +72,7 @@ class Delegate:
 
     remote: str | None = None  # its name
     local: str = field(default="", compare=False, repr=False)  # the name of one that is not remote
+    is_compiled: bool = field(default=False, repr=False)  # it is an author's graph, whose calls we don't see
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def has_effect(action: Action | None) -> bool:
             | Read()
             | Network(only_reads=True)
             | CallExternal(read_only=True)
-            | Delegate(remote=None)
+            | Delegate(remote=None, is_compiled=False)
         ):
             return False
     return True
