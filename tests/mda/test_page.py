@@ -22,6 +22,7 @@ expect.set_options(timeout=15_000)
 AGENT = '''import asyncio
 from pathlib import Path
 
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.chat_models import init_chat_model
 from langchain.tools import tool
 from langgraph.types import interrupt
@@ -36,6 +37,11 @@ def refund(order: str) -> str:
 def ask_size() -> str:
     """Ask for a frame size."""
     return f"size {interrupt('Which size?')!r}"
+
+@tool
+def paint(colour: str) -> str:
+    """Paint a frame."""
+    return colour
 
 async def wait_for(file):
     while not Path(file).exists():
@@ -60,7 +66,8 @@ async def consult(folder: str) -> str:
 agent = define_deep_agent(
     name="shop",
     model="openai:gpt-5.5",
-    tools=[refund, ask_size, ship, consult],
+    tools=[refund, ask_size, ship, consult, paint],
+    middleware=[HumanInTheLoopMiddleware({"paint": True})],
     interrupt_on={"refund": True, "ship": True},
 )
 '''
@@ -184,7 +191,7 @@ def test_a_reply_streams_outlives_a_page_reload_and_stays_when_it_is_stopped(pag
     expect(page.locator("#failure")).to_be_hidden()
 
 
-def test_each_call_is_approved_or_rejected_by_keyboard(page, model):
+def test_each_call_is_approved_or_rejected_by_keyboard(page, dev, model):
     model.script([Call("refund", order="A1"), Call("refund", order="B\u202e2")], "One refunded.")
     send(page, "Refund both")
     expect(page.locator(".question")).to_have_count(2)
@@ -197,6 +204,10 @@ def test_each_call_is_approved_or_rejected_by_keyboard(page, model):
     expect(page.locator("#prompt")).to_have_value("")
     expect_calls(page, "done", "rejected", reloaded=True)
     expect(page.locator(".tool .reason")).to_have_text("Reason: Too old")
+    marks = dev.client().threads.get(page.url.partition("#")[2])["values"]["messages"][-2][
+        "response_metadata"
+    ]
+    assert (marks["benthic"]["outcome"], marks["benthic"]["reason"]) == ("rejected", "Too old")
     assert "refunded A1" in model.requests[-1].text
     assert "Too old" in model.requests[-1].text
     assert "refunded B" not in model.requests[-1].text
@@ -283,7 +294,7 @@ def test_a_second_answer_is_told_of_the_first(browser, page, model, is_told):
     expect_calls(page, "done")
 
 
-def test_a_run_goes_on_when_its_thread_is_left_and_a_tools_model_is_not_the_agent(page, model, tmp_path):
+def test_a_run_goes_on_when_its_thread_is_left(page, model, tmp_path):
     model.script("Hello.", Call("consult", folder=str(tmp_path)), "An aside", "Consulted.")
     send(page, "An earlier thread")
     expect_reply(page, "Hello.")
@@ -299,12 +310,29 @@ def test_a_run_goes_on_when_its_thread_is_left_and_a_tools_model_is_not_the_agen
     eventually((tmp_path / "consulted").exists)
     row(page, "Ask around").click()
     expect_calls(page, "running")
-    page.reload()
-    expect_calls(page, "running")
-    expect(page.locator("#conversation")).not_to_contain_text("An aside")
     row(page, "An earlier thread").click()
     (tmp_path / "go").touch()
     expect(row(page, "Ask around")).not_to_contain_text("running")
+
+
+def test_a_model_that_a_tool_calls_is_not_the_agent_speaking(page, model, tmp_path):
+    model.script(Call("consult", folder=str(tmp_path)), "An aside")
+    send(page, "Ask another")
+    eventually((tmp_path / "consulted").exists)
+    button(page, "Stop").click()
+    expect(page.locator(".ending")).to_have_text("Stopped.")
+    expect(page.locator("#conversation")).not_to_contain_text("An aside")
+
+
+def test_a_call_that_is_rejected_through_langchains_own_approvals_says_so(page, model):
+    model.script(Call("paint", colour="pink"), "Not painted.")
+    send(page, "Paint it")
+    page.get_by_label("Reason, if you reject").fill("Too loud")
+    with page.expect_response(lambda response: response.request.method == "PATCH"):
+        button(page, "Reject").click()
+    expect_reply(page, "Not painted.")
+    expect_calls(page, "rejected", reloaded=True)
+    expect(page.locator(".tool .reason")).to_have_text("Reason: Too loud")
 
 
 def test_each_thread_and_caller_keeps_its_own_draft(page, model):

@@ -40,7 +40,7 @@ export function errorOf({ error, limitedAt }) {
   return limitedAt ? `${error} (As of ${new Date(limitedAt).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}.)` : error;
 }
 
-// Pairs each request for approval with its call. A subagent's request has none here.
+// The call that each request for approval is about. A subagent's request has none here.
 function reviewed(values, interrupt) {
   const { calls, results } = openExchange(messagesOf(values));
   const left = calls.filter(({ id }) => !results.has(id));
@@ -48,7 +48,7 @@ function reviewed(values, interrupt) {
   return (Array.isArray(requests) ? requests : []).map((request) => {
     const isSame = ({ id, name, args }) => (request.id ? id === request.id : JSON.stringify([name, args]) === JSON.stringify([request.name, request.args]));
     const at = left.findIndex(isSame);
-    return { request, call: at < 0 ? null : left.splice(at, 1)[0] };
+    return at < 0 ? null : left.splice(at, 1)[0];
   });
 }
 
@@ -58,18 +58,18 @@ function aboutCalls(values, entries) {
 
 // For a new message in place of an approval. A reply's calls wait for all its approvals, so none of them began.
 export function passedOver(values, interrupts) {
-  const pairs = interrupts.flatMap((interrupt) => reviewed(values, interrupt));
+  const asked = interrupts.flatMap((interrupt) => reviewed(values, interrupt));
   const { calls, results } = openExchange(messagesOf(values));
-  const waiting = pairs.length && pairs.every(({ call }) => call) ? calls.filter(({ id }) => !results.has(id)) : [];
+  const waiting = asked.length && asked.every(Boolean) ? calls.filter(({ id }) => !results.has(id)) : [];
   return aboutCalls(values, waiting.map(({ id }) => [id, { state: "skipped" }]));
 }
 
-// For an app that uses LangChain's own approvals, whose result of a rejected call is like any error.
+// With LangChain's own approvals, or on an older revision, the result of a rejected call is like any error.
 export function rejections(values, interrupts, answers) {
   const entries = interrupts.flatMap((interrupt) =>
-    reviewed(values, interrupt).flatMap(({ request, call }, index) => {
+    reviewed(values, interrupt).flatMap((call, index) => {
       const { type, message } = answers[interrupt.id].decisions[index];
-      return call && !request.id && type === "reject" ? [[call.id, { state: "rejected", reason: message }]] : [];
+      return call && type === "reject" ? [[call.id, { state: "rejected", reason: message }]] : [];
     }),
   );
   return aboutCalls(values, entries);
