@@ -1,4 +1,4 @@
-"""Every limit of the server. docs/serve/server.md lists them."""
+"""Every fixed limit of the server. docs/serve/server.md lists them."""
 
 BODY_BYTES = 25 * 1024 * 1024
 PAGE_ITEMS = 1000
@@ -7,6 +7,7 @@ RUNNING_RUNS = 100
 WAITING_RUNS = 10_000
 UNFINISHED_RUNS_PER_THREAD = 100
 CRONS = 10_000
+GUEST_DELAY_SECONDS = 60
 FILTER_BYTES = 64 * 1024
 
 # A run that was under way at this many crashes is taken to be their cause.

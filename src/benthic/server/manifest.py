@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, field_validator
 
+from benthic.server.allowances import Limits, read_limits
 from benthic.web.routing import Json
 
 # These say how to build an image or install the app, which is done by the time that a server starts.
@@ -149,6 +150,7 @@ class Manifest(BaseModel):
     store: StoreSettings = StoreSettings()
     checkpointer: CheckpointerSettings = CheckpointerSettings()
     webhooks: WebhookSettings = WebhookSettings()
+    limits: Annotated[Limits, PlainValidator(read_limits)] = read_limits({})
     encryption: Any = None
 
     @field_validator("encryption")

@@ -42,6 +42,18 @@ class QueueFull(HttpError):
     status = 429
 
 
+class OverLimit(HttpError):
+    status = 429
+
+    def __init__(self, message: str, seconds: int) -> None:
+        super().__init__(message)
+        self.headers = {"Retry-After": str(seconds)}
+
+
+class LimitReached(BenthicError):
+    """Ends a run. Clients tell it by this name."""
+
+
 class Unavailable(HttpError):
     status = 503
 

@@ -10,6 +10,7 @@ from benthic.server import access
 from benthic.server.access import Access
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs, merged, unreserved
+from benthic.server.running.quotas import Quotas
 from benthic.server.storage import assistants, threads
 from benthic.server.storage.database import Database
 from benthic.server.storage.filters import EVERYTHING
@@ -18,7 +19,8 @@ from benthic.web.errors import Invalid
 
 
 class Admission:
-    def __init__(self, database: Database, graphs: Graphs, thread_ttl: Row) -> None:
+    def __init__(self, database: Database, graphs: Graphs, thread_ttl: Row, quotas: Quotas) -> None:
+        self._quotas = quotas
         self._thread_ttl = thread_ttl
         self._database = database
         self._graphs = graphs
@@ -47,8 +49,16 @@ class Admission:
         return assistant | {"graph_id": self._graphs.check(assistant["graph_id"])}
 
     async def admit(
-        self, caller: Access, thread_id: str | None, body: RunCreate, cron_id: str | None = None
+        self,
+        caller: Access,
+        thread_id: str | None,
+        body: RunCreate,
+        cron_id: str | None = None,
+        *,
+        is_declared: bool = False,
     ) -> NewRun:
+        if not is_declared:  # the input of the app's own crons is its author's
+            self._quotas.check_run(caller.user, body)
         assistant = await self.assistant(caller, body.assistant_id)
         config, context = merged(assistant["config"], assistant["context"], body.config.given(), body.context)
         stateless = thread_id is None
@@ -118,4 +128,4 @@ class Admission:
             "kwargs": value["kwargs"] | {"temporary": bool(new_thread and new_thread["hidden"])},
             "webhook": value["kwargs"].get("webhook") or None,
         }
-        return NewRun(columns, scope, new_thread)
+        return NewRun(columns, scope, new_thread, self._quotas.meters(caller.user))

@@ -14,10 +14,11 @@ from benthic.server import access, metrics
 from benthic.server.access import Access
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
 from benthic.server.running.admission import Admission
+from benthic.server.running.quotas import refusing
 from benthic.server.running.runner import Runner
 from benthic.server.storage import crons
 from benthic.server.storage.database import Database
-from benthic.web.errors import HttpError, Unavailable
+from benthic.web.errors import HttpError, OverLimit, Unavailable
 from benthic.web.logs import log
 
 TIMING = {"schedule", "timezone", "end_time", "enabled", "on_run_completed"}
@@ -68,6 +69,8 @@ class Schedules:
                 return await self._fire(cron_id, moment)
             except Unavailable:
                 await asyncio.sleep(1)
+            except OverLimit:  # which is logged already, and not at each tick
+                return metrics.TICKS.labels("skipped").inc()
             except HttpError as problem:
                 metrics.TICKS.labels("skipped").inc()
                 return log("cron skipped", level=logging.WARNING, cron_id=cron_id, reason=str(problem))
@@ -78,8 +81,12 @@ class Schedules:
         if not cron["enabled"] or (cron["end_time"] and moment > cron["end_time"]):
             return
         caller = Access(None if cron["declared"] else self._auth, access.restored(cron["caller"]))
-        run = await self._admission.admit(caller, cron["thread_id"], run_request(cron), cron_id)
+        run = await self._admission.admit(
+            caller, cron["thread_id"], run_request(cron), cron_id, is_declared=cron["declared"]
+        )
         run.columns["metadata"] |= {"cron_id": cron_id, "cron_tick": moment.astimezone(UTC).isoformat()}
-        if (cancelled := await self._database.run(crons.fire, cron_id, moment, run)) is not None:
+        with refusing():
+            cancelled = await self._database.run(crons.fire, cron_id, moment, run)
+        if cancelled is not None:
             metrics.TICKS.labels("fired").inc()
             self._runner.enforce(cancelled)
