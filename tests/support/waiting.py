@@ -18,3 +18,8 @@ def is_running(pid):
 def pid_in(path):
     """Waits for a command to write a process id there."""
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
+
+
+def past_midnight():
+    """For a test of daily limits, whose counts must not start afresh under it."""
+    eventually(lambda: time.time() % 86400 < 86400 - 90, 100)

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.applications import Starlette
 
 from benthic.base.errors import BenthicError
+from benthic.server.allowances import Limits
 from benthic.server.bodies import DeclaredCron
 from benthic.server.graphs import GraphSource
 from benthic.server.manifest import (
@@ -49,6 +50,7 @@ class Application:
     serde: Json
     webhooks: WebhookSettings
     security: Json  # for the OpenAPI description
+    limits: Limits
 
 
 def load_application(folder: Path) -> Application:
@@ -90,6 +92,7 @@ def load_application(folder: Path) -> Application:
         serde=serde.model_dump(exclude_unset=True) if serde else {},
         webhooks=manifest.webhooks,
         security=manifest.auth.openapi if manifest.auth else {},
+        limits=manifest.limits,
     )
 
 

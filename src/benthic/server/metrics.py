@@ -20,4 +20,5 @@ WAITING = Gauge("benthic_runs_waiting", "Runs in the queue of the whole service.
 FOLLOWERS = Gauge("benthic_followers", "Open streams and waits on this replica.")
 REPLICAS = Gauge("benthic_replicas", "Live replicas of the whole service.")
 TAKEN_OVER = Counter("benthic_runs_taken_over", "Runs that this replica freed from dead ones.")
+LIMITED = Counter("benthic_limited", "Requests refused and runs ended by a limit.", ["limit", "effect"])
 TICKS = Counter("benthic_cron_ticks", "Cron ticks handled here.", ["outcome"])

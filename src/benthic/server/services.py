@@ -16,9 +16,10 @@ from benthic.server.graphs import Graphs
 from benthic.server.running.admission import Admission
 from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
+from benthic.server.running.quotas import Quotas
 from benthic.server.running.runner import Runner, take_over, until
 from benthic.server.running.schedules import Schedules
-from benthic.server.storage import assistants, crons, events, pruning, runs, threads
+from benthic.server.storage import assistants, charges, crons, events, pruning, runs, threads
 from benthic.server.storage.database import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.saver import Saver
@@ -42,7 +43,8 @@ class ServerServices:
         self.graphs = Graphs(application.graphs, saver, self.store)
         self.webhooks = Webhooks(self.database, application, private_hosts)
         self.feeds = Feeds(self.database, self.replicas)
-        self.admission = Admission(self.database, self.graphs, application.thread_ttl)
+        self.quotas = Quotas(self.database, application.limits)
+        self.admission = Admission(self.database, self.graphs, application.thread_ttl, self.quotas)
         self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds)
         self._schedules = Schedules(self.database, self.admission, self.runner, application.auth)
         self._engine = Engine(
@@ -146,6 +148,7 @@ class ServerServices:
         while await self._engine.forget_finished(SWEEP_BATCH) == SWEEP_BATCH:
             pass
         await self.database.run(crons.forget_old_ticks)
+        await self.database.run(charges.forget_expired)
         await asyncio.to_thread(self._expire_items)
         await self.reschedule()
 

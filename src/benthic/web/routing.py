@@ -62,8 +62,8 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 
 
 def refusal(problem: HttpError) -> Response:
-    headers = {"Retry-After": "1"} if problem.status in (429, 503) else getattr(problem, "headers", None)
-    return reply({"detail": problem.args[0]}, problem.status, headers)
+    headers = {"Retry-After": "1"} if problem.status in (429, 503) else None
+    return reply({"detail": problem.args[0]}, problem.status, getattr(problem, "headers", None) or headers)
 
 
 def no_content() -> Response:

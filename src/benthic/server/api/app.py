@@ -58,6 +58,7 @@ def build_app(
     http = services.application.http
     app = services.application.custom or Starlette(exception_handlers={HTTPException: error_response})
     app.add_exception_handler(HttpError, error_response)
+    app.state.admit_guest = services.quotas.admit_guest
     custom_routes = list(app.router.routes)
     api = endpoints(http)
     api_routes: list[BaseRoute] = [endpoint.route(services) for endpoint in api]
@@ -73,7 +74,7 @@ def build_app(
         return Guard(app, hosts, None, prefix)
     cors = (http.cors or Cors()).model_copy(deep=True)
     cors.allow_origins += origins
-    cors.expose_headers += ["Content-Location", "Location", "X-Pagination-Next"]
+    cors.expose_headers += ["Content-Location", "Location", "X-Pagination-Next", "Retry-After"]
     # A public page must ask before it calls this machine. Naming its origin is the answer, and `*` is not.
     with_cors = CORSMiddleware(app, **cors.model_dump(), allow_private_network="*" not in cors.allow_origins)
     return Guard(with_cors, hosts, cors, prefix)

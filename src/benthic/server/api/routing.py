@@ -86,6 +86,7 @@ class Endpoint:
                 }
                 if model:
                     arguments["body"] = model.model_validate(await _input_of(request))
+                    await services.quotas.check_edit(caller.user, arguments["body"])
                 answer = await self.handler(ApiCall(request, caller, services), **arguments)
                 return (
                     answer

@@ -14,6 +14,7 @@ from benthic.server.graphs import Graphs
 from benthic.server.running.attempt import Attempt
 from benthic.server.running.engine import Claim, Engine
 from benthic.server.running.feeds import Feeds
+from benthic.server.running.quotas import refusing
 from benthic.server.storage import claims, runs, threads
 from benthic.server.storage.database import CANCELS, QUEUE, Database, Replicas
 from benthic.server.storage.filters import Scope
@@ -61,7 +62,8 @@ class Runner:
             self._review_at = 0.0
 
     async def submit(self, batch: Sequence[runs.NewRun]) -> None:
-        self.enforce(await self._database.run(runs.accept, batch))
+        with refusing():
+            self.enforce(await self._database.run(runs.accept, batch))
 
     async def cancel(self, scope: Scope, body: CancelMany, reason: str) -> list[Row]:
         cancelled = await self._database.run(runs.cancel_matching, scope, body, reason)

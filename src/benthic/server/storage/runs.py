@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from benthic.db.queries import Row, first, now, rows
 from benthic.server import limits
 from benthic.server.bodies import CancelMany, RunList
-from benthic.server.storage import checkpoints, events, threads
+from benthic.server.storage import charges, checkpoints, events, threads
 from benthic.server.storage.database import locking, page, unwrapped
 from benthic.server.storage.filters import EVERYTHING, Scope
 from benthic.server.storage.leases import RunLease
@@ -95,6 +95,7 @@ class NewRun:
     columns: Run
     scope: Scope
     new_thread: Row | None  # the columns of its thread, should that not exist
+    meters: Sequence[charges.Meter] = ()  # its caller's
 
 
 @unwrapped
@@ -106,6 +107,7 @@ def accept(db: sa.Connection, batch: Sequence[NewRun]) -> list[Row]:
     """Queues all of the runs or none. Returns the older runs that they cancel."""
     if waiting(db) + len(batch) > limits.WAITING_RUNS:
         raise QueueFull(f"{limits.WAITING_RUNS} runs are waiting already. Try again when some have finished.")
+    charges.admit(db, batch[0].meters, len(batch))  # a batch has one caller
     return [displaced for new in batch for displaced in _accept(db, new)]
 
 

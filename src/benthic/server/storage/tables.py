@@ -196,6 +196,17 @@ checkpoint_writes = sa.Table(
     sa.Index("ix_thread_writes_checkpoint", "thread_id", "checkpoint_ns", "checkpoint_id"),
 )
 
+# What callers have used of their limits.
+charges = sa.Table(
+    "charges",
+    schema,
+    sa.Column("meter", sa.Text, primary_key=True),
+    sa.Column("charge_id", sa.Text, primary_key=True),
+    _required("amount", sa.Double),
+    _required("expires_at", Moment, index=True),
+    sa.Column("held_until", Moment),  # while the amount is only set aside
+)
+
 # Heartbeats, on PostgreSQL.
 replicas = sa.Table(
     "replicas",
