@@ -16,6 +16,7 @@ from managed_deepagents.connections import (
 )
 from managed_deepagents.connectors.mcp import McpServersDefinition, define_mcp
 from managed_deepagents.identity import define_identity, providers
+from managed_deepagents.limits import define_limits
 from managed_deepagents.memory import MemoryDefinition, MemoryLayer, define_memory
 from managed_deepagents.sandbox import SandboxDefinition, define_sandbox
 from managed_deepagents.schedules import RuntimeSchedules, ScheduleNotFoundError, define_schedule
@@ -76,6 +77,7 @@ __all__ = [
     "connectors",
     "define_deep_agent",
     "define_identity",
+    "define_limits",
     "define_mcp",
     "define_memory",
     "define_sandbox",

@@ -18,6 +18,7 @@ _MANAGED = {
     "memory": "It is mounted at /memories/user/. Scope it in identity.py, or pass disable_memory=True.",
     "mcp": "Declare servers in tools/mcp.py.",
     "sandbox": "Declare it in sandbox/__init__.py.",
+    "limits": "Declare them in limits.py.",
     "backend": "For a disk and a shell, declare a sandbox in sandbox/__init__.py.",
     "store": "The server provides it, and tools reach it as runtime.store.",
     "checkpointer": "The server saves every thread.",

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler
-from langgraph_sdk.errors import ConflictError, NotFoundError, PermissionDeniedError
+from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError, PermissionDeniedError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Message
@@ -23,6 +23,7 @@ from benthic.managed.call import authored
 from benthic.managed.identity.caller import CHANNEL, Caller
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.services import ProjectServices
+from benthic.web.errors import LimitReached, OverLimit
 from benthic.web.routing import limited
 from managed_deepagents.channels import HttpChannel, HttpChannelRequest, RuntimeChannel
 
@@ -102,6 +103,10 @@ async def _start(services: ProjectServices, caller: Caller, thread_id: str) -> N
                 403,
                 "That thread is another caller's. To share one, have parse give all its users one user_id.",
             ) from error
+        except APIStatusError as error:
+            if error.status_code == 429:
+                raise OverLimit(error.message, int(error.response.headers["retry-after"])) from error
+            raise Refusal(error.status_code, error.message) from error
 
 
 def channel_of(services: ProjectServices, caller: Caller | None) -> RuntimeChannel | None:
@@ -142,7 +147,7 @@ class Replies(AsyncCallbackHandler):
 
     async def report(self, error: Exception) -> None:
         if not self._channel.on_error:
-            return await self._say(FAILED)
+            return await self._say(str(error) if isinstance(error, LimitReached) else FAILED)
         try:
             await authored(self._channel.on_error, error, self._target)
         except Exception:

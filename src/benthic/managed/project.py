@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import langsmith
 from langgraph_sdk import Auth
@@ -27,7 +28,13 @@ from benthic.managed.per_run import RunGraphs
 from benthic.managed.routes import build_app
 from benthic.managed.runtime_fields import add_runtime_fields
 from benthic.managed.sandboxes.pool import Sandboxes
-from benthic.managed.services import SERVICES_KEY, ProjectServices, keep_memory_off, open_hub
+from benthic.managed.services import (
+    SERVICES_KEY,
+    ProjectServices,
+    keep_memory_off,
+    open_hub,
+    require_own_server,
+)
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.load import tracing_asked_for
 from benthic.settings.variables import read_env_file
@@ -74,6 +81,8 @@ def _open(root: Path) -> Project:
 def _assemble(environment: Environment, declared: Declarations) -> Project:
     root, identity = environment.root, declared.identity
     ingress = Ingress(identity, environment) if identity else None
+    if "limits" in _built(root, "langgraph.json"):
+        require_own_server("limits.py")
     database = open_database(environment.database_url)
     hub = open_hub(environment, database)
     commit = environment.context_commit or sync(hub, environment.repo, root)
@@ -100,5 +109,8 @@ def _assemble(environment: Environment, declared: Declarations) -> Project:
 
 
 def _scheduled_threads(root: Path) -> set[str]:
-    crons = json.loads(file.read_bytes()) if (file := root / "crons.json").is_file() else []
-    return {cron["thread_id"] for cron in crons if cron.get("thread_id")}
+    return {cron["thread_id"] for cron in _built(root, "crons.json") if cron.get("thread_id")}
+
+
+def _built(root: Path, name: str) -> Any:
+    return json.loads(file.read_bytes()) if (file := root / name).is_file() else []

@@ -97,6 +97,8 @@ class _Routes:
             raise Refusal(
                 404, "This agent has no guests. To allow them, add providers.guest() in identity.py."
             )
+        if admit := getattr(request.app.state, "admit_guest", None):  # only our own server counts them
+            await admit()
         return {"token": self._tokens.new_guest()}
 
     async def _memories(self, request: Request) -> Any:

@@ -3,6 +3,7 @@ import { createAgent, createMiddleware, providerStrategy, tool, toolStrategy } f
 import {
   defineDeepAgent,
   defineIdentity,
+  defineLimits,
   defineMcpServers,
   defineSandbox,
   defineSchedule,
@@ -49,12 +50,15 @@ defineIdentity({
   credentials: { resolve: ({ identity }) => ({ headers: { "x-user": identity.actor.id } }) },
 });
 defineSandbox("daytona", { idleTtlSeconds: 60 });
+defineLimits({ runsPerMinute: 5, guests: { newPerMinute: 2 }, prices: { own: { input: 1, output: 2 } } });
 langsmith.connector(chatFeedback({ dataset: "chats" }), langsmith.traceViewer());
 
 // @ts-expect-error: the runtime owns it
 defineDeepAgent({ systemPrompt: "Hello" });
 // @ts-expect-error: misspelt
 defineIdentity.preset("service", { scoping: { memory: "actors" } });
+// @ts-expect-error: only guests are new
+defineLimits({ newPerMinute: 2 });
 // @ts-expect-error: stdio
 defineMcpServers({ mcpServers: { a: { transport: "stdio", url: "" } } });
 // @ts-expect-error: both

@@ -68,6 +68,7 @@ class Caller:
         # With no empty `channel`, so that an older revision can run this caller's crons after a rollback.
         fields = {name: value for name, value in asdict(self).items() if value or name != "channel"}
         user = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
+        user |= {"account": self.key("actor"), "is_guest": self.realm == GUEST}  # what limits go by
         return user | {name: value for name, value in known.items() if value}
 
     def key(self, scope: str) -> str:

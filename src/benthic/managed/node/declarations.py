@@ -28,7 +28,7 @@ from managed_deepagents.connectors import define_mcp_servers, langsmith
 LOAD_SECONDS = 120
 
 # The keys of these tables are names of the author's choosing, and so is all that is in the others.
-_TABLES = ("interrupt_on", "mcp_servers", "regions")
+_TABLES = ("interrupt_on", "mcp_servers", "regions", "prices")
 _VERBATIM = ("headers", "metadata", "input", "args_schema", "labels")
 
 
@@ -72,7 +72,8 @@ class Reader:
         found: dict[str, Any] = {}
         connectors = {}
         for file, described in self._ask("describe").items():
-            kind = described["kind"]
+            if (kind := described["kind"]) == "limits":
+                continue
             with self._at(described["place"]):
                 config = self._read(described["config"])
                 if kind == "deep-agent":
@@ -94,6 +95,13 @@ class Reader:
         return Declarations(
             found["deep-agent"], identity, found.get("sandbox"), connectors, reword, self._node.close
         )
+
+    def limits(self, file: str, check_limits: Callable[[Any], object]) -> dict[str, Any]:
+        described = self._ask("describe")[file]
+        with self._at(described["place"]):
+            config: dict[str, Any] = self._read(described["config"])
+            check_limits(config)
+        return config
 
     def schedule(self, file: str) -> dict[str, Any]:
         described = self._ask("schedule", file=file)

@@ -17,6 +17,7 @@ from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 from langgraph.types import Command, interrupt
 
+from benthic.managed.node.model_calls import ModelCalls
 from benthic.managed.node.process import Node, Paused
 
 _CLASSES: dict[str, Any] = {
@@ -60,6 +61,7 @@ def in_typescript_terms(message: str, entry: str) -> str:
     reworded = re.sub(r"""'[^' ]*'|"[^" ]*"|\b[a-z]+(?:_[a-z]+)+\b|\bTrue\b|\bFalse\b""", reword, message)
     for python, typescript in (
         ("agent.py", entry),
+        ("limits.py", "limits.ts"),
         ("identity.py", "identity.ts"),
         ("sandbox/__init__.py", "sandbox/index.ts"),
         ('add | {"id": "NAME"}', 'write { ...provider, id: "NAME" }'),
@@ -123,9 +125,13 @@ class Exchange:
         handler: Callable[[Any], Awaitable[Any]] | None = None,
         **args: Any,
     ) -> Any:
+        models = ModelCalls()
+
         async def serve(what: str, asked: Any) -> Any:
             if what == "handler" and handler:
                 return await handler(asked)
+            if what in ("modelStart", "modelEnd"):
+                return await (models.start if what == "modelStart" else models.end)(**asked)
             if what == "write":
                 return self._runtime.stream_writer(asked)
             return await (self._store(**asked) if what == "store" else self._credentials(**asked))
@@ -147,6 +153,8 @@ class Exchange:
                 return await self._node.call(operation, handle, args, serve)
             except Paused as paused:  # on a resumed run this gives the answer, with which the code runs again
                 answers.append(interrupt(paused.question))
+            finally:
+                await models.close()
 
     async def _credentials(self, target: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
         return camel_keys(await self._runtime.credentials.for_(target, options))

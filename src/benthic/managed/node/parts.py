@@ -91,6 +91,7 @@ class NodeModel(BaseChatModel):
     node: Node
     handle: str
     label: str
+    traced: dict[str, Any]  # its provider and name, by which it is priced
 
     @classmethod
     def of(cls, node: Node, described: Mapping[str, Any]) -> "NodeModel":
@@ -99,11 +100,20 @@ class NodeModel(BaseChatModel):
             "image_inputs": described.get("imageInputs"),
         }
         profile: Any = {name: value for name, value in known.items() if value is not None}
-        return cls(node=node, handle=described["handle"], label=described["name"], profile=profile)
+        return cls(
+            node=node,
+            handle=described["handle"],
+            label=described["name"],
+            traced=described["traced"],
+            profile=profile,
+        )
 
     @property
     def _llm_type(self) -> str:
         return self.label
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        return {"ls_model_type": "chat", **self.traced}
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
         given = {name: value for name, value in options.items() if value is not None}

@@ -14,7 +14,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.managed.declarations import cron_entry
 from benthic.managed.node import modules
-from benthic.mda.compiler import python
+from benthic.mda.compiler import limits, python
 from benthic.mda.compiler.app_packages import AppPackages
 from benthic.mda.compiler.containers import NODE, choose_python, container_files
 from benthic.mda.compiler.current import refuse_unread
@@ -85,13 +85,13 @@ def compile_project(root: Path) -> Build:
     refuse_unread(selection, is_python=is_python)
     if is_python:
         _check_all_are_read(selection, python.DECLARATION, python.SCHEDULE, "Python")
-        facts = python.read_python(selection)
+        facts = python.read_python(selection, limits.declaring_file(selection, "limits.py"))
     else:
         from benthic.mda.compiler import typescript  # it loads the engine, which takes a while
 
         _check_all_are_read(selection, modules.DECLARATION, modules.SCHEDULE, "TypeScript")
-        facts = typescript.read_typescript(selection)
-    notes = [*facts.notes]
+        facts = typescript.read_typescript(selection, limits.declaring_file(selection, "limits.ts"))
+    notes = [*facts.notes, *limits.check_managed(facts, "limits.py" if is_python else "limits.ts")]
     notes += [
         f"{file}: no channel is connected, so the answer isn't delivered. Tools can read the target."
         for file, schedule in facts.schedules.items()
@@ -114,12 +114,14 @@ def compile_project(root: Path) -> Build:
     pyproject = files.get("pyproject.toml") if is_python else None
     manifest = build_manifest(root, pyproject, pack_wheel().origin(RUNTIME), packages, extras)
     config = _app_config(facts.name, facts.has_identity, cors) | ({} if is_python else {"node_version": NODE})
+    config |= {"limits": facts.limits} if facts.limits else {}
     generated = facts.generated | {"_mda_entry.py": _ENTRY.encode(), "crons.json": _json(crons)}
     return _assemble(selection, facts, config, manifest, generated, crons, notes, is_python=is_python)
 
 
 def _compile_app(selection: Selection) -> Build:
     app = read_app(selection)
+    app.notes.extend(limits.check_app(selection, app.config))
     packages = AppPackages(selection, app)
     manifest = packages.manifest(pack_wheel().origin(RUNTIME))
     selection.files |= packages.copies

@@ -177,3 +177,5 @@ class ProjectFacts:
     packages: set[str] = field(default_factory=set)  # Python packages that its imports need
     generated: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    limits: dict[str, Any] = field(default_factory=dict)  # as langgraph.json holds them
+    may_have_guests: bool = False

@@ -13,8 +13,10 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.managed import spelling
 from benthic.mda.compiler.current import check_current
+from benthic.mda.compiler.limits import refuse_stray_keywords
 from benthic.mda.compiler.project import DEFAULT_NAME, ProjectFacts, Selection
 from benthic.mda.compiler.syntax import Module, NotLiteral, call_at, check_export
+from benthic.server.allowances import KEYS, read_limits
 from benthic.settings.providers import PACKAGES
 from managed_deepagents import define_deep_agent, define_schedule
 
@@ -75,7 +77,7 @@ def _imports(module: Module) -> Iterator[list[str]]:
             yield from ([*base, alias.name] for alias in node.names)
 
 
-def read_python(selection: Selection) -> ProjectFacts:
+def read_python(selection: Selection, limits_file: str | None) -> ProjectFacts:
     schedules = list(filter(SCHEDULE.fullmatch, selection.files))
     entries = [*filter(DECLARATION.fullmatch, selection.files), *schedules]
     later = list(filter(spelling.DECLARATION.fullmatch, selection.files))
@@ -83,6 +85,8 @@ def read_python(selection: Selection) -> ProjectFacts:
     modules, imported = read_modules(selection, entries + later if is_current else entries)
     notes = check_current(selection, modules) if is_current else []
     notes += [f"{file} declares nothing, and nothing imports it." for file in later if file not in modules]
+    for module in modules.values():
+        refuse_stray_keywords(module)
     name = agent_name(modules, notes)
     if "identity.py" in modules:
         check_export(modules["identity.py"], "identity", "define_identity")
@@ -95,6 +99,8 @@ def read_python(selection: Selection) -> ProjectFacts:
         packages=provider_packages(_all_models(modules.values())) | (imported & {"deepagents"}),
         generated={spelling.MARKER: b'{"format": 1}\n'} if is_current else {},
         notes=notes,
+        limits=limits_config(parse(limits_file, selection.files[limits_file])) if limits_file else {},
+        may_have_guests="identity.py" in modules and _mentions_guests(selection),
     )
 
 
@@ -143,23 +149,43 @@ def _home_of_agent(modules: Mapping[str, Module]) -> Module:
     return modules["agent.py"]
 
 
-def schedule_config(module: Module) -> dict[str, Any]:
-    check_export(module, "schedule", "define_schedule")
-    if not (call := module.call_to("define_schedule", "schedule")):
+def _mentions_guests(selection: Selection) -> bool:
+    modules, _ = read_modules(selection, ["identity.py"])
+    return any("guest" in ast.unparse(module.tree).lower() for module in modules.values())
+
+
+def _literal_call(module: Module, export: str, example: str) -> tuple[ast.Call, dict[str, Any]]:
+    """The call in `export = define_export(...)`, and its arguments."""
+    check_export(module, export, function := f"define_{export}")
+    if not (call := module.call_to(function, export)):
         raise BenthicError(
-            f"{module.name} is read, not run. Write `schedule = define_schedule(...)` at its top level."
+            f"{module.name} is read, not run. Write `{export} = {function}(...)` at its top level."
         )
     if call.args:
-        raise module.error(call, 'name each argument, as in define_schedule(cron="0 8 * * *", prompt="...").')
+        raise module.error(call, f"name each argument, as in {function}({example}).")
     keys: list[ast.expr | None] = [ast.Constant(each.arg) if each.arg else None for each in call.keywords]
     try:
-        values = module.literal(ast.Dict(keys, [keyword.value for keyword in call.keywords]))
+        return call, module.literal(ast.Dict(keys, [keyword.value for keyword in call.keywords]))
     except NotLiteral as error:
         raise module.error(
             error.node,
-            f"`{ast.unparse(error.node)}` is not a literal. Schedules are read without being run, "
+            f"`{ast.unparse(error.node)}` is not a literal. The file is read without being run, "
             "so use strings, numbers, lists, dicts and this file's top-level constants.",
         ) from None
+
+
+def limits_config(module: Module) -> dict[str, Any]:
+    call, values = _literal_call(module, "limits", "runs_per_minute=20")
+    calls = (node for node in ast.walk(module.tree) if isinstance(node, ast.Call) and node is not call)
+    if other := next((each for each in calls if module.imported_name(each.func) == "define_limits"), None):
+        raise module.error(other, "this define_limits would have no effect. Put all limits in `limits`.")
+    values = {name: value for name, value in values.items() if value is not None or name not in KEYS}
+    call_at(module, call, read_limits, {"declared": values})
+    return values
+
+
+def schedule_config(module: Module) -> dict[str, Any]:
+    call, values = _literal_call(module, "schedule", 'cron="0 8 * * *", prompt="..."')
     known = inspect.signature(define_schedule).parameters
     if field := min(values.keys() - known.keys(), default=None):
         hint = "".join(f" Did you mean {close!r}?" for close in difflib.get_close_matches(field, known, n=1))

@@ -24,13 +24,14 @@ from benthic.mda.compiler.project import (
     work_folder,
     write_files,
 )
+from benthic.server.allowances import read_limits
 from benthic.settings.variables import read_env_file
 
 _TARBALL = f"{RUNTIME}/{PACKAGE}.tgz"
 _LOCK = "package-lock.json"
 
 
-def read_typescript(selection: Selection) -> ProjectFacts:
+def read_typescript(selection: Selection, limits_file: str | None) -> ProjectFacts:
     root, files = selection.root, selection.files
     modules.find_node()
     manifest = _manifest(root, files.get("package.json"))
@@ -41,7 +42,7 @@ def read_typescript(selection: Selection) -> ProjectFacts:
         **{f"node_modules/{PACKAGE}/{name}": data for name, data in modules.package_files().items()},
     }
     _provide_packages(root, modules.needed_packages(manifest), manifest)
-    declaring = declaration_files(files)
+    declaring = declaration_files(files) + ([limits_file] if limits_file else [])
     with tempfile.TemporaryDirectory(prefix="check-", dir=work_folder(root)) as scratch:
         write_files(Path(scratch), files, generated)
         node = Node(Path(scratch), declaring, _variables(root), quiet=True)
@@ -49,10 +50,12 @@ def read_typescript(selection: Selection) -> ProjectFacts:
             reader = Reader(node, declaring[0])
             declared = reader.declarations()
             schedules = {file: reader.schedule(file) for file in filter(modules.SCHEDULE.fullmatch, files)}
+            limits = reader.limits(limits_file, read_limits) if limits_file else {}
         finally:
             node.close()
     agent = declared.agent.config
     models = [each.get("model") for each in (agent, *agent.get("subagents", ()))]
+    http = declared.identity and declared.identity["ingress"]["http"]
     return ProjectFacts(
         agent.get("name", DEFAULT_NAME),
         models=[model for model in models if isinstance(model, str)],
@@ -60,6 +63,8 @@ def read_typescript(selection: Selection) -> ProjectFacts:
         sandbox_vendors={declared.sandbox.vendor} if declared.sandbox else set(),
         schedules=schedules,
         generated=generated,
+        limits=limits,
+        may_have_guests=isinstance(http, dict) and any(each.get("guest") for each in http["providers"]),
     )
 
 

@@ -143,6 +143,29 @@ export type ScheduleConfig = {
 /** Declare a run that starts by the clock. Export the result as `schedule` from schedules/NAME.ts. */
 export function defineSchedule(config: ScheduleConfig): Definition<"schedule", ScheduleConfig>;
 
+export interface Allowance {
+  /** For each caller. */
+  runsPerMinute?: number;
+  /** For each caller. A day ends at midnight UTC. */
+  dollarsPerDay?: number;
+  /** Model calls, with those of subagents, summaries and tools. */
+  stepsPerRun?: number;
+  /** Of the JSON that one request gives a run. */
+  inputBytes?: number;
+  totalRunsPerMinute?: number;
+  totalDollarsPerDay?: number;
+}
+
+export interface LimitsConfig extends Allowance {
+  /** Each has a default. Here a total is for all guests together. */
+  guests?: Allowance & { newPerMinute?: number };
+  /** Dollars for a million tokens, by the model's name. */
+  prices?: Record<string, { input: number; output: number }>;
+}
+
+/** Declare what each caller may use, and as a total, all together. Export it as `limits` from limits.ts. */
+export function defineLimits(config: LimitsConfig): Definition<"limits", LimitsConfig>;
+
 export type SandboxVendor = "langsmith" | "modal" | "daytona" | "runloop" | "agentcore" | "docker";
 
 export interface SandboxOptions {

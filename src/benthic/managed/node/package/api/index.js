@@ -7,6 +7,8 @@ export const defineDeepAgent = (config = {}) => declare("deep-agent", config);
 /** @param {object} config */
 export const defineMcpServers = (config) => declare("mcp_servers", config);
 /** @param {object} config */
+export const defineLimits = (config) => declare("limits", config);
+/** @param {object} config */
 export const defineSchedule = (config) => declare("schedule", config);
 
 /** @param {object} config */

@@ -5,6 +5,7 @@ import { interopSafeParse } from "@langchain/core/utils/types";
 import { runtimes } from "../api/runtimes.js";
 import { Downstream, Problem } from "./errors.ts";
 import { Messages } from "./messages.ts";
+import { ModelCalls } from "./models.ts";
 import { langgraph, project } from "./project.ts";
 import { issues, shapeOf } from "./schemas.ts";
 
@@ -78,6 +79,7 @@ export class Call {
       context: deepFreeze(parseContext(contextSchema ?? project.contextSchema, this.args.context)),
       configurable: { ...configurable, __pregel_checkpointer: true, __pregel_scratchpad: scratchpad },
       signal: this.signal,
+      callbacks: [new ModelCalls((what, args) => this.ask(what, args))],
       store: this.#store(),
       writer: (chunk: unknown) => this.tell("write", chunk),
       interrupt: langgraph?.interrupt,

@@ -15,6 +15,7 @@ const BUILD = process.cwd(); // before the worker moves to a host's working fold
 const EXPORTS: Record<string, { names: string[]; kinds: string[]; maker: string }> = {
   agent: { names: ["agent"], kinds: ["deep-agent"], maker: "defineDeepAgent" },
   identity: { names: ["identity"], kinds: ["identity"], maker: "defineIdentity" },
+  limits: { names: ["limits"], kinds: ["limits"], maker: "defineLimits" },
   sandbox: { names: ["sandbox"], kinds: ["sandbox"], maker: "defineSandbox" },
   connectors: {
     names: ["connector", "mcp", "langsmith"],
@@ -113,7 +114,8 @@ export function model(value: any, field: string): unknown {
   }
   const { maxInputTokens, imageInputs } = value.profile ?? {};
   const name = `${value._llmType?.() ?? "model"}/${value.model ?? value.modelName ?? ""}`;
-  return { $: "model", handle: keep(field, value), name, maxInputTokens, imageInputs };
+  const traced = { ls_model_name: value.model ?? value.modelName, ...value.getLsParams?.({}) };
+  return { $: "model", handle: keep(field, value), name, traced, maxInputTokens, imageInputs };
 }
 
 function tool(value: any, field: string): unknown {
