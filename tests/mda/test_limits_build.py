@@ -10,7 +10,7 @@ from benthic.server.allowances import GUEST_NAMES, KEYS, NAMES, read_limits
 from managed_deepagents import define_limits
 from managed_deepagents.limits import GuestLimits
 from support.dcode import write
-from support.mda import AGENT, make_project, needs_node, lend_node_modules
+from support.mda import AGENT, lend_node_modules, make_project, needs_node
 
 IMPORT = "from managed_deepagents import *\n"
 HTTP = "{'ingress': {'http': {'mode': 'validated_token', 'providers': [providers.guest()]}}}"
@@ -36,6 +36,9 @@ def test_the_build_holds_the_limits_where_the_server_reads_them(mda, tmp_path):
     (root / "identity.py").unlink()
     make_project(root, limits("runs_per_minute=5"))
     assert "all callers count as one" in mda("build", root)
+
+    make_project(root, limits("total_dollars_per_day=5") | {"agent.py": AGENT.replace("gpt-5.5", "own")})
+    assert "openai:own has no known price" in mda("build", root)
 
     write(root / "limits.py", "RUNS_PER_MINUTE = 5  # an ordinary module")
     mda("build", root)

@@ -15,6 +15,7 @@ from benthic.agent.sync_async import AroundModel, CallModel, Io
 from benthic.base.errors import BenthicError
 from benthic.models.build import build_model
 from benthic.models.choice import MissingKey, choose_model
+from benthic.pricing import SPEC_KEY
 from benthic.settings.load import Configuration
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def _named(name: Any, settings: Configuration) -> BaseChatModel:
     except MissingKey as error:
         problem = f"{error.cause} Put it in the project's .env, or in the server's environment."
         log.warning("Runs will fail: %s", problem)
-        return _Keyless(problem=problem)
+        return _Keyless(problem=problem, metadata={SPEC_KEY: name})  # or a limit would blame its price
     except BenthicError as error:
         raise BenthicError(f"agent.py: model: {error}") from error
 

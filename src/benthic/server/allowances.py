@@ -43,6 +43,9 @@ class Limits:
     prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # dollars per million tokens
     declares_dollars: bool = False
 
+    def price_of(self, model_spec: str) -> Mapping[str, float] | None:
+        return self.prices.get(model_spec) or self.prices.get(model_spec.partition(":")[2])
+
 
 def read_limits(declared: object) -> Limits:
     """Check a declaration and fill in the guests' defaults. A `ValueError` names the mistake and its fix."""

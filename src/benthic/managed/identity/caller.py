@@ -67,8 +67,8 @@ class Caller:
         known = {"mda_actor_id": self.actor, "mda_tenant_id": self.tenant, "mda_actor_email": self.email}
         # With no empty `channel`, so that an older revision can run this caller's crons after a rollback.
         fields = {name: value for name, value in asdict(self).items() if value or name != "channel"}
-        user = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
-        user |= {"account": self.key("actor"), "is_guest": self.realm == GUEST}  # what limits go by
+        user: dict[str, Any] = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
+        user |= {"limited_as": self.key("actor"), "is_guest": self.realm == GUEST}
         return user | {name: value for name, value in known.items() if value}
 
     def key(self, scope: str) -> str:

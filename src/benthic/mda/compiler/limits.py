@@ -9,6 +9,7 @@ from typing import Any
 from benthic.base.errors import BenthicError
 from benthic.mda.compiler.project import APP_CONFIG, ProjectFacts, Selection
 from benthic.mda.compiler.syntax import Module
+from benthic.pricing import Usage, price
 from benthic.server.allowances import GUEST_NAMES, read_limits
 from benthic.settings.config import read_json, read_toml
 
@@ -73,7 +74,13 @@ def check_managed(facts: ProjectFacts, file: str) -> list[str]:
             f"Remove it, or add providers.guest() in {identity}."
         )
     is_shared = not facts.has_identity and _limits_each_caller(facts.limits)
-    return [f"{file}: with no {identity}, {_SHARED}"] if is_shared else []
+    notes = [f"{file}: with no {identity}, {_SHARED}"] if is_shared else []
+    declared = read_limits(facts.limits)
+    return notes + [
+        f"{file}: {model} has no known price, so runs will refuse to call it. Give one in prices."
+        for model in (facts.models if declared.declares_dollars else ())
+        if ":" in model and not declared.price_of(model) and price(Usage(1), model) is None
+    ]
 
 
 def check_app(selection: Selection, config: Mapping[str, Any]) -> list[str]:

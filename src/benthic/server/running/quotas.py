@@ -46,7 +46,7 @@ class Quotas:
             meters += _meters(own, prefix, "", "total_runs_per_minute", "total_dollars_per_day")
         if not (own.runs_per_minute or own.dollars_per_day):
             return meters
-        account = hashlib.sha256(encode(user and user.get("account", user.identity))).hexdigest()[:32]
+        account = hashlib.sha256(encode(user and user.get("limited_as", user.identity))).hexdigest()[:32]
         return _meters(own, prefix, account, "runs_per_minute", "dollars_per_day") + meters
 
     def allowance(self, user: User | None) -> tuple[str, Allowance]:
