@@ -34,6 +34,7 @@ _RESERVED = {
     "checkpoint_ns",
     "cron_id",
     "graph_id",
+    *("ls_max_tokens", "ls_model_name", "ls_provider"),  # a model call is priced by them
     "run_id",
     "thread_id",
 }

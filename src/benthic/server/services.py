@@ -54,7 +54,7 @@ class ServerServices:
         self.quotas = Quotas(self.database, application.limits)
         self.admission = Admission(self.database, self.graphs, application.thread_ttl, self.quotas)
         self.records = Records(self.database, recording)
-        self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds, self.records)
+        self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds, self.records, self.quotas)
         self._schedules = Schedules(self.database, self.admission, self.runner, application.auth)
         self._engine = Engine(
             backend.engine_config, self.replicas.me, self.runner.execute, self._schedules.tick

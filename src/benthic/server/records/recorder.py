@@ -1,18 +1,16 @@
-"""Keeps each attempt's record up to date, and tells the metrics, the traces and a meter of its calls.
+"""Keeps each attempt's record up to date, and tells the metrics, the traces and a budget of its calls.
 
 A model call is saved as soon as it ends, so that a crash loses no money. All else is saved within a second.
 """
 
 import asyncio
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Protocol
-from uuid import UUID
+from typing import TYPE_CHECKING
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
@@ -21,7 +19,7 @@ from benthic.db.queries import Row, now
 from benthic.pricing import load_prices
 from benthic.server import metrics
 from benthic.server.records.settings import RecordSettings
-from benthic.server.records.spans import NarrowHandler, Span, SpanHandler, SpanWatcher
+from benthic.server.records.spans import Span, SpanHandler, SpanWatcher
 from benthic.server.storage import records
 from benthic.server.storage.database import Database
 from benthic.server.storage.runs import Run
@@ -33,22 +31,7 @@ if TYPE_CHECKING:
 SAVE_SECONDS = 1.0
 
 _span_handler: ContextVar[BaseCallbackHandler | None] = ContextVar("span_handler", default=None)
-_meter_handler: ContextVar[BaseCallbackHandler | None] = ContextVar("meter_handler", default=None)
 register_configure_hook(_span_handler, inheritable=True)
-register_configure_hook(_meter_handler, inheritable=True)
-
-
-class Meter(Protocol):
-    """Is told of each model call of one attempt. Its methods run in worker threads, one at a time.
-
-    They may block, as `Database.run_blocking` does. A call that has ended is told before the next starts.
-    """
-
-    def starting(self, call: Span) -> None:
-        """Raise to refuse the call. `call.name` is the model, and `call.given` its messages."""
-
-    def ended(self, call: Span) -> None:
-        """Once for each call that wasn't refused, however it ended. `call.cost` is None if unknown."""
 
 
 class Records:
@@ -56,7 +39,6 @@ class Records:
 
     def __init__(self, database: Database, settings: RecordSettings) -> None:
         self.database, self.settings = database, settings
-        self.meter_for: Callable[[Run], Meter | None] = lambda run: None
         self.tracing: Tracing | None = None
         if settings.exports_spans:
             from benthic.server.records import tracing
@@ -78,14 +60,14 @@ class Records:
 
 
 class Recorder:
-    def __init__(self, shared: Records, run: Run, run_data: Callable[[], object]) -> None:
+    def __init__(
+        self, shared: Records, run: Run, run_data: Callable[[], object], budget: SpanWatcher | None
+    ) -> None:
         self._shared, self._run = shared, run
         self._loop = asyncio.get_running_loop()
         self._trace = shared.tracing.of(run) if shared.tracing else None
         watchers: list[SpanWatcher] = [self, self._trace] if self._trace else [self]
-        self._spans = SpanHandler(watchers, run_data)
-        meter = shared.meter_for(run)
-        self._meter = _MeterHandler(meter, self._spans) if meter else None
+        self._spans = SpanHandler([budget, *watchers] if budget else watchers, run_data)
         self._unsaved: deque[Span] = deque()
         self._saves: set[asyncio.Task[None]] = set()
         self._has_spans = run["attempt"] > 1
@@ -94,15 +76,18 @@ class Recorder:
         self._is_tallied = False
         self._timer = self._loop.call_later(SAVE_SECONDS, self._tick)
 
+    @property
+    def spans(self) -> SpanHandler:
+        return self._spans
+
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Record the calls that are made within, in any task or thread."""
-        tokens = _span_handler.set(self._spans), _meter_handler.set(self._meter)
+        token = _span_handler.set(self._spans)
         try:
             yield
         finally:
-            for token in tokens:
-                token.var.reset(token)
+            _span_handler.reset(token)
 
     def opened(self, span: Span) -> None:
         self._has_spans = True
@@ -111,8 +96,6 @@ class Recorder:
     def closed(self, span: Span) -> None:
         self._unsaved.append(span)
         metrics.count_call(self._run["graph_id"], span)
-        if span.kind == "model" and self._meter:
-            self._meter.ended.append(span)
         if span.kind == "model" or self._is_over:
             self._loop.call_soon_threadsafe(self._save_soon, self._is_over, context=Context())
 
@@ -140,8 +123,6 @@ class Recorder:
     async def _settled(self) -> None:
         while self._saves:
             await asyncio.wait(self._saves)
-        if self._meter and self._meter.ended:
-            await asyncio.to_thread(self._meter.catch_up)
 
     def _tick(self) -> None:
         if self._unsaved or not self._is_tallied:
@@ -163,8 +144,6 @@ class Recorder:
                 )
             elif taken:
                 await database.run(records.add_spans, self._rows(taken))
-            if self._meter and self._meter.ended:
-                await asyncio.to_thread(self._meter.catch_up)
         except Exception as error:  # noqa: BLE001 - the run goes on, and the next save tries again
             self._unsaved.extend(taken)
             log("record not saved", level=logging.WARNING, error=error, run_id=run_id)
@@ -190,34 +169,3 @@ class Recorder:
             }
             for span in sorted(spans, key=lambda span: span.began)
         ]
-
-
-class _MeterHandler(NarrowHandler):
-    """Not inline, so LangChain calls it in a worker thread, after the span has been opened."""
-
-    raise_error = True
-    ignore_llm = True  # or each token would take that trip too
-
-    def __init__(self, meter: Meter, spans: SpanHandler) -> None:
-        self._meter, self._spans = meter, spans
-        self._turn = threading.RLock()
-        self._allowed: set[Span] = set()
-        self.ended: deque[Span] = deque()
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **_: Any) -> None:
-        with self._turn:
-            try:
-                self.catch_up()
-                if span := self._spans.open.get(run_id):
-                    self._meter.starting(span)
-                    self._allowed.add(span)
-            except Exception as error:
-                self._spans.on_llm_error(error, run_id=run_id)
-                raise
-
-    def catch_up(self) -> None:
-        with self._turn:
-            while self.ended:
-                if (span := self.ended.popleft()) in self._allowed:
-                    self._allowed.remove(span)
-                    self._meter.ended(span)

@@ -5,7 +5,7 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from benthic.server import access, limits, metrics, wire
 from benthic.server.graphs import Graph, Graphs, context_for, runnable, unreserved
 from benthic.server.records.causes import is_limit
 from benthic.server.records.recorder import Recorder, Records
+from benthic.server.running.budget import Budget
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
 from benthic.server.storage import checkpoints, events, runs
@@ -134,7 +135,14 @@ class TooManyCrashes(Exception):
 
 class Attempt:
     def __init__(
-        self, run: Run, last_sequence: int, database: Database, graphs: Graphs, feeds: Feeds, records: Records
+        self,
+        run: Run,
+        last_sequence: int,
+        database: Database,
+        graphs: Graphs,
+        feeds: Feeds,
+        records: Records,
+        budget: Budget | None,
     ) -> None:
         self._run = run
         self._kwargs = run["kwargs"]
@@ -149,7 +157,8 @@ class Attempt:
         self._cut_short = False
         self._error: BaseException | None = None
         self._summary: Json = {}
-        self._recorder = Recorder(records, run, self._private_data)
+        self._recorder = Recorder(records, run, self._private_data, budget)
+        self._budget = budget
 
     def _private_data(self) -> object:
         """All that a record must not quote."""
@@ -195,7 +204,8 @@ class Attempt:
 
     async def _drive_recorded(self, writer: Writer) -> None:
         with naming_run(self.lease.run_id), self._recorder.listening():
-            await self._drive(writer)
+            async with self._budget.enforcing(self._recorder) if self._budget else nullcontext():
+                await self._drive(writer)
 
     async def _drive(self, writer: Writer) -> None:
         config = self._config()
@@ -210,9 +220,13 @@ class Attempt:
             async with self._graphs.open(config, "threads.create_run", self._kwargs["context"]) as graph:
                 self._cut_short = bool(self._stop)
                 if not self._stop:
+                    config = self._budget.capped(graph, config) if self._budget else config
                     self._cancellable = asyncio.create_task(self._stream(graph, config, writer))
                     await asyncio.wait([self._cancellable])
                     self._cut_short = self._cancellable.cancelled()
+                if self._budget and not self._cut_short:
+                    with under(self.lease):
+                        self._error = await self._budget.verdict(graph, config, self._error)
                 # Nobody can read the thread of a stateless run, so its result is all that is needed.
                 may_be_unfinished = self._cut_short or self._error or any(self._breakpoints(graph))
                 if may_be_unfinished or not self._kwargs["temporary"]:

@@ -13,9 +13,10 @@ from benthic.server.bodies import CancelMany
 from benthic.server.graphs import Graphs
 from benthic.server.records.recorder import Records
 from benthic.server.running.attempt import Attempt
+from benthic.server.running.budget import Budget
 from benthic.server.running.engine import Claim, Engine
 from benthic.server.running.feeds import Feeds
-from benthic.server.running.quotas import refusing
+from benthic.server.running.quotas import Quotas, refusing
 from benthic.server.storage import claims, runs, threads
 from benthic.server.storage.database import CANCELS, QUEUE, Database, Replicas
 from benthic.server.storage.filters import Scope
@@ -32,13 +33,20 @@ BUSY_RUNS = 4
 
 class Runner:
     def __init__(
-        self, database: Database, replicas: Replicas, graphs: Graphs, feeds: Feeds, records: Records
+        self,
+        database: Database,
+        replicas: Replicas,
+        graphs: Graphs,
+        feeds: Feeds,
+        records: Records,
+        quotas: Quotas,
     ) -> None:
         self._database = database
         self._replicas = replicas
         self._graphs = graphs
         self._feeds = feeds
         self._records = records
+        self._quotas = quotas
         self._starting: set[tuple[str, int]] = set()  # claims on their way through the engine
         self._executing: Counter[tuple[str, int]] = Counter()
         self._attempts: set[Attempt] = set()
@@ -162,7 +170,8 @@ class Runner:
         if self._retired:
             await self._database.run(claims.requeue, run_id, claim, self._replicas.me)
         elif entered := await self._database.run(claims.enter, run_id, claim, self._replicas.me):
-            attempt = Attempt(*entered, self._database, self._graphs, self._feeds, self._records)
+            budget = Budget.of(self._quotas, entered[0])
+            attempt = Attempt(*entered, self._database, self._graphs, self._feeds, self._records, budget)
             self._attempts.add(attempt)
             try:
                 await attempt.execute()
