@@ -1,6 +1,7 @@
 """Opens a project folder as what an agent server takes: a graph, auth handlers and routes."""
 
 import json
+import logging
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from benthic.managed.sandboxes.pool import Sandboxes
 from benthic.managed.services import (
     SERVICES_KEY,
     ProjectServices,
+    is_langchains_server,
     keep_memory_off,
     open_hub,
     require_own_server,
@@ -38,6 +40,8 @@ from benthic.managed.services import (
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.load import tracing_asked_for
 from benthic.settings.variables import read_env_file
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ def _assemble(environment: Environment, declared: Declarations) -> Project:
     ingress = Ingress(identity, environment) if identity else None
     if "limits" in _built(root, "langgraph.json"):
         require_own_server("limits.py")
+    if ingress and ingress.tokens and ingress.tokens.issues_guests and is_langchains_server():
+        log.warning("This server puts no limits on guests. Deploy to a host, or use `mda serve`.")
     database = open_database(environment.database_url)
     hub = open_hub(environment, database)
     commit = environment.context_commit or sync(hub, environment.repo, root)

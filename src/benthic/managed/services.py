@@ -80,9 +80,13 @@ class ProjectServices:
             self.sandboxes.close()
 
 
+def is_langchains_server() -> bool:
+    return "langgraph_api" in sys.modules
+
+
 def require_own_server(feature: str) -> None:
     """LangChain's server skips auth for calls from its own process, so callers would not be kept apart."""
-    if "langgraph_api" in sys.modules:
+    if is_langchains_server():
         raise BenthicError(f"{feature} needs Benthic's server. Deploy to a host, or use `mda serve`.")
 
 
