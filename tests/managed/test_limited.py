@@ -105,6 +105,7 @@ def test_guests_have_limits_with_no_declaration_even_on_a_model_with_no_price(tm
 
 def test_declared_limits_reach_subagents_tools_channels_and_all_guests_together(tmp_path):
     declared = "runs_per_minute=20, steps_per_run=5, input_bytes=1000, total_dollars_per_day=0.8"
+    declared += ", prices={'gpt-5.5': {'input': 0, 'output': 30}}"  # so that a long reply costs 12 cents
     files = {
         "agent.py": agent_file("tools=[consult]", TOOLS),
         "identity.py": GUESTS,

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from benthic.db.queries import now
-from benthic.server.storage.tables import charges
+from benthic.server.storage.tables import charges, run_records
 from support.agent_server import AgentServer
 from support.dcode import write
 from support.model_server import Call, Failure, ModelServer, Reply
@@ -170,7 +170,8 @@ def test_the_rate_holds_at_once_across_replicas_and_for_every_way_to_start(pair,
     assert wait(server, bearer("another"), "Hi").status_code == 200
     counted = 'benthic_limited_total{effect="refused",limit="runs_per_minute"}'
     assert counted in httpx.get(server.metrics, trust_env=False).text
-    assert 1 <= server.log().count("limit reached") < 5
+    warnings = [line for line in server.log().splitlines() if "limit reached" in line]
+    assert 1 <= sum("runs_per_minute" in line for line in warnings) < 5
     server.execute(minutes.values(expires_at=now()))
     assert wait(server, caller, "Hi").status_code == 200
 
@@ -240,6 +241,9 @@ def test_fifty_runs_at_once_overspend_by_one_call_at_most(pair, server, caller, 
     answered = [reply for reply in replies if "messages" in reply.json()]
     assert len(answered) == len(server.model.requests) == 10
     assert charged(server) - before == pytest.approx(len(answered) / 10, abs=0.001)
+    own = run_records.c.caller == caller["authorization"].rpartition("-")[2]
+    costs = server.execute(sa.select(run_records.c.cost).where(own, run_records.c.outcome == "success"))
+    assert [round(cost, 2) for (cost,) in costs] == [0.1] * 10
     for reply in replies:
         if reply not in answered:
             assert "$1 a day" in (reply.json()["detail"] if reply.status_code == 429 else reason(reply))
