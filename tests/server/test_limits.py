@@ -156,14 +156,10 @@ def test_the_rate_holds_at_once_across_replicas_and_for_every_way_to_start(pair,
     accept = {"accept": "application/json, text/event-stream"}
     assert "60 runs a minute" in server.http.post("/mcp", json=use, headers=caller | accept).text
 
-    def skipped_ticks():
-        return (
-            'benthic_cron_ticks_total{outcome="skipped"}' in httpx.get(server.metrics, trust_env=False).text
-        )
-
     crons = server.client(caller).crons
     cron = crons.create_for_thread(thread, "double", schedule="* * * * * *", input={"n": 1})
-    eventually(skipped_ticks, 60)
+    due = set()  # each tick moves it on, whichever replica takes the tick
+    eventually(lambda: due.add(crons.search()[0]["next_run_date"]) or len(due) > 2, 60)
     crons.delete(cron["cron_id"])
     assert server.client(caller).runs.list(thread) == []
 
