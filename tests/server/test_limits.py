@@ -223,9 +223,12 @@ def test_a_call_that_fails_or_is_cancelled_is_charged(server, caller):
     assert "__error__" in wait(server, caller, "Fail").json()
     assert (after := charged(server)) > before
     runs, thread = server.client(caller).runs, str(uuid.uuid4())
-    run = runs.create(thread, "agent", input=say("Stall"), stream_mode="messages", if_not_exists="create")
-    eventually(lambda: len(server.model.requests) == 2)
-    runs.cancel(thread, run["run_id"], wait=True, action="rollback")
+    parts = runs.stream(thread, "agent", input=say("Stall"), stream_mode="messages", if_not_exists="create")
+    run_id = next(parts).data["run_id"]
+    # Up to the last chunk: on Python 3.11, LangChain's client loses a cancel that comes together with one.
+    next(part for part in parts if part.event == "messages/partial" and part.data[0]["content"])
+    runs.cancel(thread, run_id, wait=True, action="rollback")
+    parts.close()
     assert charged(server) > after
     assert not server.execute(charges.select().where(charges.c.held_until.is_not(None)))
 
