@@ -148,6 +148,15 @@ def test_a_cancelled_run_can_be_continued(served, client, thread):
     assert client.runs.wait(thread, "steps")["log"] == job.log
 
 
+def test_a_run_stops_although_its_node_loses_the_cancel(served, client, thread):
+    job = Job(served, two="lose a cancel")
+    run = begin(client, thread, job)
+    job.reach("two")
+    client.runs.cancel(thread, run, wait=True)
+    assert client.runs.get(thread, run)["status"] == "interrupted"
+    assert "three" not in job.visits()
+
+
 def test_a_run_can_be_cancelled_while_its_factory_works(served, client, thread):
     job = Job(served)
     run = client.runs.create(thread, "mirror", input={}, config={"configurable": {"slow_factory": job.name}})

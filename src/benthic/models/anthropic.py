@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from benthic.models.catalog import thinking_budget
 from benthic.models.choice import ModelChoice, Quirk
-from benthic.models.chosen import ChosenModel, client_arguments, http_clients
+from benthic.models.chosen import ChosenModel, chunk_timeout, client_arguments, http_clients
 from benthic.models.memo import Memo, each_exchange, exchanges
 from benthic.settings.providers import ANTHROPIC
 
@@ -25,7 +25,7 @@ class AnthropicModel(ChatAnthropic, ChosenModel):
         arguments = client_arguments(
             choice,
             streaming=True,
-            stream_chunk_timeout=choice.stall_seconds,
+            stream_chunk_timeout=chunk_timeout(choice),
             **http_clients(choice),
         )
         return cls(**arguments)  # a key and a token both go out as a bearer token

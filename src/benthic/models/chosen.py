@@ -1,5 +1,6 @@
 """The base of our clients: a chat model that knows its `ModelChoice`, and can change it for another."""
 
+import sys
 from typing import Any, cast
 
 import httpx2
@@ -59,6 +60,14 @@ def client_arguments(choice: ModelChoice, **defaults: Any) -> dict[str, Any]:
         if isinstance(defaults[name], dict) and isinstance(choice.params[name], dict):
             arguments[name] = defaults[name] | choice.params[name]
     return arguments
+
+
+def chunk_timeout(choice: ModelChoice) -> float | None:
+    """LangChain keeps this with `wait_for`, which can lose a cancel before Python 3.12.
+
+    There, only the connection's own timeout notices a stall.
+    """
+    return choice.stall_seconds if sys.version_info >= (3, 12) else None
 
 
 def http_clients(choice: ModelChoice) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_openai import ChatOpenAI
 
 from benthic.models.choice import ModelChoice, Quirk
-from benthic.models.chosen import ChosenModel, client_arguments, http_clients
+from benthic.models.chosen import ChosenModel, chunk_timeout, client_arguments, http_clients
 from benthic.models.faults import ServerError
 from benthic.models.memo import Memo, each_exchange, exchanges
 from benthic.settings.providers import OPENAI
@@ -23,7 +23,7 @@ class ResponsesModel(ChatOpenAI, ChosenModel):
             choice,
             use_responses_api=True,
             store=False,
-            stream_chunk_timeout=choice.stall_seconds,
+            stream_chunk_timeout=chunk_timeout(choice),
             openai_proxy=None,
             **http_clients(choice),
         )

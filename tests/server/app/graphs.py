@@ -4,7 +4,7 @@ import asyncio
 import operator
 import os
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -38,7 +38,7 @@ def extend(log, batches):
 class Steps(TypedDict, total=False):
     log: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
     name: str
-    do: dict  # what each node does: wait, block, ask, ask twice, fail, leak or exit
+    do: dict  # what each node does: wait, lose a cancel, block, ask, ask twice, fail, leak or exit
 
 
 def step(node):
@@ -49,6 +49,9 @@ def step(node):
         answers = [interrupt(f"{node}?") for _ in range({"ask": 1, "ask twice": 2}.get(action, 0))]
         while action == "wait" and not (MARKS / f"{name}.go").exists():
             await asyncio.sleep(0.01)
+        if action == "lose a cancel":
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(600)
         if action == "block":
             await asyncio.to_thread(time.sleep, 600)
         if action == "fail":

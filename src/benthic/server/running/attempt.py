@@ -49,6 +49,7 @@ class Frames:
         self._drafts: dict[str | None, BaseMessageChunk | None] = {}
         self._values: Any = None
         self.interrupts: dict[str, Any] = {}
+        self.is_cancelled = False
 
     @property
     def result(self) -> Any:
@@ -71,6 +72,8 @@ class Frames:
             stream = graph.astream(given, config, **options)
         async with aclosing(stream):
             async for item in stream:
+                if self.is_cancelled:  # a node can lose a cancel, as Python 3.11's `wait_for` does
+                    raise asyncio.CancelledError
                 if traced and (item["event"] != "on_chain_stream" or item["parent_ids"]):
                     if "langsmith:hidden" not in item["tags"]:
                         yield "events", item
@@ -169,6 +172,7 @@ class Attempt:
         """Cancels the graph itself. Cancelling the workflow would free the thread before the graph ends."""
         if self._cancellable and not self._stop:
             self._cancellable.cancel()
+            self._frames.is_cancelled = True
         self._stop = max(self._stop, reason, key=STOPS.index)
 
     async def execute(self) -> None:
