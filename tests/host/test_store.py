@@ -22,7 +22,7 @@ from support.postgres import needs_postgres, new_database
 
 NEXT_FORMAT = """import sqlalchemy as sa
 from alembic import op
-revision, down_revision = "next", "2"
+revision, down_revision = "next", "3"
 def upgrade():
     op.add_column("host_keys", sa.Column("note", sa.Text))
 """
@@ -104,7 +104,7 @@ def test_a_session_ends_with_its_time_or_its_key(store):
 
 def test_old_revisions_go_with_their_logs_but_never_the_live_one(store, monkeypatch):
     monkeypatch.setattr(deployments, "REVISIONS_KEPT", 2)
-    monkeypatch.setattr(logs, "LINES_KEPT", 3)
+    monkeypatch.setattr(logs, "LINES_KEPT", {"INFO": 3})
     deployment = new_deployment(store)["id"]
     with store.engine.begin() as db:
         for number in range(1, 6):

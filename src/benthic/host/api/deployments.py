@@ -37,6 +37,7 @@ def _described(db: sa.Connection, call: ControlCall, row: Row) -> Row:
             "assistant": live and live.facts.assistant,
             "identity": bool(live and live.facts.has_identity),
             "latest_status": latest and latest["status"],
+            "latest_revision": latest and latest["number"],
         },
     }
 
@@ -155,14 +156,27 @@ def deploy_logs(
 
 def _logs(call: ControlCall, deployment_id: str, revision_id: str | None, kind: str, body: logs.Query) -> Row:
     call.deployed.get(call.workspace, deployment_id)
+    with call.services.store.engine.begin() as db:
+        newest = logs.newest_id(db, deployment_id, kind)
+        one_more = body.model_copy(update={"limit": body.limit + 1})
+        found = logs.read(db, deployment_id, revision_id, kind, one_more)
+        cut = logs.last_cut(db, deployment_id, revision_id, kind, body)
     lines = [
         {
             "id": str(row["id"]),
             "timestamp": int(row["time"].timestamp() * 1000),
-            "level": row["level"],
-            "message": row["message"],
             "revision": row["number"],
+            **{name: row[name] for name in ("level", "message", "run_id")},
         }
-        for row in call.services.store.transact(logs.read, deployment_id, revision_id, kind, body)
+        for row in found[: body.limit]
     ]
-    return {"logs": lines, "next_offset": lines[-1]["id"] if lines else None}
+    has_more = len(found) > body.limit
+    seen = [row["id"] for row in found[: body.limit]]
+    return {
+        "logs": lines,
+        "next_offset": lines[-1]["id"] if lines else None,
+        # What LangSmith doesn't say.
+        "has_more": has_more,
+        "follow_offset": str(seen[-1] if has_more and body.order == "asc" else max([newest, *seen])),
+        "cut": cut and {"level": cut["level"], "until": cut["until"]},
+    }

@@ -18,29 +18,51 @@ from benthic.base.secrets import Redactor
 from benthic.base.text import one_line, visible
 from benthic.db.queries import Row, now
 from benthic.host.isolation import Launch
+from benthic.host.protocol import LOG_LEVELS
 from benthic.host.store import logs
 from benthic.host.store.database import HostStore
 from benthic.web.logs import log
 
 MAX_MESSAGE = 16_000
-# Longer than a message and a secret together, so that a cut never shows the start of a secret.
-_MAX_LINE_BYTES = 512 * 1024
+_MAX_MESSAGE_LINE = 2_000  # of a message that is too long and has several
+# Of a line's start and of its end. More than a message and a secret, so that no part of a secret is shown.
+_KEPT_BYTES = 256 * 1024
+_CUT = " [… cut here, as it is too long …] "
 _BATCH_SECONDS = 0.2
-_TRIM_EVERY = 500
+_TRIM_EVERY = 2_000
+_MAX_WAITING = 25_000
+_ID = re.compile("[0-9a-f-]{36}")
 _EXCEPTION = re.compile(r"^(?:\w+\.)*(\w+: .*)", re.MULTILINE)  # in a traceback
+
+
+def shortened(message: str) -> str:
+    """Cut the middle out of a long message. A traceback's end says what went wrong."""
+    if len(message) > MAX_MESSAGE and "\n" in message:
+        message = "\n".join(_both_ends(line, _MAX_MESSAGE_LINE) for line in message.split("\n"))
+    return _both_ends(message, MAX_MESSAGE)
+
+
+def _both_ends(text: str, limit: int) -> str:
+    half = (limit - len(_CUT)) // 2
+    return text if len(text) <= limit else text[:half] + _CUT + text[-half:]
 
 
 class RevisionLog:
     def __init__(self, store: HostStore, revision_id: str, kind: str, redact: Redactor) -> None:
         self._store, self._revision_id, self._kind = store, revision_id, kind
         self.redact = redact
-        self._waiting: deque[Row] = deque(maxlen=logs.LINES_KEPT)
+        self._waiting: deque[Row] = deque(maxlen=_MAX_WAITING)
+        self._dropped = 0
+        self._in_traceback = False
         self._untrimmed = _TRIM_EVERY
         self._writing = asyncio.Lock()
         self._soon: asyncio.Task[None] | None = None
 
-    def note(self, message: str, level: str = "INFO", run: Row | None = None) -> None:
-        text = visible(self.redact(message)[:MAX_MESSAGE])
+    def note(
+        self, message: str, level: str = "INFO", run: Row | None = None, run_id: str | None = None
+    ) -> None:
+        text = visible(shortened(self.redact(message)))
+        self._dropped += len(self._waiting) == _MAX_WAITING
         self._waiting.append(
             {
                 "revision_id": self._revision_id,
@@ -49,6 +71,7 @@ class RevisionLog:
                 "level": level,
                 "message": text,
                 "run": run,
+                "run_id": run_id,
             }
         )
         if not self._soon or self._soon.done():
@@ -62,11 +85,19 @@ class RevisionLog:
             traceback = fields.pop("traceback", "")
             words = " ".join([event, *(f"{name}={value}" for name, value in fields.items())])
             run = self._run_of(fields, traceback) if event == "run" else None
-            if level.isalpha():
-                self.note(f"{words}\n{traceback}".rstrip(), level.upper()[:10], run)
-                return
+            run_id = fields["run_id"] if _ID.fullmatch(str(fields.get("run_id"))) else None
+            level = level.upper() if level.upper() in LOG_LEVELS else "INFO"
+            self.note(f"{words}\n{traceback}".rstrip(), level, run, run_id)
+            return
         if line.strip():
-            self.note(line, "ERROR" if line.lower().startswith("error") else "INFO")
+            self.note(line, self._level_of(line))
+
+    def _level_of(self, line: str) -> str:
+        """A traceback that Python prints itself ends with its first line that isn't indented."""
+        begins = line == "Traceback (most recent call last):"
+        is_error = begins or self._in_traceback or line.lower().startswith("error")
+        self._in_traceback = begins or (self._in_traceback and line[0].isspace())
+        return "ERROR" if is_error else "INFO"
 
     def _run_of(self, fields: Row, traceback: str) -> Row:
         texts: Row = {name: str(fields.get(name, "")) for name in ("run_id", "thread_id", "status")}
@@ -79,6 +110,11 @@ class RevisionLog:
         async with self._writing:
             batch = list(self._waiting)
             self._waiting.clear()
+            if dropped := self._dropped:
+                self._dropped = 0
+                self.note(
+                    f"{dropped:,} lines were lost: they came faster than they can be stored.", "WARNING"
+                )
             try:
                 await self._store.run(self._write, batch)
             except sa.exc.IntegrityError:
@@ -156,11 +192,13 @@ class Process:
 
 
 async def lines(stream: asyncio.StreamReader) -> AsyncIterator[str]:
-    """Unlike `readline`, it survives a line of any length, and keeps the start."""
+    """Unlike `readline`, it survives a line of any length, and keeps its start and its end."""
     rest = b""
     while chunk := await stream.read(65536):
         *whole, rest = (rest + chunk).split(b"\n")
-        rest = rest[:_MAX_LINE_BYTES]
+        if len(rest) > 2 * _KEPT_BYTES:  # not within an escape, so that JSON can still be read
+            start = re.sub(rb"\\[^\\]{0,5}\Z", b"", rest[:_KEPT_BYTES]).rstrip(b"\\")
+            rest = start + _CUT.encode() + rest[-_KEPT_BYTES:].lstrip(b'\\"')
         for line in whole:
             yield line.decode(errors="replace").rstrip()
     if rest:

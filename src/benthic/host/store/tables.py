@@ -90,8 +90,22 @@ logs = sa.Table(
     _required("level", sa.Text),
     _required("message", sa.Text),
     sa.Column("run", sa.JSON(none_as_null=True)),  # the fields of a line that reports one
+    sa.Column("run_id", sa.Text),  # of the run that wrote it
     sa.Index("ix_host_logs_revision", "revision_id", "kind", "id"),
+    sa.Index("ix_host_logs_level", "revision_id", "kind", "level", "id"),
+    sa.Index("ix_host_logs_run", "revision_id", "kind", "run_id"),
     sqlite_autoincrement=True,  # a reader that follows by id must never see one again
+)
+
+# Up to when a log's lines of one level have been deleted.
+log_cuts = sa.Table(
+    "host_log_cuts",
+    schema,
+    _owner("revision_id", "host_revisions.id"),
+    _required("kind", sa.Text),
+    _required("level", sa.Text),
+    _required("until", Moment),
+    sa.PrimaryKeyConstraint("revision_id", "kind", "level"),
 )
 
 # A repo's files are in the hub's own tables, under its id.
