@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +28,7 @@ from benthic.host.running.quarters import Quarters
 from benthic.host.store import accounts, deployments, logs, repos
 from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
-from benthic.hub.store import DatabaseHub, revise
+from benthic.hub.store import Changes, DatabaseHub, revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
 from benthic.web.errors import Conflict, Invalid
 from benthic.web.logs import log
@@ -50,6 +50,16 @@ class HostServices:
     isolation: Isolation
     building: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BUILDS_AT_ONCE))
     hub_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # to the workspace and the repo
+
+
+def _unpublished(
+    stored: Mapping[str, str], published: set[tuple[str, str]], then: Mapping[str, str]
+) -> Changes:
+    """Put org memory back as it was `then`, if a revision changed it. What people wrote in the hub stays."""
+    present = {file for file in stored.items() if file[0].startswith(ORG_MEMORY)}
+    if not present & published:
+        return {}
+    return mirror(stored, {**then, **dict(present - published)}, (ORG_MEMORY,))
 
 
 class Deployment:
@@ -288,7 +298,7 @@ class Deployment:
             if old:
                 old.leave_runs()
             await new.take_runs()
-            await asyncio.to_thread(self._publish_org_memory, new.build)
+            await asyncio.to_thread(self._publish_org_memory, new)
             new.journal.note(f"Revision {new.revision['number']} is live.")
             await new.journal.flush()
             if not migrates:  # or the data may yet be put back, so no request may reach the new one
@@ -315,11 +325,22 @@ class Deployment:
         await self._retire(old, 0)
         await self._tidy_files()
 
-    def _publish_org_memory(self, build: HostedBuild) -> None:
+    def _publish_org_memory(self, new: Instance) -> None:
         """Agents read the newest, so a project's own goes in only now, and comes back with a rollback."""
-        if (build.app / ORG_MEMORY).is_dir() and not build.facts().graphs:
-            repo, local = self._store.transact(repos.get, self.workspace, self.repo), read_context(build.app)
-            revise(self._services.hub, repo["id"], lambda stored: mirror(stored, local, (ORG_MEMORY,)))
+        has_own = (new.build.app / ORG_MEMORY).is_dir()
+        if new.facts.graphs or not (has_own or (new.revision["restores"] and new.facts.pin)):
+            return
+        hub, repo = self._services.hub, self._store.transact(repos.get, self.workspace, self.repo)["id"]
+        if has_own:
+            local = read_context(new.build.app)
+            revise(hub, repo, lambda stored: mirror(stored, local, (ORG_MEMORY,)))
+        elif new.facts.pin:
+            then = hub.read(repo, new.facts.pin.commit).files
+            apps = [self.build(folder.name).app for folder in self._builds.iterdir()]
+            published = {
+                file for app in apps if (app / ORG_MEMORY).is_dir() for file in read_context(app).items()
+            }
+            revise(hub, repo, lambda stored: _unpublished(stored, published, then))
 
     async def _retire(self, instance: Instance, grace: float) -> None:
         await (instance.drain(grace) if grace else instance.kill())
@@ -331,3 +352,5 @@ class Deployment:
             revisions = await self._store.run(deployments.forget_old_revisions, self.id)
             in_use = {instance.revision["build"] for instance in self._instances}
             await asyncio.to_thread(builds.prune, list(self._builds.iterdir()), revisions, in_use)
+        for older in [each for each in revisions if each["status"] == protocol.DEPLOYED][logs.FULL_LOGS :]:
+            await self._store.run(logs.trim, older["id"], "deploy", is_old=True)
