@@ -1,5 +1,7 @@
 """The dashboard's pages, its sign-in, and its chat page. Its data comes from the control plane's routes."""
 
+import re
+
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -8,12 +10,12 @@ from benthic.db.queries import Row
 from benthic.host import protocol
 from benthic.host.api import proxy
 from benthic.host.api.routing import (
-    COOKIE,
     DASHBOARD,
     ControlCall,
     ControlRoutes,
     Handler,
     authenticate,
+    cookie_name,
     input_of,
     refuse_other_sites,
 )
@@ -45,6 +47,16 @@ def _page(page: str) -> Handler:
     return respond
 
 
+async def _elsewhere(request: Request) -> Response:
+    """Whoever shortens or mistypes an address of the dashboard gets the nearest page."""
+    path = request.scope["path"]
+    if path.startswith(f"{DASHBOARD}api/"):
+        raise NotFound("Path", ascii(path))
+    if found := re.match(r"(/o/[\w-]+/host/deployments/[\w-]+)/(chat$)?", path, re.ASCII):
+        return RedirectResponse(found[1] + ("/chat/" if found[2] else ""))
+    return RedirectResponse(DASHBOARD)
+
+
 async def _sign_in(request: Request) -> Response:
     refuse_other_sites(request)
     sent = await input_of(request)
@@ -53,7 +65,7 @@ async def _sign_in(request: Request) -> Response:
         raise Unauthenticated("That is not a key of this host, or it has been revoked.")
     response = Response(status_code=204)
     response.set_cookie(
-        COOKIE,
+        cookie_name(request),
         token,
         max_age=int(accounts.SESSION_LENGTH.total_seconds()),
         path=DASHBOARD,
@@ -66,9 +78,10 @@ async def _sign_in(request: Request) -> Response:
 
 async def _sign_out(request: Request) -> Response:
     refuse_other_sites(request)
-    await request.app.state.services.store.run(accounts.sign_out, request.cookies.get(COOKIE, ""))
+    token = request.cookies.get(cookie_name(request), "")
+    await request.app.state.services.store.run(accounts.sign_out, token)
     response = Response(status_code=204)
-    response.delete_cookie(COOKIE, DASHBOARD)
+    response.delete_cookie(cookie_name(request), DASHBOARD)
     return response
 
 
@@ -129,4 +142,5 @@ routes = [
     *chat_status,
     Route(_CHAT + "_mda/{name}", _file),
     Route(_CHAT + "{rest:path}", _chat, methods=METHODS),
+    Route(DASHBOARD + "{rest:path}", _elsewhere),
 ]

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from benthic.host.api.routing import COOKIE
+from benthic.host.api.routing import COOKIE, SIGNED_OUT, signed_in_to
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
@@ -20,6 +20,7 @@ from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
 WAIT_SECONDS = 60  # for an agent that is starting
+_SESSION_CHECK_SECONDS = 1
 Headers = list[tuple[bytes, bytes]]
 
 _OPERATOR = b"x-mda-operator-secret"
@@ -81,8 +82,11 @@ async def forward(
                 upstream = await _ask(
                     instance, request, target, as_operator, workspace == deployment.workspace
                 )
+                if as_operator and not await signed_in_to(request):  # an answer may take long to begin
+                    await upstream.aclose()
+                    raise Unauthenticated(SIGNED_OUT)
                 _keep_redirect_within(upstream, request, prefix.decode("latin-1"))
-                return _Relay(upstream)
+                return _Relay(upstream, request if as_operator else None)
         if deployment.is_stopping or time.monotonic() > deadline:
             raise AgentDown(f"{deployment.name} is not running. `mda logs {deployment.name}` says why.")
         await asyncio.sleep(0.05)
@@ -91,7 +95,7 @@ async def forward(
 async def _ask(
     instance: Instance, request: Request, target: bytes, as_operator: bool, is_member: bool
 ) -> httpx2.Response:
-    dropped = _NOT_PASSED_ON | ({b"cookie"} if COOKIE in request.cookies else set())
+    dropped = _NOT_PASSED_ON | {b"cookie" for name in request.cookies if name.startswith(COOKIE)}
     headers = _without(request.scope["headers"], dropped) + _agents_own_keys(instance, request, target)
     headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
     if is_member and instance.facts.has_identity and (key := request.headers.get("x-api-key")):
@@ -132,11 +136,19 @@ def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> Heade
     return [(name, value) for name, value in headers if name.lower() not in names]
 
 
+async def _until_signed_out(request: Request) -> None:
+    """It must ask again and again, since another process revokes keys."""
+    while True:
+        await asyncio.sleep(_SESSION_CHECK_SECONDS)
+        if not await signed_in_to(request):
+            return
+
+
 class _Relay(Response):
     """Either side's going away reaches the other: a run may be cancelled by it, and a client reconnects."""
 
-    def __init__(self, upstream: httpx2.Response) -> None:
-        self._upstream = upstream
+    def __init__(self, upstream: httpx2.Response, of_session: Request | None) -> None:
+        self._upstream, self._of_session = upstream, of_session
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def until_disconnected() -> None:
@@ -144,12 +156,13 @@ class _Relay(Response):
                 pass
 
         sending = asyncio.create_task(self._send(self._upstream.aiter_raw(), send))
-        listening = asyncio.create_task(until_disconnected())
+        tasks = [sending, asyncio.create_task(until_disconnected())]
+        tasks += [asyncio.create_task(_until_signed_out(self._of_session))] if self._of_session else []
         try:
-            await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            listening.cancel()
-            sending.cancel()
+            for task in tasks:
+                task.cancel()
             await asyncio.wait([sending])
             await self._upstream.aclose()
         if not sending.cancelled():

@@ -19,11 +19,13 @@ from benthic.host import protocol
 from benthic.host.running.deployment import HostServices
 from benthic.host.running.registry import Deployments
 from benthic.host.store import accounts
+from benthic.host.store.database import HostStore
 from benthic.web.errors import Forbidden, Invalid, NotFound, TooLarge, Unauthenticated
 from benthic.web.routing import MB, describe, parse_json, read_body, reply
 
 COOKIE = "mda_session"
 DASHBOARD = "/o/"
+SIGNED_OUT = "You are signed out. Reload the page to sign in."
 Handler = Callable[..., Any]
 MAX_SECRET_BYTES, MAX_SECRETS_BYTES = 64 * 1024, 256 * 1024
 
@@ -46,9 +48,8 @@ async def authenticate(request: Request) -> ControlCall:
     services, deployed = request.app.state.services, request.app.state.deployed
     if request.scope["path"].startswith(DASHBOARD):
         refuse_other_sites(request)
-        token = request.cookies.get(COOKIE, "")
-        if not (workspace := await services.store.run(accounts.workspace_of_session, token)):
-            raise Unauthenticated("You are signed out. Reload the page to sign in.")
+        if not (workspace := await signed_in_to(request)):
+            raise Unauthenticated(SIGNED_OUT)
         return ControlCall(request, services, deployed, workspace)
     key = request.headers.get("x-api-key", "")
     if scope := services.hub_keys.get(key):
@@ -58,6 +59,18 @@ async def authenticate(request: Request) -> ControlCall:
     if request.headers.get("x-tenant-id", workspace) != workspace:
         raise Forbidden(f"This key belongs to the workspace {workspace}, and not to the tenant id you gave.")
     return ControlCall(request, services, deployed, workspace)
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares cookies between the ports of a machine, so each host's has a name of its own."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"{COOKIE}_{port}" if port.isdecimal() else COOKIE
+
+
+async def signed_in_to(request: Request) -> str | None:
+    """The workspace of the request's session, while that lasts."""
+    store: HostStore = request.app.state.services.store
+    return await store.run(accounts.workspace_of_session, request.cookies.get(cookie_name(request), ""))
 
 
 def refuse_other_sites(request: Request) -> None:
