@@ -1,49 +1,49 @@
-// A deployment's schedules and latest runs, and how to call it.
+// A deployment at a glance: its usage, its latest runs, its schedules, and how to call it.
 
 import { fill, h, visible } from "/_mda/dom.js";
-import { api, badge, copyable, redraw, table, when } from "./parts.js";
+import { copyable, hint, redraw, table, when } from "./parts.js";
+import { NO_RECORDS, recordsOf, runTable } from "./runs.js";
+import { usage } from "./usage.js";
 
 export function overview(element) {
-  const [schedules, runs, calling] = [h("section"), h("section"), h("section")];
-  fill(element, [schedules, runs, calling]);
-  return async (deployment) => {
-    const activity = await api("GET", `/v2/deployments/${deployment.id}/activity`);
-    const listed = activity.schedules ?? [];
-    const names = new Map(listed.map((each) => [each.cron_id, visible(each.name ?? `${each.cron_id.slice(0, 8)}, made through the API`)]));
-    redraw(schedules, [activity.schedules], () => [
-      h("h2", {}, "Schedules"),
-      table(
-        ["Name", "Cron", "Time zone", "Next firing"],
-        listed.map((each) => [names.get(each.cron_id), h("code", {}, each.schedule), each.timezone ?? "UTC", next(each)]),
-        activity.schedules
-          ? "No schedules. Add a file to schedules/ in the project, and deploy."
-          : "The agent can't list them: it is down, or was deployed with an older mda.",
-      ),
-    ]);
-    redraw(runs, activity.runs, () => [
-      h("h2", {}, "Recent runs"),
-      table(["Status", "Started", "Took", "Started by", "Thread"], activity.runs.map((run) => runRow(run, names)), "No runs yet."),
-    ]);
-    redraw(calling, [deployment.benthic, deployment.secrets], () => howToCall(deployment));
+  const [used, latest, schedules, calling] = [h("div"), h("div"), h("div"), h("div")];
+  const showUsage = usage(used);
+  fill(element, [used, latest, schedules, calling]);
+  return (view) => {
+    showUsage(view);
+    view.keepFresh(async () => {
+      const page = await recordsOf(view, "/runs?limit=5");
+      const head = () => h("div", { className: "section-head" }, h("h2", {}, "Latest runs"), h("a", { href: "#runs" }, "All runs"));
+      redraw(latest, page.runs ?? null, () => !page[NO_RECORDS] && [head(), runTable("Latest runs", page.runs, "No runs yet.")]);
+    });
+    view.keepFresh(async () => {
+      const deployment = view.deployment();
+      redraw(calling, [deployment.benthic, deployment.secrets], () => howToCall(deployment));
+      const listed = (await view.get("/activity")).schedules;
+      const none = whyNoSchedules(deployment, listed);
+      redraw(schedules, [listed, none], () => [
+        h("h2", {}, "Schedules"),
+        table("Schedules", ["Name", "Cron", "Time zone", "Next firing"], (listed ?? []).map(scheduleRow), none),
+      ]);
+    });
   };
 }
 
-function next({ next_run_date, timezone }) {
-  if (!next_run_date) return "paused";
-  const there = new Date(next_run_date).toLocaleString([], { dateStyle: "medium", timeStyle: "short", timeZone: timezone ?? "UTC" });
-  return [there, " ", h("span", { className: "hint" }, "(", when(next_run_date), ")")];
+function whyNoSchedules({ active_revision_id }, listed) {
+  if (!active_revision_id) return "No revision is live, so nothing is scheduled. The project's schedules start when one is.";
+  if (!listed) return "The agent can't list them: it is down, or was deployed with an older mda.";
+  return "No schedules. Add a file to schedules/ in the project, and deploy.";
 }
 
-function runRow(run, names) {
-  const seconds = (new Date(run.updated_at) - new Date(run.created_at)) / 1000;
-  const took = seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
-  return [
-    [badge(run.status === "running" ? "in progress" : run.status), run.error && h("p", { className: "hint cause" }, visible(run.error))],
-    when(run.created_at),
-    ["pending", "running"].includes(run.status) ? "–" : took,
-    run.cron_id ? `schedule ${names.get(run.cron_id) ?? ""}` : "request",
-    h("code", {}, run.thread_id),
-  ];
+function scheduleRow(cron) {
+  const name = visible(cron.name ?? `${cron.cron_id.slice(0, 8)}, made through the API`);
+  return [h("b", {}, name), h("code", {}, cron.schedule), cron.timezone ?? "UTC", next(cron)];
+}
+
+function next({ next_run_date, timezone, enabled }) {
+  if (!next_run_date) return { true: "ended", false: "paused" }[enabled] ?? "paused or ended"; // an older revision doesn't say
+  const there = new Date(next_run_date).toLocaleString([], { dateStyle: "medium", timeStyle: "short", timeZone: timezone ?? "UTC" });
+  return [there, " ", hint("(", when(next_run_date), ")")];
 }
 
 function howToCall({ url, secrets, benthic }) {
@@ -65,6 +65,6 @@ function howToCall({ url, secrets, benthic }) {
     h("p", { className: "hint lead" }, `Any LangGraph client works. ${who}`),
     copyable(visible(lines.join(" \\\n  "))),
     h("h2", {}, "Secrets"),
-    h("p", { className: "chips" }, names.length ? names.map((name) => h("code", {}, name)) : h("span", { className: "hint" }, "None.")),
+    h("p", { className: "chips" }, names.length ? names.map((name) => h("code", {}, name)) : hint("None.")),
   ];
 }
