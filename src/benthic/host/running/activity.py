@@ -23,6 +23,7 @@ from starlette.routing import Match, Route
 from starlette.types import Scope
 
 from benthic.db.queries import Row, rows
+from benthic.host.running.thread_owner import thread_of
 from benthic.managed.identity.caller import KEY_HOLDER, OPERATOR
 from benthic.server.records import reading
 from benthic.server.records.queries import RunsQuery, UsageQuery
@@ -39,6 +40,7 @@ class ListedSchedule(BaseModel):
     schedule: str
     timezone: str | None
     next_run_date: AwareDatetime | None
+    enabled: bool | None = None
 
 
 class Activity(BaseModel):
@@ -84,6 +86,7 @@ def operator_routes(data: Path, database_url: str | None) -> list[Route]:
         route("runs", lambda db, given: reading.list_runs(db, RunsQuery(**given))),
         route("runs/{run_id}", lambda db, given: reading.get_run(db, given["run_id"])),
         route("usage", lambda db, given: reading.usage(db, UsageQuery(**given))),
+        route("runs/{run_id}/thread", lambda db, given: thread_of(db, given["run_id"])),
         _OperatorRoute("/metrics", lambda _: Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)),
     ]
 
@@ -91,6 +94,7 @@ def operator_routes(data: Path, database_url: str | None) -> list[Route]:
 def _schedules(db: sa.Connection) -> list[Row]:
     crons = tables.crons.c
     planned = sa.select(crons.cron_id, crons.schedule, crons.timezone, crons.next_run_date, crons.metadata)
+    planned = planned.add_columns(crons.enabled)
     schedules = rows(db, planned.order_by(crons.next_run_date.nulls_last()).limit(200))
     for schedule in schedules:
         schedule["name"] = (name := schedule.pop("metadata").get("mda_schedule")) and str(name)
