@@ -2,6 +2,7 @@
 
 import { callAs, request } from "./api.js";
 import { byId, fill, h } from "./dom.js";
+import { withLinked } from "./linked_caller.js";
 
 const MAX_RECENT = 6;
 const DEVELOPER = { label: "Developer", headers: {} };
@@ -26,7 +27,8 @@ export class CallerChoice {
   configure(assistant, identity) {
     this.#identity = identity;
     this.#key = `mda-callers-1:${JSON.stringify([assistant, identity])}`;
-    this.#recent = JSON.parse(sessionStorage.getItem(this.#key) ?? "[]");
+    this.#recent = withLinked(JSON.parse(sessionStorage.getItem(this.#key) ?? "[]"), identity);
+    sessionStorage.setItem(this.#key, JSON.stringify(this.#recent));
     this.#apply();
   }
 
