@@ -132,10 +132,10 @@ class ControlPlaneClient:
             raise BenthicError(f"{name} has no revision {wanted}. See `mda list {name}{self.target.flags}`.")
         return found[0]
 
-    def logs(self, deployment: Json, revision: Json | None, kind: str, **query: object) -> list[Json]:
+    def log_page(self, deployment: Json, revision: Json | None, kind: str, **query: object) -> Json:
         within = f"/revisions/{revision['id']}" if revision else ""
         reply = self._api.json("POST", f"/v1/projects/{deployment['id']}{within}/{kind}_logs", json=query)
-        return list(reply.get("logs") or ())
+        return {**reply, "logs": reply.get("logs") or []}
 
     def workspace_secrets(self) -> set[str]:
         return {each["key"] for each in self.langsmith.json("GET", "/api/v1/workspaces/current/secrets")}
@@ -240,9 +240,8 @@ def _failure(plane: ControlPlaneClient, deployment: Json, revision: Json) -> Ben
     status, problem = revision["status"], revision.get("status_message") or ""
     kind = "deploy" if status == protocol.DEPLOY_FAILED else "build"
     with suppress(BenthicError):  # the failure matters more than its log
-        lines = [
-            each["message"] for each in plane.logs(deployment, revision, kind, order="desc", limit=_LOG_LINES)
-        ]
+        page = plane.log_page(deployment, revision, kind, order="desc", limit=_LOG_LINES)
+        lines = [each["message"] for each in page["logs"]]
         if lines := [line for line in reversed(lines) if line != problem]:
             problem += clash_advice("\n".join(lines))
             warn(f"\nThe end of its {kind} log:")

@@ -1,6 +1,7 @@
 """`mda list`, `logs`, `rollback` and `delete`."""
 
 import argparse
+import functools
 import json
 import sys
 import time
@@ -70,24 +71,51 @@ def run_logs(args: argparse.Namespace) -> int:
         revision = plane.named_revision(deployment, args.revision)
     elif args.build:
         revision = plane.latest_revision(deployment)
-    shown = plane.logs(deployment, revision, kind, order="desc", limit=args.lines)[::-1]
+    wanted = {"run": args.run, "min_level": args.level, "query": args.search}
+    wanted |= {
+        "start_time": args.since and args.since.isoformat(),
+        "end_time": args.until and args.until.isoformat(),
+    }
+    filters = {name: value for name, value in wanted.items() if value is not None}
+    read = functools.partial(plane.log_page, deployment, revision, kind, **filters)
+    page = read(order="desc", limit=args.lines, **({"offset": args.before} if args.before else {}))
+    if "follow_offset" not in page and (args.run or args.level):
+        raise BenthicError(f"{plane.target.url} can't filter a log by run or level. Try --search.")
+    shown = page["logs"][::-1]
+    _note_what_is_missing(page)
     _show(shown)
+    if len(runs := {line["run_id"] for line in shown if args.run}) > 1:
+        warn(f"note: these are the lines of {len(runs)} runs. Give more of an id, or its end, to see one.")
     if not (shown or args.follow):
-        warn("The log is empty.")
+        warn("No line matches." if filters or args.before else "The log is empty.")
     while args.follow:
-        time.sleep(1)
+        time.sleep(0 if page.get("has_more") else 1)
         with suppress(ApiUnreachable):  # the host may be restarting
-            onward = _after(shown[-1], is_own_host(deployment)) if shown else {}
-            lines = plane.logs(deployment, revision, kind, order="asc", limit=_BATCH, **onward)
-            _show([line for line in lines if line not in shown])
-            shown = lines or shown
+            onward, page = _after(page, shown, is_own_host(deployment)), page | {"has_more": False}
+            page = read(order="asc", limit=_BATCH, **onward)
+            _show([line for line in page["logs"] if line not in shown])
+            shown = page["logs"] or shown
     return 0
 
 
-def _after(line: Json, by_id: bool) -> Json:
+def _note_what_is_missing(page: Json) -> None:
+    if page.get("has_more"):
+        warn(f"note: there are earlier lines. To see them, pass --before {page['next_offset']}.")
+    elif cut := page.get("cut"):
+        level, until = cut["level"].lower(), local_time(cut["until"])
+        warn(
+            f"note: the log was full, so older lines are gone. The last was of the level {level}, at {until}."
+        )
+
+
+def _after(page: Json, shown: Sequence[Json], by_id: bool) -> Json:
     """Lines may share a time, so asking by that brings some of them again."""
-    if by_id or not (written := moment(line.get("timestamp"))):
-        return {"offset": line.get("id")}
+    if "follow_offset" in page:
+        return {"offset": page["follow_offset"]}
+    if not shown:
+        return {}
+    if by_id or not (written := moment(shown[-1].get("timestamp"))):
+        return {"offset": shown[-1].get("id")}
     return {"start_time": written.isoformat()}
 
 
@@ -114,7 +142,9 @@ def run_rollback(args: argparse.Namespace) -> int:
         warn("note: this host may bring back the secrets that the revision had, even those replaced since.")
     if not args.no_wait:
         await_revision(plane, deployment, new)
-        staying = "Secrets, threads, memory and saved files" if keeps_secrets else "Threads and memory"
+        staying = (
+            "Secrets, threads, callers' memory and saved files" if keeps_secrets else "Threads and memory"
+        )
         say(f"{name} runs revision {label(old)} again. {staying} stay.")
     if not is_own_host(deployment):
         warn("note: on LangSmith, schedules and org memory are no part of a revision, so they stay.")
