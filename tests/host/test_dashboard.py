@@ -114,7 +114,8 @@ def test_it_shows_a_deployment_chats_with_it_and_rolls_it_back(host, page):
     expect(page.get_by_text("go live as a new revision")).to_contain_text("org memory")
     check_on_a_phone(page)
     page.get_by_role("button", name="Roll back", exact=True).click()
-    expect(page.get_by_role("link", name="Revision 3")).to_contain_text("live", timeout=120_000)
+    restored = page.get_by_label("Revisions").get_by_role("link", name="Revision 3")
+    expect(restored).to_contain_text("live", timeout=120_000)
     assert ask(host.agent("desk", api_key=None, headers=ADA)) == "instructions-one skill-one"
     files = host.http.get("/agents/desk/memories", headers=ADA).json()["files"]
     assert [path for path in files if "/org/" in path] == ["/memories/org/by-people.md"]

@@ -150,7 +150,7 @@ def by(actor):
 
 
 def row_of(page, record):
-    return page.get_by_role("row").filter(has_text=record["run_id"][:8])
+    return page.get_by_role("row").filter(has_text=record["run_id"][-8:])
 
 
 def open_run(page, host, name, record):
@@ -166,7 +166,7 @@ def chart(page, title):
 
 def test_the_charts_tell_nothing_from_unknown_and_are_read_by_keyboard(host, plain, page):
     page.goto(f"{address_of(host, 'plain')}#overview?range=30d")
-    expect(page.locator(".blank")).to_have_text(["No runs in this range"] * 4)
+    expect(page.locator(".blank")).to_have_text(["No runs on record"] * 4)
     older = [act(host, name)["run_id"] for name in ("lines", "unpriced", "idle")]
     act(host, "idle")
     with closing(sqlite3.connect(host.folder("plain") / "data/server.db", timeout=60)) as db, db:
@@ -186,7 +186,7 @@ def test_the_charts_tell_nothing_from_unknown_and_are_read_by_keyboard(host, pla
     for key in ("Home", *["ArrowRight"] * 6):
         slider.press(key)
         heard.append(slider.get_attribute("aria-valuetext").partition(": ")[2])
-    assert [words for words in heard if words != "no runs"] == ["3 runs", "1 run"]
+    assert [words for words in heard if words != "no runs on record"] == ["3 runs", "1 run"]
     expect(chart(page, "Runs").locator(".readout")).to_contain_text("so far")
     page.get_by_text("Show these as a table").press("Enter")
     expect(page.get_by_role("table", name="Usage over time").get_by_role("row").last).to_contain_text(
@@ -227,13 +227,13 @@ def test_a_failure_shows_its_true_cause_and_its_log_the_whole_traceback(host, pl
     )
     check_on_a_phone(page)
 
-    shown = host.mda("logs", plain, "--run", records["handled"]["run_id"][:9].upper(), "--level", "Warning")
+    shown = host.mda("logs", plain, "--run", records["handled"]["run_id"][:28].upper(), "--level", "Warning")
     assert "RuntimeError: outer" in shown and shown.count("ERROR") == 1
 
 
 def test_an_old_line_is_found_by_paging_search_level_and_date(host, plain, page):
     run = act(host, "chatter")["run_id"]
-    page.goto(f"{address_of(host, 'plain')}#logs?run={run[:8]}")
+    page.goto(f"{address_of(host, 'plain')}#logs?run={run[-8:]}")
     log = page.get_by_role("log")
     expect(log).to_contain_text(re.compile("nearly out of bells.*run status", re.DOTALL))
     page.reload()
@@ -351,7 +351,7 @@ def test_runs_are_told_apart_and_open_as_a_timeline_with_their_thread_and_log(ho
     check_on_a_phone(page)
     page.get_by_label("Spend by caller").get_by_role("link", name="zoë").click()
     expect(page.get_by_role("table", name="Runs", exact=True).get_by_role("link")).to_have_text(
-        [nested["run_id"][:8]]
+        [nested["run_id"][-8:]]
     )
 
     open_run(page, host, "desk", nested)

@@ -10,6 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from pydantic import ValidationError
 
 from benthic.base.secrets import Redactor
@@ -87,14 +88,15 @@ def test_pages_of_any_filter_hold_what_a_plain_search_finds(store):
     ]
     store.transact(logs.append, written)
     for _ in range(60):
-        run = chance.choice([None, chance.choice(runs[1:])[: chance.choice([1, 1, 8, 9, 36])]])
+        whole = chance.choice(runs[1:])
+        run = chance.choice([None, None, whole[-8:], whole[-12:], whole[: chance.choice([1, 8, 9, 36])]])
         level, text = chance.choice(LOG_LEVELS), chance.choice(["", "tEA", "%", "_"])
         first, last = (written[index]["time"] for index in (chance.randrange(90), -chance.randrange(1, 90)))
         revision, order = chance.choice([None, None, *ids]), chance.choice(["asc", "desc"])
         expected = [
             each["message"]
             for each in written
-            if (each["run_id"] or "").startswith(run or "")
+            if ((each["run_id"] or "").startswith(run or "") or (each["run_id"] == whole and len(run) > 1))
             and LOG_LEVELS.index(each["level"]) >= LOG_LEVELS.index(level)
             and text.lower() in each["message"].lower()
             and first <= each["time"] <= last
@@ -167,7 +169,10 @@ def test_an_older_hosts_lines_get_their_runs_and_their_cuts(open_store, tmp_path
         with open_store() as store:
             shop, [revision] = revisions(store, 1)
             store.transact(logs.append, [line(revision, "Hello")] * 9_999)
-            store.transact(logs.append, [line(revision, "run", run={"run_id": RUN})])
+            with store.engine.begin() as db:
+                logs.append(db, [line(revision, "run")])
+                report = sa.text("UPDATE host_logs SET run = :run WHERE message = 'run'")
+                db.execute(report.bindparams(sa.bindparam("run", {"run_id": RUN}, sa.JSON)))
     with open_store() as store:
         query = logs.Query(run=RUN[:8])
         assert [each["message"] for each in store.transact(logs.read, shop, None, "deploy", query)] == ["run"]

@@ -38,10 +38,10 @@ async function drawList() {
 async function drawDeployment() {
   const found = await unless([404], api("GET", `/v2/deployments/${deploymentId}`));
   if (found.refused) return drawGone();
-  const hasChanged = found.active_revision_id !== deployment?.active_revision_id;
+  const isFirst = !deployment;
   deployment = found;
   redraw(byId("summary"), deployment, () => summary(deployment));
-  if (hasChanged) showAddress();
+  if (isFirst) showAddress();
 }
 
 function drawGone() {

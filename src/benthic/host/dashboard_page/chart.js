@@ -25,7 +25,7 @@ export function chart(measure) {
   function point(index) {
     chosen = index === null ? null : Math.max(0, Math.min(index, periods.length - 1));
     const at = chosen ?? periods.length - 1;
-    const words = `${periods[at].name}: ${periods[at].row ? measure.tell(periods[at].row) : "no runs"}`;
+    const words = `${periods[at].name}: ${periods[at].row ? measure.tell(periods[at].row) : "no runs on record"}`;
     Object.assign(plot, { ariaValueMax: periods.length - 1, ariaValueNow: at, ariaValueText: words });
     readout.textContent = chosen === null ? caption : words;
     [...plot.children].forEach((bar, each) => bar.classList.toggle("chosen", each === chosen));
@@ -54,12 +54,12 @@ export function chart(measure) {
     const key = ({ name, tone }) => h("span", {}, h("i", { className: tone }), name);
     const keys = [...measure.series.filter(({ name }) => name), ...(rows.some((row) => measure.isUnknown?.(row)) ? [{ name: "no price", tone: "unknown" }] : [])];
     let blank;
-    [figure.textContent, caption, blank] = rows.length ? measure.sumUp(rows) : ["–", "", "No runs in this range"];
+    [figure.textContent, caption, blank] = rows.length ? measure.sumUp(rows) : ["–", "", "No runs on record"];
     Object.assign(note, { textContent: blank, hidden: highest > 0 || !blank });
     fill(legend, keys.map(key));
     fill(axis, highest ? [top, top / 2, 0].map((value) => h("span", {}, value ? measure.format(value) : "0")) : []);
     fill(plot, periods.map(bar));
-    fill(dates, [periods[0], periods[(periods.length - 1) >> 1], periods.at(-1)].map(({ tick }) => h("span", {}, tick)));
+    fill(dates, [periods[0], periods[Math.floor(periods.length / 2)], periods.at(-1)].map(({ tick }) => h("span", {}, tick)));
     point(chosen);
   }
   return { element, draw };

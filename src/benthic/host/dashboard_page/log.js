@@ -1,7 +1,7 @@
 // A log that follows its new lines and pages back through its old ones, and the section that searches it.
 
 import { fill, h, visible } from "/_mda/dom.js";
-import { api, query, report, unless } from "./data.js";
+import { api, query, unless } from "./data.js";
 import { moment } from "./format.js";
 import { choice, dateFields, field, filters, instant, problem, redraw } from "./parts.js";
 
@@ -11,7 +11,7 @@ const LEVELS = { "": "All levels", info: "Info and above", warning: "Warnings an
 
 export function logs(element) {
   const search = [field("Search", "search", { type: "search" }), choice("Level", "level", LEVELS)];
-  const { form, show } = filters("Log", search, [field("Run", "run", { placeholder: "Its id, or the start" }), dateFields()]);
+  const { form, show } = filters("Log", search, [field("Run", "run", { placeholder: "Its id, or either end" }), dateFields()]);
   const pane = h("div", { className: "panel pane" });
   fill(element, [form, pane]);
   return (view) => {
@@ -31,14 +31,14 @@ export function followLog(element, { id, signal }, path, wanted = {}) {
   let [onward, hasEarlier, cut, isPaging] = [null, false, null, false];
   fill(element, [scroller]);
 
+  const earlier = () => h("button", { className: "button", onclick: pageBack }, "Show earlier lines");
+
   function drawStart() {
     const isEmpty = !lines.firstChild;
     const none = Object.keys(wanted).length ? "No line matches." : "The log is empty.";
     const gone = cut && ` The log was full, so older lines are gone. The last was of the level ${cut.level.toLowerCase()}, at ${moment(cut.until)}.`;
     redraw(start, [hasEarlier, isEmpty, gone], () =>
-      hasEarlier
-        ? h("button", { className: "button", onclick: pageBack }, "Show earlier lines")
-        : h("p", { className: "hint" }, isEmpty ? none : !gone && "There is nothing earlier.", gone),
+      hasEarlier ? earlier() : h("p", { className: "hint" }, isEmpty ? none : !gone && "There is nothing earlier.", gone),
     );
   }
 
@@ -54,7 +54,7 @@ export function followLog(element, { id, signal }, path, wanted = {}) {
       scroller.scrollTop = scroller.scrollHeight - below;
       if (!hasEarlier) scroller.focus({ preventScroll: true });
     } catch (error) {
-      if (!signal.aborted) report(follow, error.message);
+      redraw(start, error.message, () => [problem(error.message), earlier()]);
     }
     isPaging = false;
   }
@@ -63,17 +63,17 @@ export function followLog(element, { id, signal }, path, wanted = {}) {
     const page = await unless([422], read(onward ? { order: "asc", offset: onward } : { order: "desc" }));
     if (page.refused) return fill(start, [problem(page.refused.message)]), false;
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-    const isBehind = onward && page.has_more;
-    if (!onward) ({ has_more: hasEarlier, cut } = page);
-    lines.append(...(onward ? page.logs : page.logs.reverse()).map(line));
+    const isFirst = !onward;
+    if (isFirst) ({ has_more: hasEarlier, cut } = page);
+    lines.append(...(isFirst ? page.logs.reverse() : page.logs).map(line));
     onward = page.follow_offset;
     while (atEnd && !isPaging && lines.childElementCount > MAX_FOLLOWED) {
       lines.firstChild.remove();
       hasEarlier = true;
     }
-    drawStart();
+    if (isFirst || page.logs.length) drawStart();
     if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-    if (isBehind && atEnd) return follow();
+    if (!isFirst && page.has_more && atEnd) return follow();
   }
   return follow;
 }
@@ -84,11 +84,11 @@ const STAMP = new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour
 
 function line({ id, timestamp, level, message, revision, run_id }) {
   const time = h("time", { dateTime: new Date(timestamp).toJSON() }, STAMP.format(timestamp));
-  const about = h("span", { className: "about" }, time, ` r${revision} `, h("b", {}, level.toLowerCase()));
+  const about = h("span", { className: "about" }, time, ` r${revision} `, h("b", {}, level.toLowerCase()), " ");
   // A link within a line of text. The Runs section reaches the same pages with fewer key presses.
   const [before, ...after] = run_id ? visible(message).split(run_id) : [visible(message)];
   const text = after.length ? [before, h("a", { href: `#runs/${run_id}`, tabIndex: -1 }, run_id), after.join(run_id)] : before;
-  const element = h("p", { className: `level-${level.toLowerCase()}` }, about, " ", h("span", {}, text));
+  const element = h("p", { className: `level-${level.toLowerCase()}` }, about, h("span", {}, text));
   element.dataset.id = id;
   return element;
 }

@@ -68,7 +68,8 @@ export function runs(element) {
 
 export function runTable(name, records, whenEmpty) {
   const row = (run) => [
-    h("a", { href: `#runs/${run.run_id}`, className: "name" }, h("code", {}, run.run_id.slice(0, 8))),
+    // An id starts with the time, so only its end tells runs apart.
+    h("a", { href: `#runs/${run.run_id}`, className: "name" }, h("code", {}, run.run_id.slice(-8))),
     [outcome(run.outcome), run.error && h("p", { className: "hint cause" }, visible(cause(run.error)))],
     when(run.created_at),
     callerOf(run),

@@ -45,7 +45,7 @@ export function timeline(element) {
     const end = span.outcome === "running" ? total : span.start_ms + (span.ms ?? 0);
     const place = { left: `${(span.start_ms / total) * 100}%`, width: `${((end - span.start_ms) / total) * 100}%` };
     const tone = hasFailed(span) ? "bad" : span.kind === "model" ? "plain" : "tool";
-    const about = [own ? `subagent, ${counted(own.length, "call")}` : span.kind, tokensOf(span) > 0 && `${tokens(span)} · ${cost(span)}`];
+    const about = [span.name === "task" ? "subagent" : span.kind, own && counted(own.length, "call"), tokensOf(span) > 0 && `${tokens(span)} · ${cost(span)}`];
     return [
       h(
         "span",

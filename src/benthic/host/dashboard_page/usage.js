@@ -121,11 +121,11 @@ function named(start, by) {
 function numbersOf(periods) {
   const cells = ({ name, row }) => [name, count(row.runs), count(row.errors), duration(row.p50_ms), duration(row.p95_ms), tokens(row), cost(row)];
   const headings = ["Period", "#Runs", "#Errors", "#Median", "#95th percentile", "#Tokens", "#Spend"];
-  return table("Usage over time", headings, periods.filter(({ row }) => row).reverse().map(cells), "No runs in this range.");
+  return table("Usage over time", headings, periods.filter(({ row }) => row).reverse().map(cells), "No runs on record.");
 }
 
 function ranking(noun, { rows: ranked, more }, show) {
-  if (!ranked.length) return h("p", { className: "panel empty hint" }, "Nothing in this range.");
+  if (!ranked.length) return h("p", { className: "panel empty hint" }, "Nothing on record.");
   const item = (row) =>
     h(
       "li",

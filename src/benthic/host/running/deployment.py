@@ -25,7 +25,7 @@ from benthic.host.running.builds import HostedBuild
 from benthic.host.running.instance import DRAIN_SECONDS, Instance
 from benthic.host.running.process import RevisionLog
 from benthic.host.running.quarters import Quarters
-from benthic.host.store import accounts, deployments, repos
+from benthic.host.store import accounts, deployments, logs, repos
 from benthic.host.store.accounts import Vault
 from benthic.host.store.database import HostStore
 from benthic.hub.store import Changes, DatabaseHub, revise

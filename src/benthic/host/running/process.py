@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from benthic.base.children import Child, Watchdog, reading
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor
-from benthic.base.text import one_line, visible
+from benthic.base.text import visible
 from benthic.db.queries import Row, now
 from benthic.host.isolation import Launch
 from benthic.host.protocol import LOG_LEVELS
@@ -32,7 +32,6 @@ _BATCH_SECONDS = 0.2
 _TRIM_EVERY = 2_000
 _MAX_WAITING = 25_000
 _ID = re.compile("[0-9a-f-]{36}")
-_EXCEPTION = re.compile(r"^(?:\w+\.)*(\w+: .*)", re.MULTILINE)  # in a traceback
 
 
 def shortened(message: str) -> str:
@@ -58,9 +57,7 @@ class RevisionLog:
         self._writing = asyncio.Lock()
         self._soon: asyncio.Task[None] | None = None
 
-    def note(
-        self, message: str, level: str = "INFO", run: Row | None = None, run_id: str | None = None
-    ) -> None:
+    def note(self, message: str, level: str = "INFO", run_id: str | None = None) -> None:
         text = visible(shortened(self.redact(message)))
         self._dropped += len(self._waiting) == _MAX_WAITING
         self._waiting.append(
@@ -70,7 +67,6 @@ class RevisionLog:
                 "time": now(),
                 "level": level,
                 "message": text,
-                "run": run,
                 "run_id": run_id,
             }
         )
@@ -84,10 +80,9 @@ class RevisionLog:
             level, event, _, _ = (fields.pop(name) for name in ("level", "event", "time", "logger"))
             traceback = fields.pop("traceback", "")
             words = " ".join([event, *(f"{name}={value}" for name, value in fields.items())])
-            run = self._run_of(fields, traceback) if event == "run" else None
             run_id = fields["run_id"] if _ID.fullmatch(str(fields.get("run_id"))) else None
             level = level.upper() if level.upper() in LOG_LEVELS else "INFO"
-            self.note(f"{words}\n{traceback}".rstrip(), level, run, run_id)
+            self.note(f"{words}\n{traceback}".rstrip(), level, run_id)
             return
         if line.strip():
             self.note(line, self._level_of(line))
@@ -98,13 +93,6 @@ class RevisionLog:
         is_error = begins or self._in_traceback or line.lower().startswith("error")
         self._in_traceback = begins or (self._in_traceback and line[0].isspace())
         return "ERROR" if is_error else "INFO"
-
-    def _run_of(self, fields: Row, traceback: str) -> Row:
-        texts: Row = {name: str(fields.get(name, "")) for name in ("run_id", "thread_id", "status")}
-        cause = fields.get("cause") or next(reversed(_EXCEPTION.findall(traceback)), None)
-        texts |= {"cron_id": fields.get("cron_id"), "error": cause}
-        shown = {name: None if text is None else one_line(self.redact(text)) for name, text in texts.items()}
-        return shown | {"ms": min(abs(int(fields["ms"])), 10**12)}
 
     async def flush(self) -> None:
         async with self._writing:

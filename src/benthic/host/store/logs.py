@@ -17,6 +17,7 @@ MAX_PAGE = 10_000
 LINES_KEPT = dict.fromkeys(LOG_LEVELS, 25_000) | {"INFO": 250_000}
 FULL_LOGS, OLDER_LINES_KEPT = 3, 10_000  # revisions before the last three that went live keep fewer
 _LOWEST_ID = "00000000-0000-0000-0000-000000000000"
+_END_OF_ID = re.compile("[0-9a-f]{6,12}")  # which tells runs apart, as ids start with the time
 
 
 def _level(name: str) -> str:
@@ -25,10 +26,14 @@ def _level(name: str) -> str:
     return name.upper()
 
 
-def _start_of_id(text: str) -> str:
-    if not (text and _LOWEST_ID.startswith(re.sub("[0-9a-f]", "0", text.lower()))):
-        raise ValueError("must be a run's id, or the start of one")
-    return text.lower()
+def _is_start(text: str) -> bool:
+    return bool(text) and _LOWEST_ID.startswith(re.sub("[0-9a-f]", "0", text))
+
+
+def _part_of_id(text: str) -> str:
+    if not (_is_start(part := text.strip().lower()) or _END_OF_ID.fullmatch(part)):
+        raise ValueError("must be a run's id, its start, or its last 6 to 12 characters")
+    return part
 
 
 class Query(BaseModel):
@@ -38,7 +43,7 @@ class Query(BaseModel):
     query: str | None = Field(default=None, pattern="^[^\0]*$")
     level: str | None = Field(default=None, pattern=r"^\w*$")
     min_level: Annotated[str, AfterValidator(_level)] | None = None
-    run: Annotated[str, AfterValidator(_start_of_id)] | None = None
+    run: Annotated[str, AfterValidator(_part_of_id)] | None = None
     start_time: datetime | None = None
     end_time: datetime | None = None
 
@@ -57,13 +62,6 @@ def trim(db: sa.Connection, revision_id: str, kind: str, *, is_old: bool = False
             db.execute(logs.delete().filter_by(**part).where(logs.c.id <= last))
             db.execute(log_cuts.delete().filter_by(**part))
             db.execute(log_cuts.insert().values(**part, until=until))
-
-
-def latest_runs(db: sa.Connection, deployment_id: str, limit: int) -> list[Row]:
-    query = (
-        sa.select(logs.c.time, logs.c.run).join(revisions).where(revisions.c.deployment_id == deployment_id)
-    )
-    return rows(db, query.where(logs.c.run.is_not(None)).order_by(logs.c.id.desc()).limit(limit))
 
 
 def read(db: sa.Connection, deployment_id: str, revision_id: str | None, kind: str, body: Query) -> list[Row]:
@@ -122,7 +120,10 @@ def _conditions(body: Query) -> list[sa.ColumnElement[bool]]:
         conditions.append(logs.c.level.in_(_levels(body)))
     if body.run:
         rest = _LOWEST_ID[len(body.run) :]
-        conditions.append(logs.c.run_id.between(body.run + rest, body.run + rest.replace("0", "f")))
+        starts = logs.c.run_id.between(body.run + rest, body.run + rest.replace("0", "f"))
+        conditions.append(
+            starts | logs.c.run_id.endswith(body.run) if _END_OF_ID.fullmatch(body.run) else starts
+        )
     if body.start_time:
         conditions.append(logs.c.time >= body.start_time)
     if body.end_time:

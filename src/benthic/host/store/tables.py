@@ -89,7 +89,6 @@ logs = sa.Table(
     _required("time", Moment),
     _required("level", sa.Text),
     _required("message", sa.Text),
-    sa.Column("run", sa.JSON(none_as_null=True)),  # the fields of a line that reports one
     sa.Column("run_id", sa.Text),  # of the run that wrote it
     sa.Index("ix_host_logs_revision", "revision_id", "kind", "id"),
     sa.Index("ix_host_logs_level", "revision_id", "kind", "level", "id"),

@@ -12,6 +12,7 @@ def upgrade() -> None:
     lines = sa.table("host_logs", sa.column("run", sa.JSON), sa.column("run_id"))
     reports = lines.update().where(lines.c.run.is_not(None))
     op.execute(reports.values(run_id=lines.c.run["run_id"].as_string()))
+    op.drop_column("host_logs", "run")  # the line's text has all that it held
     op.create_index("ix_host_logs_level", "host_logs", ["revision_id", "kind", "level", "id"])
     op.create_index("ix_host_logs_run", "host_logs", ["revision_id", "kind", "run_id"])
     op.create_table(
