@@ -100,13 +100,12 @@ graph = StateGraph(MessagesState).add_node(act).set_entry_point("act").compile()
 
 
 def start(host, name, body, headers=None, *, in_thread=True):
-    """Returns the record of a run that has ended."""
+    """Returns the id of a run, once it has ended."""
     base = f"/agents/{name}"
     if in_thread:
         base += "/threads/" + host.http.post(f"{base}/threads", json={}, headers=headers).json()["thread_id"]
-    host.http.post(f"{base}/runs/wait", json={"assistant_id": "shop", "input": body}, headers=headers)
-    runs = f"/v2/deployments/{host.deployment(name)['id']}/runs"
-    return host.http.get(runs, params={"limit": 1}).json()["runs"][0]
+    reply = host.http.post(f"{base}/runs/wait", json={"assistant_id": "shop", "input": body}, headers=headers)
+    return reply.headers["content-location"].rpartition("/")[2]
 
 
 def act(host, name, **options):
@@ -149,14 +148,14 @@ def by(actor):
     }
 
 
-def row_of(page, record):
-    return page.get_by_role("row").filter(has_text=record["run_id"][-8:])
+def row_of(page, run):
+    return page.get_by_role("row").filter(has_text=run[-8:])
 
 
-def open_run(page, host, name, record):
-    page.goto(f"{address_of(host, name)}#runs/{record['run_id']}")
+def open_run(page, host, name, run):
+    page.goto(f"{address_of(host, name)}#runs/{run}")
     expect(page.get_by_role("link", name="Open its log")).to_have_attribute(
-        "href", re.compile(record["run_id"])
+        "href", re.compile(run)
     )
 
 
@@ -167,7 +166,7 @@ def chart(page, title):
 def test_the_charts_tell_nothing_from_unknown_and_are_read_by_keyboard(host, plain, page):
     page.goto(f"{address_of(host, 'plain')}#overview?range=30d")
     expect(page.locator(".blank")).to_have_text(["No runs on record"] * 4)
-    older = [act(host, name)["run_id"] for name in ("lines", "unpriced", "idle")]
+    older = [act(host, name) for name in ("lines", "unpriced", "idle")]
     act(host, "idle")
     with closing(sqlite3.connect(host.folder("plain") / "data/server.db", timeout=60)) as db, db:
         earlier = "created_at = datetime(created_at, '-3 days'), hour = hour - 72"
@@ -208,15 +207,15 @@ def test_a_failure_shows_its_true_cause_and_its_log_the_whole_traceback(host, pl
         "group": "ExceptionGroup: KeyError",
         "deep": "LookupError: the very last words",
     }
-    records = {name: act(host, name, in_thread=False) for name in causes}
+    runs = {name: act(host, name, in_thread=False) for name in causes}
     page.goto(f"{address_of(host, 'plain')}#runs")
     page.get_by_label("Outcome").select_option("error")
     for name, cause in causes.items():
-        expect(row_of(page, records[name])).to_contain_text(cause)
+        expect(row_of(page, runs[name])).to_contain_text(cause)
     expect(page.get_by_role("row").filter(has_text="success")).to_have_count(0)
     check_on_a_phone(page)
 
-    row_of(page, records["deep"]).get_by_role("link").click()
+    row_of(page, runs["deep"]).get_by_role("link").click()
     expect(page.locator(".problem")).to_contain_text("graph.py")
     expect(page.get_by_text("Its thread is gone")).to_be_visible()
     page.get_by_role("link", name="Open its log").click()
@@ -227,12 +226,12 @@ def test_a_failure_shows_its_true_cause_and_its_log_the_whole_traceback(host, pl
     )
     check_on_a_phone(page)
 
-    shown = host.mda("logs", plain, "--run", records["handled"]["run_id"][:28].upper(), "--level", "Warning")
+    shown = host.mda("logs", plain, "--run", runs["handled"][:28].upper(), "--level", "Warning")
     assert "RuntimeError: outer" in shown and shown.count("ERROR") == 1
 
 
 def test_an_old_line_is_found_by_paging_search_level_and_date(host, plain, page):
-    run = act(host, "chatter")["run_id"]
+    run = act(host, "chatter")
     page.goto(f"{address_of(host, 'plain')}#logs?run={run[-8:]}")
     log = page.get_by_role("log")
     expect(log).to_contain_text(re.compile("nearly out of bells.*run status", re.DOTALL))
@@ -282,13 +281,13 @@ def test_an_old_line_is_found_by_paging_search_level_and_date(host, plain, page)
 def test_a_followed_log_keeps_its_filters(host, plain):
     variables = {"HOME": str(host.home), "MDA_HOST_URL": host.url, "LANGSMITH_API_KEY": host.key}
     command = [MDA, "logs", "plain", "--follow", "--level", "error", "--lines", "1"]
-    first = act(host, "bare")["run_id"]
+    first = act(host, "bare")
     eventually(lambda: first in host.mda("logs", "plain", "--lines", "5"))
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as following:
         try:
             assert first in following.stdout.readline()
             act(host, "idle")
-            second = act(host, "timeout")["run_id"]
+            second = act(host, "timeout")
             assert second in next(line for line in following.stdout if "run_id" in line)
         finally:
             following.kill()
@@ -323,7 +322,7 @@ def test_a_run_of_two_thousand_calls_stays_usable(host, plain, page):
     open_run(page, host, "plain", act(host, "many"))
     rows = page.locator(".timeline li .span")
     expect(rows).to_have_count(1)
-    expect(rows).to_contain_text("1,999 calls")
+    expect(rows).to_contain_text("1,999 calls · 1 failed")
     rows.press("Enter")
     expect(rows).to_have_count(251)
     page.get_by_role("button", name="Show 250 more of 1,749").click()
@@ -351,7 +350,7 @@ def test_runs_are_told_apart_and_open_as_a_timeline_with_their_thread_and_log(ho
     check_on_a_phone(page)
     page.get_by_label("Spend by caller").get_by_role("link", name="zoë").click()
     expect(page.get_by_role("table", name="Runs", exact=True).get_by_role("link")).to_have_text(
-        [nested["run_id"][-8:]]
+        [nested[-8:]]
     )
 
     open_run(page, host, "desk", nested)

@@ -4,7 +4,7 @@ import { request } from "/_mda/api.js";
 import { fill, h, visible } from "/_mda/dom.js";
 import { actorHeaders } from "/_mda/linked_caller.js";
 import { query, unless } from "./data.js";
-import { cost, count, duration, moment, tokens } from "./format.js";
+import { cost, count, counted, duration, moment, tokens } from "./format.js";
 import { logAddress } from "./log.js";
 import { empty, hint, outcome, problem, redraw } from "./parts.js";
 import { callerOf, cause, NO_RECORDS, recordsOf } from "./runs.js";
@@ -51,7 +51,7 @@ function heading(run) {
     Tokens: tokens(run),
     Caller: run.caller ? h("a", { href: `#runs${query({ caller: run.caller })}` }, callerOf(run)) : callerOf(run),
     Revision: run.revision ? h("a", { href: `#revisions/${run.revision}` }, `Revision ${run.revision}`) : "–",
-    Calls: `${count(run.model_calls)} model, ${count(run.tool_calls)} tool${run.tool_errors ? ` (${count(run.tool_errors)} failed)` : ""}`,
+    Calls: [`${count(run.model_calls)} model, ${count(run.tool_calls)} tool`, run.tool_errors > 0 && h("div", { className: "error" }, `${counted(run.tool_errors, "tool call")} failed`)],
     Graph: visible(run.graph_id),
     Thread: h("span", { className: "beside" }, h("code", {}, run.thread_id), h("a", { href: `#runs${query({ thread: run.thread_id })}` }, "Its runs")),
   };

@@ -41,11 +41,14 @@ export function timeline(element) {
     return element;
   }
 
+  const failuresUnder = ({ id }) => (children.get(id) ?? []).reduce((found, span) => found + hasFailed(span) + failuresUnder(span), 0);
+
   function cells(span, own) {
     const end = span.outcome === "running" ? total : span.start_ms + (span.ms ?? 0);
     const place = { left: `${(span.start_ms / total) * 100}%`, width: `${((end - span.start_ms) / total) * 100}%` };
     const tone = hasFailed(span) ? "bad" : span.kind === "model" ? "plain" : "tool";
-    const about = [span.name === "task" ? "subagent" : span.kind, own && counted(own.length, "call"), tokensOf(span) > 0 && `${tokens(span)} · ${cost(span)}`];
+    const failed = own ? failuresUnder(span) : 0;
+    const about = [span.name === "task" ? "subagent" : span.kind, own && counted(own.length, "call"), failed > 0 && `${count(failed)} failed`, tokensOf(span) > 0 && `${tokens(span)} · ${cost(span)}`];
     return [
       h(
         "span",
