@@ -154,9 +154,7 @@ def row_of(page, run):
 
 def open_run(page, host, name, run):
     page.goto(f"{address_of(host, name)}#runs/{run}")
-    expect(page.get_by_role("link", name="Open its log")).to_have_attribute(
-        "href", re.compile(run)
-    )
+    expect(page.get_by_role("link", name="Open its log")).to_have_attribute("href", re.compile(run))
 
 
 def chart(page, title):
@@ -349,9 +347,7 @@ def test_runs_are_told_apart_and_open_as_a_timeline_with_their_thread_and_log(ho
     expect(page.get_by_label("Spend by caller").get_by_role("link")).to_contain_text(["zoë", MARKUP])
     check_on_a_phone(page)
     page.get_by_label("Spend by caller").get_by_role("link", name="zoë").click()
-    expect(page.get_by_role("table", name="Runs", exact=True).get_by_role("link")).to_have_text(
-        [nested[-8:]]
-    )
+    expect(page.get_by_role("table", name="Runs", exact=True).get_by_role("link")).to_have_text([nested[-8:]])
 
     open_run(page, host, "desk", nested)
     page.reload()

@@ -10,7 +10,7 @@ from benthic.base.console import Parser
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
-from benthic.host.protocol import WORKSPACE
+from benthic.host.protocol import LOG_LEVELS, WORKSPACE
 from benthic.server.options import add_arguments as add_serve_options
 from benthic.server.options import add_origins
 
@@ -115,6 +115,13 @@ def _add_logs(parser: Parser) -> None:
     add("--revision", metavar="REVISION", help="its number or id (default: all, or with --build the latest)")
     add("-n", "--lines", type=_lines, default=100, metavar="N", help="how many of the last (default: 100)")
     add("-f", "--follow", action="store_true", help="go on printing new lines")
+    add("--run", metavar="RUN", help="only this run's lines: its id, its start, or its last 6 to 12 digits")
+    levels = [name.lower() for name in LOG_LEVELS]
+    add("--level", type=str.lower, choices=levels, help="only lines of this level and above")
+    add("--search", metavar="TEXT", help="only lines that hold this text")
+    add("--since", type=_when, metavar="WHEN", help="from then on: 30m, 12h or 7d ago, or a date and time")
+    add("--until", type=_when, metavar="WHEN", help="up to then")
+    add("--before", type=int, metavar="CURSOR", help="the page before, as a note above the lines gives it")
 
 
 def _add_rollback(parser: Parser) -> None:
