@@ -31,7 +31,8 @@ def refund() -> str:
     """Pay back."""
     return "Paid."
 
-agent = define_deep_agent(name="shop", model="openai:gpt-5.5", tools=[stock, refund], interrupt_on={"refund": True})
+tools = [stock, refund]
+agent = define_deep_agent(name="shop", model="openai:gpt-5.5", tools=tools, interrupt_on={"refund": True})
 '''
 IDENTITY = """from managed_deepagents import define_identity, providers
 http = {"mode": "validated_token", "providers": [providers.guest()]}
@@ -53,7 +54,8 @@ def step(number: int) -> str:
 @tool
 def batch() -> str:
     """Call another tool many times."""
-    return str(len(step.batch([{"number": n} for n in range(1999)], {"max_concurrency": 1}, return_exceptions=True)))
+    step.batch([{"number": n} for n in range(1999)], {"max_concurrency": 1}, return_exceptions=True)
+    return "Done."
 
 def lines():
     raise ValueError("first line\\nsecond line")
@@ -215,7 +217,6 @@ def test_a_failure_shows_its_true_cause_and_its_log_the_whole_traceback(host, pl
 
     row_of(page, runs["deep"]).get_by_role("link").click()
     expect(page.locator(".problem")).to_contain_text("graph.py")
-    expect(page.get_by_text("Its thread is gone")).to_be_visible()
     page.get_by_role("link", name="Open its log").click()
     line = page.get_by_role("log").locator("p")
     expect(line).to_have_count(1)
@@ -314,6 +315,9 @@ def test_runs_are_paged_and_a_new_one_moves_nothing_that_is_being_read(host, pla
     row_of(page, newest).get_by_role("link").click()
     page.get_by_role("link", name="Open its thread").click()
     expect(page.locator("#messages")).to_contain_text("idle")
+    host.agent("plain").threads.delete(page.url.rpartition("#")[2])
+    open_run(page, host, "plain", newest)
+    expect(page.get_by_text("Its thread is gone")).to_be_visible()
 
 
 def test_a_run_of_two_thousand_calls_stays_usable(host, plain, page):

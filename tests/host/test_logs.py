@@ -150,7 +150,11 @@ def test_a_long_traceback_keeps_its_start_its_cause_and_its_run(store):
 
 def test_a_traceback_that_python_prints_is_an_error_to_its_last_line(store):
     output = 'Hello\nTraceback (most recent call last):\n  File "a.py"\n    x()\nKeyError: 1\n  Bye\n'
-    assert [each["level"] for each in stored(store, output)] == ["INFO", *["ERROR"] * 4, "INFO"]
+    in_run = {"time": "", "logger": "print", "level": "info", "run_id": RUN}
+    output += "".join(json.dumps(in_run | {"event": each}) + "\n" for each in output.splitlines())
+    found = stored(store, output)
+    assert [each["level"] for each in found] == ["INFO", *["ERROR"] * 4, "INFO"] * 2
+    assert [each["run_id"] for each in found] == [None] * 6 + [RUN] * 6
 
 
 def test_lines_that_come_too_fast_are_not_lost_in_silence(store, monkeypatch):

@@ -77,12 +77,12 @@ class RevisionLog:
         """Note a line of a process. The agent server logs in JSON, and anything else is kept as it is."""
         with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
             fields = json.loads(line)
-            level, event, _, _ = (fields.pop(name) for name in ("level", "event", "time", "logger"))
+            level, event, _, logger = (fields.pop(name) for name in ("level", "event", "time", "logger"))
             traceback = fields.pop("traceback", "")
             words = " ".join([event, *(f"{name}={value}" for name, value in fields.items())])
             run_id = fields["run_id"] if _ID.fullmatch(str(fields.get("run_id"))) else None
-            level = level.upper() if level.upper() in LOG_LEVELS else "INFO"
-            self.note(f"{words}\n{traceback}".rstrip(), level, run_id)
+            level = self._level_of(event) if logger == "print" else level.upper()
+            self.note(f"{words}\n{traceback}".rstrip(), level if level in LOG_LEVELS else "INFO", run_id)
             return
         if line.strip():
             self.note(line, self._level_of(line))
@@ -91,7 +91,7 @@ class RevisionLog:
         """A traceback that Python prints itself ends with its first line that isn't indented."""
         begins = line == "Traceback (most recent call last):"
         is_error = begins or self._in_traceback or line.lower().startswith("error")
-        self._in_traceback = begins or (self._in_traceback and line[0].isspace())
+        self._in_traceback = begins or (self._in_traceback and line[:1].isspace())
         return "ERROR" if is_error else "INFO"
 
     async def flush(self) -> None:
