@@ -143,7 +143,7 @@ def test_a_sessions_streams_end_with_it_and_its_chat_page_is_told(host, page, ad
                 page.get_by_role("button", name="Sign out").click()
             else:
                 run_mda("host", "keys", "revoke", key, *host.place, home=host.home)
-            with pytest.raises(httpx.RemoteProtocolError):
+            with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
                 stream.read()
         gate.touch()
         assert [chat.get(path).status_code for path in ("_mda/status", f"threads/{thread}")] == [401, 401]

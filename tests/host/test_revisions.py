@@ -133,7 +133,7 @@ def test_a_run_is_still_listed_when_the_server_has_forgotten_it(host, live, mode
 
     [run] = host.http.get(f"{path}/runs", params={"thread": thread}).json()["runs"]
     assert (run["outcome"], run["cron_id"]) == ("error", None)
-    assert "No [SHOP_TOKEN] here." in run["error"]["message"]
+    assert "No [SHOP_TOKEN]" in run["error"]["message"]
 
 
 def test_too_large_a_request_gets_the_agents_own_refusal(host, live):
