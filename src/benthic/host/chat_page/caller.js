@@ -2,6 +2,7 @@
 
 import { callAs, request } from "./api.js";
 import { byId, fill, h } from "./dom.js";
+import { withLinked } from "./linked_caller.js";
 import { recall, remember } from "./storage.js";
 
 const MAX_RECENT = 6;
@@ -27,7 +28,8 @@ export class CallerChoice {
   configure(identity) {
     this.#identity = identity;
     this.#key = `callers:${JSON.stringify(identity)}`;
-    this.#recent = recall(this.#key) ?? [];
+    this.#recent = withLinked(recall(this.#key) ?? [], identity);
+    remember(this.#key, this.#recent);
     this.#apply();
   }
 
