@@ -9,6 +9,10 @@ from benthic.policy.saved import DEFAULTS, Default
 from benthic.tools.display import Display
 
 UNANSWERED = "Not run: the turn ended while it waited for an approval."
+CUT_OFF = (
+    "This call was cut off, before it began or while it ran. "
+    "It may have had some effect, so check before you repeat it."
+)
 CallStatus = Literal["ok", "failed", "refused"]
 
 
@@ -119,7 +123,7 @@ class PastTurn:
     text: str
 
 
-Status = Literal["done", "interrupted", "timeout", "max_turns", "max_cost", "error"]
+Status = Literal["done", "interrupted", "timeout", "max_turns", "max_cost", "error", "waiting"]
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,11 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
+from benthic.agent.events import CUT_OFF
 from benthic.models.memo import Memo, exchanges
 
 M = TypeVar("M", bound=BaseMessage)
 
-CUT_OFF = (
-    "This call was cut off, before it began or while it ran. "
-    "It may have had some effect, so check before you repeat it."
-)
 NO_IMAGES, NO_REASONING = "images", "reasoning"  # repairs
 MAX_IMAGES = 20  # past this, providers take only small ones
 MAX_IMAGE_BYTES = 16_000_000  # in base64, together; Gemini takes requests of 20 MiB

@@ -15,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphInterrupt
 
-from benthic.agent.messages import CUT_OFF
+from benthic.agent.events import CUT_OFF
 from benthic.agent.spec import Step
 from benthic.agent.sync_async import Io
 from benthic.base.errors import BenthicError
