@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from benthic.agent import events
@@ -31,6 +31,7 @@ class Printer:
         self._subjects: dict[str, str] = {}
         self._tally = Tally()
         self.resume_flags: Sequence[str] = ()  # what a thread doesn't remember
+        self.how_to_go_on: Callable[[str], str] = self._resume_command
 
     def __call__(self, event: events.Event) -> None:
         self._tally.observe(event)
@@ -54,12 +55,14 @@ class Printer:
             case events.TurnEnded(status="error"):
                 warn(f"error: {event.error}")
             case events.TurnEnded() if event.status in _ENDINGS:
-                flags = shlex.join(["-n", "continue", *self.resume_flags])
-                hint = f" To go on: dcode -r {event.thread_id} {flags}" if event.thread_id else ""
+                hint = f" To go on: {self.how_to_go_on(event.thread_id)}" if event.thread_id else ""
                 warn(_ENDINGS[event.status] + hint)
 
     def show(self, event: events.Event) -> None:
         raise NotImplementedError
+
+    def _resume_command(self, thread_id: str) -> str:
+        return shlex.join(["dcode", "-r", thread_id, "-n", "continue", *self.resume_flags])
 
 
 class AnswerPrinter(Printer):

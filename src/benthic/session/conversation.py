@@ -34,6 +34,7 @@ from benthic.base.storage import (
 )
 from benthic.base.text import well_formed
 from benthic.session.command import Prompt
+from benthic.session.outcomes import status_of
 from benthic.session.threads import FORMAT_VERSION
 
 
@@ -130,10 +131,6 @@ def to_events(messages: Sequence[AnyMessage]) -> Iterator[events.Event]:
             record, name = record_of(message), message.name or call["name"]
             subject = record.subject or json.dumps(call["args"], ensure_ascii=False)
             yield events.ToolStarted(message.tool_call_id, name, call["args"], subject)
-            yield events.ToolFinished(
-                message.tool_call_id,
-                name,
-                "failed" if message.status == "error" else "ok",
-                str(message.text),
-                record.display,
-            )
+            text = str(message.text)
+            status = status_of(text, record.display, is_error=message.status == "error")
+            yield events.ToolFinished(message.tool_call_id, name, status, text, record.display)

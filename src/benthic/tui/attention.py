@@ -1,12 +1,11 @@
 """Tells a user who is in another window that the agent waits or has finished: a title, and a bell."""
 
 import time
-from pathlib import Path
 
 from benthic.base.text import one_line
 from benthic.settings.config import Table
 from benthic.tui.inbox import Inbox
-from benthic.tui.terminal import Terminal
+from benthic.tui.terminal import Partner, Terminal
 
 # These show OSC 9 as a desktop notification. To some others it means something else.
 _NOTIFYING_PROGRAMS = ("iTerm.app", "WezTerm", "ghostty")
@@ -16,14 +15,15 @@ _ENDINGS = {"done": "✓ Done", "interrupted": ""}
 
 
 class Attention:
-    def __init__(self, terminal: Terminal, inbox: Inbox, config: Table) -> None:
+    def __init__(self, terminal: Terminal, partner: Partner, inbox: Inbox, config: Table) -> None:
         options = config.table("terminal")
         self._terminal = terminal
+        self._partner = partner
         self._inbox = inbox
         self._rings = options.get("notify", bool) is not False
         self._has_title = options.get("title", bool) is not False
         self._rang_for: object = None
-        env = terminal.options.env
+        env = terminal.env
         self._notifies = env.get("TERM_PROGRAM") in _NOTIFYING_PROGRAMS or env.get("TERM") in _NOTIFYING_TERMS
 
     def connect(self) -> None:
@@ -36,11 +36,9 @@ class Attention:
         activity.ended, activity.seen_at = None, time.monotonic()
 
     def _update(self) -> None:
-        screen, session = self._terminal.screen, self._terminal.sessions.current
+        screen = self._terminal.screen
         state, cause = self._state()
-        topic = one_line(session.thread.title, 40) if session else ""
-        folder = Path(session.thread.project if session else self._terminal.options.cwd).name
-        text = " · ".join(filter(None, [state, topic, one_line(folder, 40)]))
+        text = " · ".join(filter(None, [state, *(one_line(part, 40) for part in self._partner.title())]))
         if self._has_title:
             screen.set_title(text if state else f"Benthic · {text}")
         if cause is not None and cause is not self._rang_for:

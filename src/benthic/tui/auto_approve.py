@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from benthic.policy.modes import MODES, Mode
 
 if TYPE_CHECKING:
-    from benthic.tui.terminal import Terminal
+    from benthic.tui.session_terminal import SessionTerminal
 
 _ALLOWS = "any edit, command or web request runs unasked and unconfined, unless a rule or hook stops it"
 _READING_SECONDS = 0.5  # a press that comes sooner is a habit from elsewhere, not an answer
 
 
 class AutoApproveKeys:
-    def __init__(self, terminal: "Terminal") -> None:
+    def __init__(self, terminal: "SessionTerminal") -> None:
         self._terminal = terminal
         self._warned_at: float | None = None
         self._understood = False

@@ -62,6 +62,10 @@ def rejected_call(call: ToolStarted, reason: str, width: int) -> list[Line]:
     return [line, *(indent(wrap([("dim", reason)], width - 4), _BAR, _BAR) if reason else [])]
 
 
+def stopped_call(call: ToolStarted, width: int) -> Line:
+    return call_line(("class:caution", "○ "), call, ("dim", "stopped, may have run"), width)
+
+
 def output_tail(text: str, width: int, rows: int) -> list[Line]:
     # What a progress bar overwrote with a carriage return is left out.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")[-rows:]]

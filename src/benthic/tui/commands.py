@@ -18,6 +18,7 @@ from benthic.session.threads import ThreadMatch, ThreadStore
 from benthic.settings.providers import HOSTED, LOCAL
 from benthic.tui.aliases import unaliased
 from benthic.tui.first_start import ask_for_provider
+from benthic.tui.session_terminal import SessionTerminal
 from benthic.tui.sessions import CATALOG
 from benthic.tui.terminal import Terminal
 
@@ -41,24 +42,27 @@ _TOPICS = {
 }
 
 
-_KEYS = [
-    ("Enter", "Send. During a turn, the model gets it at its next step"),
+COMMON_KEYS = [
     ("Ctrl+J, Alt+Enter", "New line"),
-    ("Esc, Ctrl+C", "Interrupt"),
-    ("Shift+Tab, Ctrl+T", "Toggle auto-approve"),
-    ("Alt+M", "Next mode"),
     ("Up, Down, Ctrl+R", "Walk or search the history"),
     ("Ctrl+E", "Write in your editor"),
-    ("Ctrl+B", "Move the running command to the background"),
     ("Ctrl+O", "Show the last folded output, diff or reasoning"),
     ("Ctrl+D", "Exit"),
+]
+_KEYS = [
+    ("Enter", "Send. During a turn, the model gets it at its next step"),
+    ("Esc, Ctrl+C", "Interrupt"),
+    *COMMON_KEYS,
+    ("Shift+Tab, Ctrl+T", "Toggle auto-approve"),
+    ("Alt+M", "Next mode"),
+    ("Ctrl+B", "Move the running command to the background"),
     ("Ctrl+V", "Attach the clipboard's image. You can also drop an image's file"),
     ("@FILE, @FILE:10-40", "Attach a file, some of its lines, or an image"),
     ("!COMMAND", "Run it in the shell. The agent sees the result"),
 ]
 
 
-async def show_help(terminal: Terminal, argument: str) -> None:
+async def show_help(terminal: SessionTerminal, argument: str) -> None:
     commands = await asyncio.to_thread(CATALOG.all, terminal)
     if argument:
         wanted = "" if argument == "all" else unaliased(argument.lstrip("/"), "")[0].lower()
@@ -77,23 +81,26 @@ async def show_help(terminal: Terminal, argument: str) -> None:
     terminal.table(_KEYS, ("Key", "What it does"))
 
 
-async def leave(terminal: Terminal, argument: str) -> None:
+async def leave(terminal: SessionTerminal, argument: str) -> None:
     terminal.quit()
 
 
-async def show_version(terminal: Terminal, argument: str) -> None:
+async def show_version(terminal: SessionTerminal, argument: str) -> None:
     from importlib.metadata import version
 
     terminal.say(f"benthic {version('benthic')}")
 
 
-async def copy(terminal: Terminal, argument: str) -> None:
+async def copy(terminal: SessionTerminal, argument: str) -> None:
     replies = [event.text for event in await terminal.session.history() if isinstance(event, events.Reply)]
-    text = next((text for text in reversed(replies) if text.strip()), None)
-    if text is None:
+    await copy_reply(terminal, next(filter(str.strip, reversed(replies)), ""))
+
+
+async def copy_reply(terminal: Terminal, text: str) -> None:
+    if not text:
         raise BenthicError("There is no reply to copy yet.")
     data = visible(text).encode()  # it may well be pasted into a terminal
-    if program := await asyncio.to_thread(_copy_with_program, data, terminal.options.env):
+    if program := await asyncio.to_thread(_copy_with_program, data, terminal.env):
         terminal.say(f"Copied the last reply with {program}.")
     else:
         terminal.screen.copy(base64.b64encode(data).decode())
@@ -115,24 +122,24 @@ def _copy_with_program(data: bytes, env: Mapping[str, str]) -> str | None:
     return None
 
 
-async def login(terminal: Terminal, argument: str) -> None:
+async def login(terminal: SessionTerminal, argument: str) -> None:
     if spec := await ask_for_provider(terminal, terminal.session.settings.paths, [*HOSTED, LOCAL]):
         await reopen(terminal, lambda: terminal.reopen(spec))
         terminal.say(f"Now using {terminal.session.model.spec}.")
 
 
-async def clear(terminal: Terminal, argument: str) -> None:
+async def clear(terminal: SessionTerminal, argument: str) -> None:
     if await _may_end_jobs(terminal):
         await terminal.open_thread(None)
 
 
-async def pick_thread(terminal: Terminal, query: str) -> None:
+async def pick_thread(terminal: SessionTerminal, query: str) -> None:
     session = terminal.session
     store, project = ThreadStore(session.settings.paths), session.settings.project.root
 
     def describe(match: ThreadMatch) -> Choice:
         thread = match.thread
-        facts = ["this one" if thread.id == session.thread.id else _age(thread.updated)]
+        facts = ["this one" if thread.id == session.thread.id else age(thread.updated)]
         facts += [Path(thread.project).name] if thread.project != str(project) else []
         facts += [match.excerpt] if match.excerpt != thread.title else []
         return Choice(thread.id, one_line(thread.title, 60), " · ".join(facts))
@@ -156,7 +163,7 @@ async def pick_thread(terminal: Terminal, query: str) -> None:
         await terminal.open_thread(chosen)
 
 
-async def fork(terminal: Terminal, name: str) -> None:
+async def fork(terminal: SessionTerminal, name: str) -> None:
     old = terminal.session
     if not old.is_saved:
         raise BenthicError("There is nothing to fork yet.")
@@ -172,7 +179,7 @@ async def fork(terminal: Terminal, name: str) -> None:
     )
 
 
-async def rename(terminal: Terminal, argument: str) -> None:
+async def rename(terminal: SessionTerminal, argument: str) -> None:
     session = terminal.session
     if not (name := argument.strip("\"' ")):
         raise BenthicError("Give a name, as in /rename login bug.")
@@ -180,7 +187,7 @@ async def rename(terminal: Terminal, argument: str) -> None:
     terminal.say(f"Renamed. To resume it: dcode -r {shlex.quote(session.thread.title)}")
 
 
-async def ask_aside(terminal: Terminal, question: str) -> None:
+async def ask_aside(terminal: SessionTerminal, question: str) -> None:
     if not question:
         raise BenthicError("Give a question, as in /btw what does that flag do?")
     prompt = await terminal.attach(Prompt(question))
@@ -189,13 +196,13 @@ async def ask_aside(terminal: Terminal, question: str) -> None:
     terminal.markdown(answer)
 
 
-async def _may_end_jobs(terminal: Terminal) -> bool:
+async def _may_end_jobs(terminal: SessionTerminal) -> bool:
     running = [job for job in terminal.session.shell.jobs() if job.status == "background"]
     names = ", ".join(one_line(job.command, 40) for job in running)
     return not running or await terminal.confirm(f"Leaving this thread ends its jobs ({names}). Go on?")
 
 
-def _age(then: float) -> str:
+def age(then: float) -> str:
     seconds = time.time() - then
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= size:

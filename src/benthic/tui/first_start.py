@@ -8,14 +8,16 @@ from benthic.settings.providers import GATEWAYS, LOCAL, LOCAL_MODEL_VARIABLE, Pr
 from benthic.settings.variables import stored_variables
 from benthic.tui.dialogs import Menu, Option
 from benthic.tui.lines import from_home
-from benthic.tui.terminal import Terminal
+from benthic.tui.session_terminal import SessionTerminal
 
 
 class _Cancelled(Exception):
     pass
 
 
-async def ask_for_provider(terminal: Terminal, paths: UserPaths, providers: Sequence[Provider]) -> str | None:
+async def ask_for_provider(
+    terminal: SessionTerminal, paths: UserPaths, providers: Sequence[Provider]
+) -> str | None:
     """Return the model that the answers lead to, or None if the user backed out."""
     try:
         provider = await _choose(terminal, providers) if len(providers) > 1 else providers[0]
@@ -35,7 +37,7 @@ async def ask_for_provider(terminal: Terminal, paths: UserPaths, providers: Sequ
     return f"{provider.name}:{variables.get(LOCAL_MODEL_VARIABLE, '')}"
 
 
-async def _choose(terminal: Terminal, providers: Sequence[Provider]) -> Provider:
+async def _choose(terminal: SessionTerminal, providers: Sequence[Provider]) -> Provider:
     """The gateways have a menu of their own, so that each choice is one digit."""
     gateways = [provider for provider in providers if provider in GATEWAYS]
     first = [provider for provider in providers if provider not in gateways]
@@ -48,7 +50,7 @@ async def _choose(terminal: Terminal, providers: Sequence[Provider]) -> Provider
     return gateways[await _pick(terminal, [provider.label for provider in gateways])]
 
 
-async def _pick(terminal: Terminal, labels: Sequence[str]) -> int:
+async def _pick(terminal: SessionTerminal, labels: Sequence[str]) -> int:
     options = [Option(str(number), label) for number, label in enumerate(labels, 1)]
     key = await terminal.focus.ask(Menu(terminal.screen, "Which provider should Benthic use?", options))
     if key is None:
@@ -56,7 +58,7 @@ async def _pick(terminal: Terminal, labels: Sequence[str]) -> int:
     return int(key) - 1
 
 
-async def _local_server(terminal: Terminal) -> dict[str, str]:
+async def _local_server(terminal: SessionTerminal) -> dict[str, str]:
     question = "The server's OpenAI-style address (Enter for http://localhost:11434/v1)"
     while not _is_address(url := await _text(terminal, question) or "http://localhost:11434/v1"):
         terminal.warn("That is not an address. Start with http:// or https://.")
@@ -67,7 +69,7 @@ async def _local_server(terminal: Terminal) -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-async def _key(terminal: Terminal, question: str, *, required: bool = True) -> str:
+async def _key(terminal: SessionTerminal, question: str, *, required: bool = True) -> str:
     while True:
         key = (await _text(terminal, question, secret=True)).strip("\"'")
         if key.isascii() and key.isprintable() and " " not in key and (key or not required):
@@ -75,7 +77,7 @@ async def _key(terminal: Terminal, question: str, *, required: bool = True) -> s
         terminal.warn("That is not a key: it is empty, or holds a space or an odd character. Copy it again.")
 
 
-async def _text(terminal: Terminal, question: str, *, secret: bool = False) -> str:
+async def _text(terminal: SessionTerminal, question: str, *, secret: bool = False) -> str:
     answer = await terminal.ask(question, secret=secret)
     if answer is None:
         raise _Cancelled

@@ -1,6 +1,5 @@
 """The bottom of the window, and what the keys do there."""
 
-import asyncio
 import time
 
 from prompt_toolkit.filters import Condition, buffer_has_focus, has_focus, is_searching
@@ -22,19 +21,15 @@ from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
 from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
-from benthic.policy.modes import Mode
-from benthic.tui.auto_approve import AutoApproveKeys
 from benthic.tui.dialogs import choice_lines
 from benthic.tui.draft import edit_text
 from benthic.tui.inbox import Inbox
 from benthic.tui.lines import Line, clip, wrap
 from benthic.tui.screen import lines_window
-from benthic.tui.status import status_line
 from benthic.tui.suggestions import Suggestions
-from benthic.tui.terminal import Terminal
+from benthic.tui.terminal import Partner, Terminal
 
 _EXIT_SECONDS = 2
-_PLACEHOLDER = "Ask anything · / commands · @ files · ! shell"
 
 
 class ExitGuard:
@@ -69,19 +64,11 @@ def draft_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions) -> Ke
             suggestions.accept()
 
     async def edit() -> None:
-        draft.replace(await edit_text(draft.text, terminal.options.env))
+        draft.replace(await edit_text(draft.text, terminal.env))
 
-    async def paste_image() -> None:
-        label = await asyncio.to_thread(terminal.images.add_clipboard)
-        draft.buffer.insert_text(f"{label} ")
-
-    keys.add("c-v", filter=writing)(lambda event: inbox.start(paste_image()))
     keys.add("c-j", filter=writing)(lambda event: draft.buffer.insert_text("\n"))
     keys.add("c-e", filter=writing)(lambda event: inbox.start(edit()))
-    keys.add(Keys.BracketedPaste, filter=writing)(
-        # Asked to paste an image, some terminals paste nothing.
-        lambda event: draft.paste(event.data) if event.data else inbox.start(paste_image())
-    )
+    keys.add(Keys.BracketedPaste, filter=writing)(lambda event: draft.paste(event.data))
     after_paste = writing & Condition(lambda: bool(draft.stand_in_at(-1)))
     keys.add("backspace", filter=after_paste)(lambda event: draft.delete_stand_in(-1))
     keys.add("c-w", filter=after_paste)(lambda event: draft.delete_stand_in(-1))
@@ -93,7 +80,7 @@ def draft_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions) -> Ke
     return keys
 
 
-def session_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions, guard: ExitGuard) -> KeyBindings:
+def general_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions, guard: ExitGuard) -> KeyBindings:
     keys, focus = KeyBindings(), terminal.focus
 
     def back_out() -> bool:
@@ -125,22 +112,17 @@ def session_keys(terminal: Terminal, inbox: Inbox, suggestions: Suggestions, gua
     on_menu = Condition(lambda: focus.on_dialog) & ~buffer_has_focus
     keys.add(Keys.Any, filter=on_menu)(focus.type_in_draft)
     keys.add(Keys.BracketedPaste, filter=on_menu)(focus.type_in_draft)
-    auto_approve = AutoApproveKeys(terminal)
-    keys.add("s-tab")(lambda event: auto_approve.shift_tab())
-    keys.add("c-t")(lambda event: auto_approve.toggle())
-    keys.add("escape", "m")(lambda event: terminal.sessions.cycle_mode())
     keys.add("c-o")(lambda event: terminal.transcript.unfold())
-    sessions = terminal.sessions
-    keys.add("c-b", filter=Condition(lambda: bool(sessions.current and sessions.current.jobs.can_detach)))(
-        lambda event: terminal.session.jobs.detach()
-    )
     keys.add("c-z")(lambda event: event.app.suspend_to_background())
     return keys
 
 
 class LiveArea:
-    def __init__(self, terminal: Terminal, suggestions: Suggestions, guard: ExitGuard) -> None:
+    def __init__(
+        self, terminal: Terminal, partner: Partner, suggestions: Suggestions, guard: ExitGuard
+    ) -> None:
         self._terminal = terminal
+        self._partner = partner
         self._screen = terminal.screen
         self._focus = terminal.focus
         self._buffer = terminal.draft.buffer
@@ -150,7 +132,7 @@ class LiveArea:
             forward_search_prompt="  search: ", backward_search_prompt="  search: ", ignore_case=True
         )
         placeholder = ConditionalProcessor(
-            AfterInput(_PLACEHOLDER, "dim"), Condition(lambda: not self._buffer.text) & ~is_searching
+            AfterInput(partner.placeholder, "dim"), Condition(lambda: not self._buffer.text) & ~is_searching
         )
         self._draft = Window(
             BufferControl(
@@ -193,7 +175,10 @@ class LiveArea:
         return 2 if self._focus.dialog else max(1, self._screen.height // 3)
 
     def _prefix(self, line: int, wraps: int) -> StyleAndTextTuples:
-        style = "class:shell" if self._buffer.text.startswith("!") else "class:accent"
+        text = self._buffer.text
+        style = (
+            "class:shell" if text.startswith("!") and not self._partner.is_message(text) else "class:accent"
+        )
         return [(f"{style} bold", "  " if line or wraps else "❯ ")]
 
     def _progress(self) -> list[Line]:
@@ -209,14 +194,14 @@ class LiveArea:
         return [row for line in lines[-room:] for row in wrap(line, width, words=False)][-room:]
 
     def _footer(self) -> list[Line]:
-        width, dialog, sessions = self._screen.width, self._focus.dialog, self._terminal.sessions
+        width, dialog = self._screen.width, self._focus.dialog
         # No rule goes above the draft: a narrowed window would rewrap it and leave pieces behind.
         rule: Line = [("dim", "─" * width)]
         if dialog and dialog.listening:
             escape = "esc to interrupt" if self._focus.origin == "agent" else "esc to cancel"
             hint = "keep typing to write a message" if dialog.held_key else f"{dialog.hint} · {escape}"
-            if sessions.mode is Mode.AUTO:  # the status line is hidden, and Shift+Tab still works
-                return [[], clip([("class:caution bold", "  auto-approve"), ("dim", f" · {hint}")], width)]
+            if caution := self._partner.caution():
+                return [[], clip([("class:caution bold", f"  {caution}"), ("dim", f" · {hint}")], width)]
         elif self._suggestions.choices:
             return [rule, *choice_lines(self._suggestions.choices, self._suggestions.index, width)]
         elif dialog:
@@ -225,5 +210,5 @@ class LiveArea:
             self._screen.refresh_in(left)
             hint = "press ctrl+c again to exit"
         else:
-            return [rule, status_line(sessions.mode, sessions.current, width)]
+            return [rule, self._partner.status_line(width)]
         return [[] if dialog else rule, clip([("dim", f"  {hint}")], width)]

@@ -1,7 +1,7 @@
 """What is going on: the banner, the spinner, running calls, the todo list and the line under the prompt."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -31,18 +31,21 @@ _KEPT_OUTPUT = 4000
 _TODO_ROWS = 8
 
 
+def heading(facts: Mapping[str, str], width: int) -> list[Line]:
+    rows = (paragraph(fact, width, marker=("dim", f"  {name:<6}  ")) for name, fact in facts.items())
+    return [TITLE, *(line for row in rows for line in row)]
+
+
 def banner(launch: Launch, width: int) -> list[Line]:
     settings = launch.settings
     facts = {
-        "model ": launch.model.spec,
-        "agent ": settings.agent_name,
+        "model": launch.model.spec,
+        "agent": settings.agent_name,
         "folder": from_home(settings.project.user_cwd, settings.paths.home),
     }
     if launch.thread:
         facts["thread"] = launch.thread.id
-    lines: list[Line] = [TITLE]
-    for name, fact in facts.items():
-        lines += paragraph(fact, width, marker=("dim", f"  {name}  "))
+    lines = heading(facts, width)
     if launch.tracing:
         lines += paragraph(
             f"LangSmith tracing: '{launch.tracing.project}'", width, marker=("class:good", "✓ ")
@@ -96,6 +99,7 @@ class Activity:
         self.queued: list[str] = []
         self.ended: Ending | None = None  # of the last piece of work, until a key is pressed
         self.seen_at = 0.0  # when one last was
+        self.can_background = False
 
     @contextmanager
     def spinner(self, label: str) -> Iterator[None]:
@@ -125,7 +129,8 @@ class Activity:
         facts = ([counted(running.steps, "call")] if running.steps > 0 else []) + (
             [duration(seconds)] if seconds >= 2 else []
         )
-        if seconds >= 5 and running.call.name == "execute" and not running.call.id.startswith("until_"):
+        is_command = running.call.name == "execute" and not running.call.id.startswith("until_")
+        if seconds >= 5 and is_command and self.can_background:
             facts.append("ctrl+b backgrounds it")
         lines = [blocks.call_line(("class:accent", "○ "), running.call, ("dim", ", ".join(facts)), width)]
         if latest := running.latest:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from benthic.agent import events
 from benthic.base.text import counted, duration, one_line
+from benthic.session.outcomes import rejection_in
 from benthic.tools.display import Display, diffs_in, outcome_line
 from benthic.tui import blocks
 from benthic.tui.lines import Line, paragraph
@@ -94,11 +95,12 @@ class Transcript:
                 self._end_turn(event)
         self._screen.refresh()
 
-    def replay(self, history: Sequence[events.Event]) -> None:
+    def replay(self, history: Sequence[events.Event], advice: str) -> None:
+        """Show the last turns. `advice` says how to see the others."""
         starts = [number for number, event in enumerate(history) if isinstance(event, events.UserMessage)]
         first = max(min(starts[-_REPLAYED_TURNS:], default=0), len(history) - _REPLAYED_EVENTS)
         if first:
-            self.print([[("dim", "Earlier steps are not shown. /export saves them all.")]])
+            self.print([[("dim", f"Earlier steps are not shown. {advice}")]])
         self._activity.todos = ()
         for event in history[first:]:
             self.show(event)
@@ -141,10 +143,14 @@ class Transcript:
 
     def _finish_call(self, call: events.ToolStarted, end: events.ToolFinished) -> None:
         display, width, was_asked = end.display, self._screen.width, self._asked.pop(end.id, None)
-        if end.id in self.rejected:
-            self.print(blocks.rejected_call(call, self.rejected.pop(end.id), width))
+        reason = self.rejected.pop(end.id, rejection_in(end.text))
+        if end.status == "refused" and reason is not None:
+            self.print(blocks.rejected_call(call, reason, width))
             return
-        if was_asked and end.status == "refused":  # as when the question was escaped
+        if end.status == "failed" and end.text == events.CUT_OFF:
+            self.print([blocks.stopped_call(call, width)])
+            return
+        if end.status == "refused" and (was_asked or end.text == events.UNANSWERED):
             self.print(blocks.finished_call(call, end, width, refused="not run"))
             return
         if end.parent and not diffs_in(display):
@@ -186,7 +192,7 @@ class Transcript:
         width = self._screen.width
         self._end_reply()
         for running in self._activity.calls.values():
-            self.print([blocks.call_line(("class:caution", "○ "), running.call, ("dim", "stopped"), width)])
+            self.print([blocks.stopped_call(running.call, width)])
         for asked in self._asked.values():
             if asked.id not in self._activity.calls:
                 call = events.ToolStarted(asked.id, asked.name, asked.args, asked.subject)
