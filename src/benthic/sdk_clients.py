@@ -1,7 +1,7 @@
 """Puts SDKs that are built on `httpx` or `requests` onto the transport of `benthic.network`."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 def httpx_client(**options: Any) -> httpx.Client:
     """A plain `httpx` client. Its errors are httpx's own, with our text, and ours as their cause."""
     return httpx.Client(transport=_HttpxTransport(), **options)
+
+
+def async_httpx_client(**options: Any) -> httpx.AsyncClient:
+    return httpx.AsyncClient(transport=_AsyncHttpxTransport(), **options)
 
 
 def langsmith_client(**options: Any) -> "Client":
@@ -65,15 +69,8 @@ class _HttpxTransport(httpx.BaseTransport):
         self._transport = network.transport()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        ours = httpx2.Request(
-            request.method,
-            str(request.url),
-            headers=request.headers.raw,
-            stream=httpx2.ByteStream(request.read()),
-            extensions=request.extensions,
-        )
         with _as_httpx_errors():
-            reply = self._transport.handle_request(ours)
+            reply = self._transport.handle_request(_from_httpx(request, request.read()))
         return httpx.Response(
             reply.status_code,
             headers=reply.headers.raw,
@@ -83,6 +80,47 @@ class _HttpxTransport(httpx.BaseTransport):
 
     def close(self) -> None:
         self._transport.close()
+
+
+class _AsyncHttpxBody(httpx.AsyncByteStream):
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors():
+            async for chunk in self._response.aiter_raw():
+                yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class _AsyncHttpxTransport(httpx.AsyncBaseTransport):
+    def __init__(self) -> None:
+        self._transport = network.async_transport()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        with _as_httpx_errors():
+            reply = await self._transport.handle_async_request(_from_httpx(request, await request.aread()))
+        return httpx.Response(
+            reply.status_code,
+            headers=reply.headers.raw,
+            stream=_AsyncHttpxBody(reply),
+            extensions=reply.extensions,
+        )
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+def _from_httpx(request: httpx.Request, body: bytes) -> httpx2.Request:
+    return httpx2.Request(
+        request.method,
+        str(request.url),
+        headers=request.headers.raw,
+        stream=httpx2.ByteStream(body),
+        extensions=request.extensions,
+    )
 
 
 class _Session(requests.Session):
