@@ -1,0 +1,316 @@
+"""A conversation that a server runs: starting runs, following them, answering them and stopping them."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError
+from langgraph_sdk.schema import StreamPart
+
+from benthic.agent import events
+from benthic.base.errors import BenthicError
+from benthic.base.text import one_line, well_formed
+from benthic.chat.questions import Pause, Unanswered
+from benthic.chat.server import Server, is_passing
+from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in
+
+STOP_SECONDS = 10
+_OUTAGE_SECONDS = 120
+_FROM_THE_START = "-1"
+_UNFINISHED = ("pending", "running")
+_GO_ON = "Go on"
+
+
+class ServedThread:
+    """It is made on the server with its first message. Use it from one event loop."""
+
+    def __init__(
+        self, server: Server, assistant: str, emit: Callable[[events.Event], None], id: str | None = None
+    ) -> None:
+        self.id = id
+        self.assistant = assistant
+        self.usage = events.Usage()
+        self.pause = Pause({}, ())
+        self._server = server
+        self._runs, self._threads = server.client.runs, server.client.threads
+        self.emit = emit
+        self._translator = Translator(self._observe)
+        self._state: Json = {}
+        self._last_status = "success"  # of the newest run
+        self._unfinished: list[str] = []  # runs, the oldest first
+        self._stopped = asyncio.Event()
+        self._accepted = asyncio.Event()  # clear while a run that we asked for has no ID yet
+        self._begin_turn()
+
+    async def history(self) -> list[events.Event]:
+        """Read what has been said so far. Later turns don't repeat it."""
+        past: list[events.Event] = []
+        self._translator.send_to(past.append)
+        try:
+            with self._server.explaining():
+                await self._look()
+        finally:
+            self._translator.send_to(self._observe)
+        return past
+
+    async def run(self, text: str | None, responder: events.Responder) -> events.TurnEnded:
+        """Take one turn. With no text, go on with whatever the thread is running or waiting for."""
+        self._begin_turn()
+        turn, stopped = (
+            asyncio.create_task(self._take(text, responder)),
+            asyncio.create_task(self._stopped.wait()),
+        )
+        status: events.Status = "done"
+        error, draft = None, ""
+        try:
+            await asyncio.wait([turn, stopped], return_when=asyncio.FIRST_COMPLETED)
+            with self._server.explaining():
+                if turn.done():
+                    turn.result()
+                else:
+                    status = "interrupted"
+                    await self._cancel(turn)
+        except Unanswered as unanswered:
+            status, draft = "interrupted", unanswered.draft
+            if str(unanswered):
+                self.emit(events.Notice(str(unanswered)))
+        except BenthicError as failure:
+            status, error = "error", str(failure)
+        finally:
+            turn.cancel()
+            stopped.cancel()
+        self._translator.close(self.pause.not_run)
+        undelivered = [each for each in (draft, None if self._is_delivered else text) if each]
+        ended = events.TurnEnded(status, self.answer, self._usage, self._replies, self.id, error, undelivered)
+        self.emit(ended)
+        return ended
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _begin_turn(self) -> None:
+        self._stopped.clear()
+        self._accepted.set()
+        self.answer, self._usage, self._replies = "", events.Usage(), 0
+        self._is_delivered = self.has_resumed = False
+        self._sent: str | None = None  # the ID of the turn's message
+
+    async def _take(self, text: str | None, responder: events.Responder) -> None:
+        if self.id:
+            await self._look()
+            while self._unfinished:
+                self.emit(events.Notice("This thread has a run under way. Following it."))
+                await self._follow(None)
+        given = None if text is None else await self._input(well_formed(text))
+        if self.id is None:
+            metadata = {"title": one_line(text or "", 80), "graph_id": self.assistant}
+            self.id = (await self._threads.create(metadata=metadata))["thread_id"]
+        self.emit(
+            events.TurnStarted(self.id, self.assistant, self.assistant, self._server.url, "served", None)
+        )
+        has_run = given is not None
+        if given is None:
+            self._translator.reopen()
+        else:
+            await self._start(input=given)
+        while self.pause.interrupts or (has_run and self._state.get("next")):
+            await (self._answer(responder) if self.pause.interrupts else self._pass_breakpoint(responder))
+            has_run = True
+        if has_run:
+            self._translator.result(self._state.get("values"))
+
+    async def _input(self, text: str) -> Json:
+        if not (self._state.get("values") or {}).get("messages") and (fields := await self._other_fields()):
+            with suppress(ValueError):
+                if isinstance(given := json.loads(text), dict):
+                    return given
+            raise BenthicError(f"{self.assistant} takes no messages. Send a JSON object, with: {fields}.")
+        self._sent = str(uuid.uuid4())
+        messages = [*self._missing_results(), {"role": "user", "content": text, "id": self._sent}]
+        self._translator.skip(messages[-1])
+        self._translator.close(self.pause.not_run)
+        return {"messages": messages}
+
+    async def _other_fields(self) -> str:
+        """The fields of a graph's input, if it is known to have no messages."""
+        id = self._server.ids.get(self.assistant, self.assistant)
+        with suppress(APIStatusError):
+            schema = (await self._server.client.assistants.get_schemas(id))["input_schema"]
+            fields = (schema or {}).get("properties", {})
+            return "" if "messages" in fields else ", ".join(fields)
+        return ""
+
+    def _missing_results(self) -> list[Json]:
+        """Providers refuse a call with no result, and new input discards those of an unfinished step."""
+        messages = list(messages_in(self._state.get("values")))
+        reply = next((each for each in reversed(messages) if each["type"] != "tool"), {})
+        stored = {each.get("tool_call_id"): each for each in messages if each["type"] == "tool"}
+        results = []
+        for call in reply.get("tool_calls") or ():
+            text = events.UNANSWERED if call["id"] in self.pause.not_run else events.CUT_OFF
+            missing = {"type": "tool", "tool_call_id": call["id"], "name": call["name"], "status": "error"}
+            if call["id"] not in stored or self._state["next"]:
+                results.append(stored.get(call["id"]) or missing | {"content": text})
+                self._translator.skip(results[-1])
+        return results
+
+    async def _answer(self, responder: events.Responder) -> None:
+        asked = self.pause
+        self._translator.reopen(asked.requests)
+        answers = await asked.ask(responder)
+        await self._look()
+        if self._unfinished or self.pause.interrupts != asked.interrupts:
+            self.emit(events.Notice("That was answered elsewhere meanwhile, so your answer was not sent."))
+            while self._unfinished:
+                await self._follow(None)
+            return
+        self._translator.rejected = asked.rejected
+        self.has_resumed = True
+        await self._start(command={"resume": answers})
+
+    async def _pass_breakpoint(self, responder: events.Responder) -> None:
+        question = events.Question(f"The graph paused before {', '.join(self._state['next'])}.", [_GO_ON])
+        if (answer := await responder.answer(question)) != _GO_ON:
+            raise Unanswered(draft=answer)
+        await self._start()
+
+    async def _start(self, **what: Any) -> None:
+        assert self.id
+
+        def created(run: Any) -> None:
+            self._unfinished, self._is_delivered = [run["run_id"]], True
+            if "input" in what:
+                self._translator.abandon()
+            self._accepted.set()
+
+        waiting, self.pause = self.pause, Pause({}, ())  # from here on, its calls may run
+        self._accepted.clear()
+        stream = self._runs.stream(
+            self.id,
+            self.assistant,
+            stream_mode=STREAM_MODES,
+            stream_subgraphs=True,
+            stream_resumable=True,
+            on_disconnect="continue",
+            multitask_strategy="reject",
+            on_run_created=created,
+            **what,
+        )
+        try:
+            await self._follow(stream)
+        except APIStatusError as error:
+            if not self._accepted.is_set() and error.status_code < 500:
+                self.pause = waiting
+            raise
+
+    async def _follow(self, stream: AsyncIterator[StreamPart] | None) -> None:
+        """Show the oldest unfinished run to its end, through outages longer than the SDK waits out."""
+        assert self.id
+        last_event, failure, give_up = _FROM_THE_START, None, None
+        if stream is None:
+            self._translator.reopen()
+        while True:
+            try:
+                if stream is None and give_up:
+                    await self._runs.get(self.id, self._unfinished[0])
+                    self.emit(events.Notice("Connected again."))
+                    give_up = None
+                stream = stream or self._runs.join_stream(
+                    self.id, self._unfinished[0], last_event_id=last_event
+                )
+                async for part in stream:
+                    last_event = part.id or last_event
+                    failure = part.data if part.event == "error" else failure
+                    self._translator.part(part.event, part.data)
+                stream = None
+                await self._look()
+                break
+            except httpx.HTTPError as error:
+                if not (self._unfinished and is_passing(error)):
+                    raise
+                if give_up is None:
+                    give_up = time.monotonic() + _OUTAGE_SECONDS
+                    self.emit(events.Notice("The connection was lost. Trying again…"))
+                elif time.monotonic() > give_up:
+                    raise BenthicError(
+                        f"{self._server.explain(error)} The run may still be going on."
+                    ) from error
+                stream = None
+                await asyncio.sleep(1)
+        if failure:
+            self._check_delivery()
+            raise BenthicError(_explain_failure(failure))
+        if self._last_status not in ("success", *_UNFINISHED) and not self.pause.interrupts:
+            stopped = self._last_status == "interrupted"
+            raise BenthicError(
+                "The run was stopped elsewhere." if stopped else f"The run ended: {self._last_status}."
+            )
+
+    async def _look(self) -> None:
+        """Read the thread's runs and state, and show what no stream has."""
+        assert self.id
+        runs = await self._runs.list(self.id, limit=20)
+        state: Any = await self._threads.get_state(self.id)
+        self._state, self._last_status = state, runs[0]["status"] if runs else "success"
+        self._unfinished = [run["run_id"] for run in reversed(runs) if run["status"] in _UNFINISHED]
+        self._translator.state(state.get("values"))
+        self.pause = Pause(state, self._translator.unanswered())
+        if self._last_status != "success":  # an interrupt that was answered stays until its step ends
+            self.pause.not_run = set()
+
+    async def _cancel(self, turn: asyncio.Task[None]) -> None:
+        """Stop the turn here and its run on the server, then see how far that had got."""
+        try:
+            async with asyncio.timeout(STOP_SECONDS):
+                accepted = asyncio.create_task(self._accepted.wait())
+                await asyncio.wait([turn, accepted], return_when=asyncio.FIRST_COMPLETED)
+                accepted.cancel()
+                turn.cancel()
+                await asyncio.gather(turn, return_exceptions=True)
+                if self.id and self._unfinished:
+                    for run in reversed(self._unfinished):
+                        with suppress(NotFoundError, ConflictError):  # it has just ended
+                            await self._runs.cancel(self.id, run, wait=True)
+                    await self._look()
+                    self._check_delivery()
+        except (TimeoutError, httpx.HTTPError) as error:
+            cause = (
+                self._server.explain(error)
+                if isinstance(error, httpx.HTTPError)
+                else "The server didn't answer."
+            )
+            raise BenthicError(f"The run could not be stopped, and may still be going on. {cause}") from error
+
+    def _check_delivery(self) -> None:
+        """A run that ends at once may not have stored its message."""
+        if self._sent and not self._replies:
+            self._is_delivered = any(
+                each.get("id") == self._sent for each in messages_in(self._state.get("values"))
+            )
+
+    def _observe(self, event: events.Event) -> None:
+        if isinstance(event, events.Reply):
+            self.usage, self._usage, self._replies = (
+                self.usage + event.usage,
+                self._usage + event.usage,
+                self._replies + 1,
+            )
+            if event.final and event.parent is None:
+                self.answer = event.earlier + event.text
+        self.emit(event)
+
+
+def _explain_failure(failure: Any) -> str:
+    kind, message = (
+        (failure.get("error"), failure.get("message")) if isinstance(failure, dict) else ("", failure)
+    )
+    if kind == "LimitReached":
+        return f"Stopped at a limit: {message}"
+    return ": ".join(
+        str(each) for each in ("The run failed", kind != "BenthicError" and kind, message) if each
+    )
