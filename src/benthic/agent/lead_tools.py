@@ -121,7 +121,9 @@ class Task(Tool[TaskArguments]):
 def _brief(graph: object, args: TaskArguments, context: CallContext) -> tuple[dict[str, Any], RunnableConfig]:
     # A graph adds this to the running one's config. Any other runnable would take it in place of that.
     config: RunnableConfig = (
-        {"configurable": {PARENT_KEY: context.call_id}} if isinstance(graph, Pregel) else {}
+        {"configurable": {PARENT_KEY: context.call_id}, "metadata": {"task_call_id": context.call_id}}
+        if isinstance(graph, Pregel)
+        else {}
     )
     return {"messages": [HumanMessage(args.description)]}, config
 

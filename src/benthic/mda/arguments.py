@@ -10,6 +10,7 @@ from benthic.base.errors import UsageError
 from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
 from benthic.host.protocol import WORKSPACE
+from benthic.mda.chat_options import add_arguments as add_chat_options
 from benthic.server.options import add_arguments as add_serve_options
 from benthic.server.options import add_origins
 
@@ -29,6 +30,7 @@ def build_parser() -> Parser:
     for name, summary, add_options in (
         ("init", "create a project", _add_init),
         ("dev", "run a project or a LangGraph app here, with hot reload and a chat page", _add_dev),
+        ("chat", "talk to a project, a deployment or any LangGraph server in the terminal", _add_chat),
         ("build", "compile a project or a LangGraph app for serving", _add_build),
         ("serve", "run a build, or any other langgraph.json app", add_serve_options),
         ("deploy", "deploy a project to LangSmith, or to a host of your own", _add_deploy),
@@ -75,6 +77,11 @@ def _add_dev(parser: Parser) -> None:
     parser.add_argument("--browser", action="store_true", help="open the chat page once the agent is ready")
     parser.add_argument("--no-browser", dest="browser", action="store_false", help="don't (the default)")
     parser.add_argument("--no-reload", action="store_true", help="don't rebuild when a file changes")
+
+
+def _add_chat(parser: Parser) -> None:
+    add_chat_options(parser)
+    _add_target(parser)
 
 
 def _add_build(parser: Parser) -> None:

@@ -23,7 +23,6 @@ _ELSEWHERE = {
     "`channels.http` in channels/NAME.py, and give the service the agent's URL with /channels/NAME/events.",
     "evals": "sets up evaluations for LangChain's cloud, so Benthic doesn't have it. Run `mda dev`, "
     "and call the agent from your own tests with `langgraph_sdk`.",
-    "chat": "is not one of Benthic's commands. Run `mda dev --browser` for the chat page.",
 }
 
 
@@ -45,4 +44,8 @@ def _run(argv: list[str] | None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
+    if args.command == "chat":
+        from benthic.chat.main import run_chat
+
+        return run_chat(args)
     return run_subcommand("benthic.mda", _MODULES, args.command, args)

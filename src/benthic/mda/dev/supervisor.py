@@ -27,6 +27,7 @@ from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.langgraph_app import env_file
 from benthic.mda.compiler.project import find_root, select_files
+from benthic.mda.dev.address import published
 from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
 from benthic.mda.dev.environment import python_for
 from benthic.mda.serving import announce_studio
@@ -39,7 +40,7 @@ _WRITTEN_BY_RUNS = (".log", ".out", ".db", ".sqlite", ".sqlite3", "-wal", "-shm"
 
 def run_dev(args: argparse.Namespace) -> int:
     root = find_root(args.path)
-    with claim_build(root), listen(args.hostname, args.port) as listener:
+    with claim_build(root), listen(args.hostname, args.port) as listener, published(root, url_of(listener)):
         url = _announce(listener)
         announce_studio(url, args.allowed_origins)
         wants_browser = args.browser
