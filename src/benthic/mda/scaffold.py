@@ -6,11 +6,13 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
 from benthic.base.console import say
 from benthic.base.errors import BenthicError
+from benthic.base.text import one_line
 from benthic.managed.node.modules import PACKAGE, pack_tarball
 from benthic.mda.compiler.pyproject import installed_origin, new_manifest, pack_wheel
 from benthic.mda.deploying.secrets import model_need
@@ -30,7 +32,14 @@ def run_init(args: argparse.Namespace) -> int:
     language = args.language or _language_here()
     need = model_need(args.model)
     key = need.keys[0] if need else None
-    create_project(folder, language, args.model, key)
+    if args.from_agent is None:
+        create_project(folder, language, args.model, key)
+    else:
+        from benthic.mda.promoting.agent import promote
+
+        promoted = promote(args.from_agent, _agent_name(folder), language, args.model)
+        create_project(folder, language, args.model, key, promoted.files, promoted.report.variables)
+        say("\n".join(promoted.report.lines()))
     title, install = _STEPS[language]
     first = f"Put your {key} in its .env, then run" if key else "Run"
     say(f"Created a {title} project in {folder}. {first}:\n")
@@ -57,17 +66,32 @@ def normalized_name(text: str) -> str:
     return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
-def create_project(folder: Path, language: str, model: str, key: str | None) -> None:
-    """`key` is the variable that the model needs."""
-    name = normalized_name(folder.name) or "agent"
-    keys = [*([f"{key}="] if key else []), *(f"# {other}=" for other in _USUAL_KEYS if other != key)]
+def _agent_name(folder: Path) -> str:
+    return normalized_name(folder.name) or "agent"
+
+
+def create_project(
+    folder: Path,
+    language: str,
+    model: str,
+    key: str | None,
+    own_files: Mapping[str, str] = {},
+    variables: Mapping[str, str] = {},
+) -> None:
+    """`key` is the variable that the model needs, and `variables` are the others, with what each is for."""
+    name = _agent_name(folder)
+    keys = [f"{key}="] if key else []
+    keys += [f"# {other}=" for other in _USUAL_KEYS if other != key and other not in variables]
+    named = {key, "LANGSMITH_API_KEY"}  # the template has the second
+    keys += [f"\n# {one_line(why)}\n{other}=" for other, why in variables.items() if other not in named]
     files = _from_templates(language, name=name, model=model, keys="\n".join(keys)) | (
         _python(name) if language == "python" else {_TARBALL: pack_tarball()}
     )
+    files |= {path: text.encode() for path, text in own_files.items()}
     folder.mkdir(parents=True)
     try:
         for name, content in files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
         os.chmod(folder / ".env", 0o600)
     except BaseException:

@@ -1,0 +1,1 @@
+"""`mda init --from-agent`: makes a project from a `dcode` agent."""
