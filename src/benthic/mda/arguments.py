@@ -64,6 +64,9 @@ def _add_init(parser: Parser) -> None:
         metavar="PROVIDER:MODEL",
         help="default: %(default)s",
     )
+    parser.add_argument(
+        "--from-agent", metavar="AGENT", help="start from this dcode agent (see `dcode list`)"
+    )
     parser.add_argument("--no-sandbox", action="store_true", help="declare no sandbox (the default)")
 
 
