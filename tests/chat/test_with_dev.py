@@ -6,15 +6,16 @@ import re
 import signal
 import socket
 import subprocess
-import threading
-from contextlib import suppress
 
 import pytest
 
-from support.chat import AGENT, calling, obey
+from support.chat import AGENT, Relay, calling, obey
+from support.json_service import JsonService
 from support.mda import MDA, Dev, make_project
-from support.model_server import ModelServer
+from support.model_server import Call, ModelServer, Reply
 from support.terminal import Tty
+
+pytestmark = pytest.mark.slow
 
 IDENTITY = """from managed_deepagents import define_identity, providers
 
@@ -176,43 +177,6 @@ def test_a_signal_stops_the_run_on_the_server(dev):
     assert dev.client().runs.list(thread)[0]["status"] == "interrupted"
 
 
-class Relay:
-    """Passes connections on to a server, keeps what callers send, and can cut them all."""
-
-    def __init__(self, url):
-        self._to = ("127.0.0.1", int(url.rpartition(":")[2]))
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.sent, self._open = b"", []
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                ends = self._listener.accept()[0], socket.create_connection(self._to)
-                self._open += ends
-                for source, sink in (ends, ends[::-1]):
-                    threading.Thread(
-                        target=self._copy, args=(source, sink, source is ends[0]), daemon=True
-                    ).start()
-
-    def _copy(self, source, sink, is_callers):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                self.sent += data if is_callers else b""
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def cut(self):
-        for end in self._open:
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        for end in (self._listener, *self._open):
-            end.close()
-
-
 def test_it_rejoins_after_a_cut_and_a_reload_and_sends_a_url_no_key(chat, dev, model, tmp_path, monkeypatch):
     for name in ("LANGSMITH_API_KEY", "LANGGRAPH_API_KEY", "MDA_INGRESS_SECRET"):
         monkeypatch.setenv(name, "for-another-place")
@@ -232,6 +196,50 @@ def test_it_rejoins_after_a_cut_and_a_reload_and_sends_a_url_no_key(chat, dev, m
     tty.wait_for("Second try.")
     assert "That reply broke off" in tty.text and "✗" not in tty.text
     relay.close()
+
+
+def test_a_run_under_way_is_joined_and_nothing_is_shown_twice(chat, dev, model, tmp_path):
+    gate = tmp_path / "gate"
+    model.script(Reply("First I wait.", calls=[Call("wait", gate=str(gate))]))
+    relay = Relay(dev.url)
+    relay.loses_answer_to = b"/runs/stream"
+    sender = chat(relay.url)
+    sender.submit("go")
+    sender.wait_until(gate.with_suffix(".began").exists)
+    joiner = chat("-t", dev.client().threads.search(status="busy")[0]["thread_id"])
+    joiner.wait_for("This thread has a run under way")
+    gate.touch()
+    for tty in (sender, joiner):
+        tty.wait_for("The tool said: waited")
+        assert [tty.text.count(text) for text in ("❯ go", "First I wait.", "● wait", "✗")] == [1, 1, 1, 0]
+    relay.close()
+
+
+def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
+    gate, tty = tmp_path / "gate", chat()
+    tty.submit(calling(("task", {"description": calling(("refund", {"order": "1", "gate": str(gate)}))})))
+    tty.answer("y")
+    tty.wait_until(gate.with_suffix(".began").exists)
+    tty.press("esc")
+    tty.wait_for("Interrupted.")
+    gate.touch()
+    tty.submit("/continue")
+    tty.wait_for("Nothing is running or waiting.")
+    assert "may have run" in tty.text and "not run\n" not in tty.text
+
+
+class Busy(JsonService):
+    def handle(self, request):
+        if request.path == "/assistants/search":
+            return 200, [{"graph_id": "shop", "assistant_id": "1"}]
+        return 429, {"detail": "Too many runs"}, {"Retry-After": "42"}
+
+
+def test_a_refused_message_stays_in_the_draft(chat):
+    with Busy() as busy:
+        tty = chat(busy.url)
+        tty.submit("my words")
+        tty.wait_for("✗ Refused: Too many runs. Try again in 42s.\n\n❯ my words\n─")
 
 
 def test_each_caller_has_their_own_threads(dev):

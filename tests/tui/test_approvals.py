@@ -48,6 +48,9 @@ def test_pending_calls_are_approved_rejected_and_remembered_in_order(terminal, s
     assert {file.name for file in project.glob("*.txt")} == {"yes.txt", "always.txt", "unasked.txt"}
     assert "wrong name" in server.requests[-1].results[1]
     assert "Write no.txt · rejected" in tty.text
+    assert tty.quit() == 0
+    tty = terminal("-r", until="Finished.")
+    assert "Write no.txt · rejected\n  │ wrong name" in tty.text and "failed" not in tty.text
 
     tty.submit("/rules")
     tty.wait_for("▸ edit: files in this project")

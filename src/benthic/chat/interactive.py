@@ -17,7 +17,7 @@ from benthic.tui.aliases import ALIASES
 from benthic.tui.commands import COMMON_KEYS, age, copy_reply
 from benthic.tui.driver import Driver
 from benthic.tui.lines import Line, clip, short_count
-from benthic.tui.status import Ending, heading
+from benthic.tui.status import TITLE, Ending, fact_lines
 from benthic.tui.suggestions import COMMAND, matching
 from benthic.tui.terminal import Completions, Terminal
 
@@ -55,6 +55,7 @@ class ServedPartner:
                 await self._driver.inbox.serve()
             self._terminal.quit()
 
+        self._terminal.transcript.print([TITLE])
         return await self._driver.run(work(), self._say_how_to_go_on)
 
     async def finish(self, thread: ServedThread) -> events.TurnEnded | None:
@@ -149,7 +150,8 @@ class ServedPartner:
         history = await terminal.working("Opening", thread.history()) if thread_id else []
         where = f"{server.url} ({server.place.kind})" if server.place.kind else server.url
         facts = {"agent": assistant, "server": where, "caller": server.caller, "thread": thread_id or ""}
-        terminal.transcript.print(heading({k: v for k, v in facts.items() if v}, terminal.screen.width))
+        known = {name: fact for name, fact in facts.items() if fact}
+        terminal.transcript.print(fact_lines(known, terminal.screen.width), gap=self._thread is not None)
         terminal.activity.calls.clear()
         terminal.transcript.replay(history, "The agent still has them.")
         replies = (event.text for event in reversed(history) if isinstance(event, events.Reply))

@@ -87,9 +87,13 @@ def _deployment(args: argparse.Namespace, project: Path | None) -> Place:
     if not is_hosts_own:
         warn(f"note: {url} is not on {target.url}, so it gets no key. To send one, pass --key-env VARIABLE.")
     headers = _key_headers(target) if is_hosts_own else {}
+    variables = Variables(project or Path())
+    for named in filter(None, (args.key_env, args.token_env, args.secret_env)):
+        if named not in variables.in_file or variables.expands_others():
+            target.refuse_shell_value("your credential")
     # The shell's value, or that of another project, could be the secret of another agent.
-    if project and args.user and is_hosts_own and (secret := Variables(project).in_file.get(_SECRET)):
-        if Variables(project).expands_others():
+    if project and args.user and is_hosts_own and (secret := variables.in_file.get(_SECRET)):
+        if variables.expands_others():
             target.refuse_shell_value("whatever its ${...} names")
         headers["x-mda-ingress-secret"] = _header_value(_SECRET, secret)
     return Place(url, f"the deployment {name}", "", headers)

@@ -1,7 +1,7 @@
 """Puts a paused run's interrupts to a responder, and gives the answers in the form that resumes it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,11 +27,16 @@ class Review:
 class Pause:
     """All that a thread waits for."""
 
-    def __init__(self, state: Json, calls: Sequence[events.ToolStarted]) -> None:
-        """`calls` are those that have no result."""
+    def __init__(
+        self, state: Json, calls: Sequence[events.ToolStarted], answered: Collection[str] = ()
+    ) -> None:
+        """`calls` are those that have no result, and `answered` are interrupts to pass over."""
         tasks = [task for task in state.get("tasks") or () if task.get("result") is None]
         self.interrupts: Json = {
-            each["id"]: each["value"] for task in tasks for each in task.get("interrupts") or ()
+            each["id"]: each["value"]
+            for task in tasks
+            for each in task.get("interrupts") or ()
+            if each["id"] not in answered
         }
         self.rejected: set[str] = set()
         self._unclaimed = list(calls)

@@ -41,7 +41,7 @@ class Place:
 class Server:
     def __init__(self, place: Place) -> None:
         self.url, self.place, self.caller = place.url, place, place.caller
-        self.ids: dict[str, str] = {}  # of assistants, by the names that runs take
+        self._ids: dict[str, str] = {}  # of assistants, by the names that runs take
         headers = {name.encode(): value.encode() for name, value in place.headers.items()}
         self._http = async_httpx_client(base_url=place.url, headers=headers, timeout=_TIMEOUT)
         self.client = LangGraphClient(self._http)
@@ -81,14 +81,26 @@ class Server:
         """The one that is named, or else the graphs to choose from."""
         found: list[Any] = []
         with self.explaining(), suppress(PermissionDeniedError):
-            found = await self.client.assistants.search(limit=_LISTED)
-        self.ids = {each["graph_id"]: each["assistant_id"] for each in found}
-        graphs = sorted(self.ids)
+            try:
+                found = await self.client.assistants.search(limit=_LISTED)
+            except NotFoundError as error:
+                raise BenthicError(f"{self.explain(error)} Is that an agent's address?") from error
+        self._ids = {each["graph_id"]: each["assistant_id"] for each in found}
+        graphs = sorted(self._ids)
         if wanted and graphs and wanted not in graphs and not _is_id(wanted):
             raise UsageError(f"{self.url} has no graph {wanted!r}. It has: {', '.join(graphs)}.")
         if not (wanted or graphs):
             raise UsageError(f"{self.url} lists no graphs. Name one with --assistant.")
         return [wanted] if wanted else graphs
+
+    async def input_fields(self, assistant: str) -> list[str]:
+        """Empty if the server can't tell."""
+        if self._identity:  # a managed agent
+            return ["messages"]
+        with suppress(APIStatusError):
+            schemas = await self.client.assistants.get_schemas(self._ids.get(assistant, assistant))
+            return list((schemas["input_schema"] or {}).get("properties", ()))
+        return []
 
     async def graph_of(self, thread_id: str) -> str | None:
         """Raises if the caller has no such thread."""
@@ -128,6 +140,7 @@ class Server:
         told = (body.get("detail") or body.get("message")) if isinstance(body, dict) else None
         detail = one_line(str(told or response.reason_phrase), 1000).removesuffix(".") + "."
         if status == 429:
+            wait = "" if "try again" in detail.lower() else wait
             return f"Refused: {detail}" + (
                 f" Try again in {duration(int(wait))}." if wait.isdecimal() else ""
             )

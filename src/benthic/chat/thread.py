@@ -17,10 +17,12 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import one_line, well_formed
 from benthic.chat.questions import Pause, Unanswered
 from benthic.chat.server import Server, is_passing
-from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in
+from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, text_of
+from benthic.network import unreachable_behind
 
 STOP_SECONDS = 10
 _OUTAGE_SECONDS = 120
+_MAX_RESENT = 4000  # characters of a result, since a server may limit the size of input
 _FROM_THE_START = "-1"
 _UNFINISHED = ("pending", "running")
 _GO_ON = "Go on"
@@ -41,7 +43,7 @@ class ServedThread:
         self.emit = emit
         self._translator = Translator(self._observe)
         self._state: Json = {}
-        self._last_status = "success"  # of the newest run
+        self._last_run: Json = {}
         self._unfinished: list[str] = []  # runs, the oldest first
         self._stopped = asyncio.Event()
         self._accepted = asyncio.Event()  # clear while a run that we asked for has no ID yet
@@ -84,7 +86,7 @@ class ServedThread:
         finally:
             turn.cancel()
             stopped.cancel()
-        self._translator.close(self.pause.not_run)
+        self._translator.close(self.pause.not_run, may_go_on=bool(self._unfinished))
         undelivered = [each for each in (draft, None if self._is_delivered else text) if each]
         ended = events.TurnEnded(status, self.answer, self._usage, self._replies, self.id, error, undelivered)
         self.emit(ended)
@@ -125,38 +127,35 @@ class ServedThread:
             self._translator.result(self._state.get("values"))
 
     async def _input(self, text: str) -> Json:
-        if not (self._state.get("values") or {}).get("messages") and (fields := await self._other_fields()):
+        if not any(messages_in(self._state.get("values"))):
+            fields = await self._server.input_fields(self.assistant)
             with suppress(ValueError):
-                if isinstance(given := json.loads(text), dict):
+                if "messages" not in fields and isinstance(given := json.loads(text), dict):
                     return given
-            raise BenthicError(f"{self.assistant} takes no messages. Send a JSON object, with: {fields}.")
+            if fields and "messages" not in fields:
+                raise BenthicError(
+                    f"{self.assistant} takes no messages. Send a JSON object, with: {', '.join(fields)}."
+                )
         self._sent = str(uuid.uuid4())
         messages = [*self._missing_results(), {"role": "user", "content": text, "id": self._sent}]
         self._translator.skip(messages[-1])
         self._translator.close(self.pause.not_run)
         return {"messages": messages}
 
-    async def _other_fields(self) -> str:
-        """The fields of a graph's input, if it is known to have no messages."""
-        id = self._server.ids.get(self.assistant, self.assistant)
-        with suppress(APIStatusError):
-            schema = (await self._server.client.assistants.get_schemas(id))["input_schema"]
-            fields = (schema or {}).get("properties", {})
-            return "" if "messages" in fields else ", ".join(fields)
-        return ""
-
     def _missing_results(self) -> list[Json]:
         """Providers refuse a call with no result, and new input discards those of an unfinished step."""
         messages = list(messages_in(self._state.get("values")))
         reply = next((each for each in reversed(messages) if each["type"] != "tool"), {})
         stored = {each.get("tool_call_id"): each for each in messages if each["type"] == "tool"}
-        results = []
-        for call in reply.get("tool_calls") or ():
+        calls, results = reply.get("tool_calls") or [], []
+        for call in calls if any(call["id"] not in stored for call in calls) else ():
             text = events.UNANSWERED if call["id"] in self.pause.not_run else events.CUT_OFF
-            missing = {"type": "tool", "tool_call_id": call["id"], "name": call["name"], "status": "error"}
-            if call["id"] not in stored or self._state["next"]:
-                results.append(stored.get(call["id"]) or missing | {"content": text})
-                self._translator.skip(results[-1])
+            result = stored.get(call["id"]) or {"content": text, "status": "error"}
+            if len(json.dumps(result)) > _MAX_RESENT:
+                start = text_of(result)[: _MAX_RESENT // 4]
+                result = {**result, "content": f"{start}\n[The rest was lost at a stop.]", "artifact": None}
+            results.append({**result, "type": "tool", "tool_call_id": call["id"], "name": call["name"]})
+            self._translator.skip(results[-1])
         return results
 
     async def _answer(self, responder: events.Responder) -> None:
@@ -203,10 +202,19 @@ class ServedThread:
         )
         try:
             await self._follow(stream)
-        except APIStatusError as error:
-            if not self._accepted.is_set() and error.status_code < 500:
+        except httpx.HTTPError as error:
+            if self._accepted.is_set():
+                raise
+            if unreachable_behind(error) or (isinstance(error, APIStatusError) and error.status_code < 500):
                 self.pause = waiting
-            raise
+                raise
+            # Only the answer may have been lost, and then sending again would do the work twice.
+            newest = await self._runs.list(self.id, limit=1)
+            if not newest or newest[0]["run_id"] == self._last_run.get("run_id"):
+                self.pause = waiting
+                raise
+            created(newest[0])
+            await self._follow(None)
 
     async def _follow(self, stream: AsyncIterator[StreamPart] | None) -> None:
         """Show the oldest unfinished run to its end, through outages longer than the SDK waits out."""
@@ -245,23 +253,27 @@ class ServedThread:
         if failure:
             self._check_delivery()
             raise BenthicError(_explain_failure(failure))
-        if self._last_status not in ("success", *_UNFINISHED) and not self.pause.interrupts:
-            stopped = self._last_status == "interrupted"
-            raise BenthicError(
-                "The run was stopped elsewhere." if stopped else f"The run ended: {self._last_status}."
-            )
+        if (status := self._last_run["status"]) not in (
+            "success",
+            *_UNFINISHED,
+        ) and not self.pause.interrupts:
+            stopped = status == "interrupted"
+            raise BenthicError("The run was stopped elsewhere." if stopped else f"The run ended: {status}.")
 
     async def _look(self) -> None:
         """Read the thread's runs and state, and show what no stream has."""
         assert self.id
-        runs = await self._runs.list(self.id, limit=20)
+        runs: list[Any] = await self._runs.list(self.id, limit=20)
         state: Any = await self._threads.get_state(self.id)
-        self._state, self._last_status = state, runs[0]["status"] if runs else "success"
+        self._state, self._last_run = state, runs[0] if runs else {"status": "success"}
         self._unfinished = [run["run_id"] for run in reversed(runs) if run["status"] in _UNFINISHED]
-        self._translator.state(state.get("values"))
-        self.pause = Pause(state, self._translator.unanswered())
-        if self._last_status != "success":  # an interrupt that was answered stays until its step ends
-            self.pause.not_run = set()
+        self._translator.state(state)
+        # An interrupt stays in the state until its step ends, even if its calls were let through and began.
+        command = (
+            (runs[0].get("kwargs") or {}).get("command") if self._last_run["status"] != "success" else None
+        )
+        resume = (command or {}).get("resume")
+        self.pause = Pause(state, self._translator.unanswered(), resume if isinstance(resume, dict) else ())
 
     async def _cancel(self, turn: asyncio.Task[None]) -> None:
         """Stop the turn here and its run on the server, then see how far that had got."""

@@ -8,12 +8,12 @@ from typing import Any, Final
 from benthic.agent import events
 from benthic.base.text import fenced
 from benthic.session.outcomes import status_of
-from benthic.tools.display import Display, diff_text, outcome_line
+from benthic.tools.display import Display, diff_text, outcome_line, summary
 
 Json = dict[str, Any]
 STREAM_MODES: Final = ("messages-tuple", "updates")
 _ROLES = {"user": "human", "assistant": "ai", "AIMessageChunk": "ai"}
-_SUBJECTS = ("command", "pattern", "file_path", "description", "query", "url")
+_SUBJECTS = ("command", "pattern", "file_path", "description", "query", "url", "path")
 _TOOLS_NODE = "tools"
 UNKNOWN = "unknown "  # starts the ID of a call that we know only from a question about it
 
@@ -28,17 +28,20 @@ class Translator:
         self._calls: dict[str, events.ToolStarted] = {}  # those with no result yet
         self._running: set[str] = set()  # those of them that a front end now shows
         self._parents: dict[str, str] = {}  # the `task` call, by its subagent's namespace
-        self._streamed, self._streamed_by = "", None
+        self._streamed = ""
+        self._streamed_by: str | None = None
+        self._stored_step = -1  # a stream that is joined late repeats those up to here
 
     def part(self, event: str, data: Any) -> None:
         """Take one event of a run's stream."""
         kind, *namespace = event.split("|")
         scope = next((each for each in namespace if each.partition(":")[0] == _TOOLS_NODE), None)
-        if kind == "metadata" and self._streamed:  # the server has begun the step again
-            self._streamed = ""
-            self._emit(events.ModelStarted(0))
+        if kind == "metadata":  # a run begins, or begins its step again
+            self._streamed, self._streamed_by = "", None
         elif kind == "messages":
-            self._chunk(data[0], data[1], scope)
+            step = data[1].get("langgraph_step")
+            if namespace or step is None or step > self._stored_step:
+                self._chunk(data[0], data[1], scope)
         elif kind == "updates" and isinstance(data, dict):
             for update in (each for updates in data.values() for each in _listed(updates)):
                 # One with no ID could not be told from its copy in the state, so it waits for that.
@@ -46,9 +49,10 @@ class Translator:
                     if message["type"] == "tool" or (message["type"] == "ai" and message.get("id")):
                         self._message(message, self._parent(scope))
 
-    def state(self, values: Any) -> None:
-        """Take whatever is new in a thread's stored values."""
-        for position, message in enumerate(messages_in(values)):
+    def state(self, state: Json) -> None:
+        """Take whatever is new in a thread's state."""
+        self._stored_step = (state.get("metadata") or {}).get("step", -1)
+        for position, message in enumerate(messages_in(state.get("values"))):
             self._message({**message, "id": message.get("id") or f"{position} {text_of(message)}"}, None)
 
     def result(self, values: Any) -> None:
@@ -80,7 +84,7 @@ class Translator:
         self._emit = emit
         self._running.clear()
 
-    def close(self, not_run: Collection[str] = ()) -> None:
+    def close(self, not_run: Collection[str] = (), *, may_go_on: bool = False) -> None:
         """End the calls that have no result, though a later run may yet give them one."""
         self._streamed = ""
         for call in reversed(self.unanswered()):  # a subagent's come before its own
@@ -89,7 +93,8 @@ class Translator:
                 is_safe = call.id in not_run or call.id in self.rejected
                 status: events.CallStatus = "refused" if is_safe else "failed"
                 text = events.UNANSWERED if is_safe else events.CUT_OFF
-                self._emit(events.ToolFinished(call.id, call.name, status, text, None, parent=call.parent))
+                display = summary("may still be running") if may_go_on and not is_safe else None
+                self._emit(events.ToolFinished(call.id, call.name, status, text, display, parent=call.parent))
 
     def abandon(self) -> None:
         """The thread has gone on without the results that it lacks."""
@@ -102,9 +107,12 @@ class Translator:
             self._parents[scope] = parent
         if message["type"] == "tool":  # it comes as each call ends, and the update only after all
             self._message(message, self._parent(scope))
-        elif raw.get("type") == "AIMessageChunk" and not scope and node != _TOOLS_NODE:
-            if (step := metadata.get("langgraph_checkpoint_ns")) != self._streamed_by:
+        elif raw.get("type") == "AIMessageChunk" and not (
+            scope or node == _TOOLS_NODE or _key(message) in self._seen
+        ):
+            if (step := metadata.get("langgraph_checkpoint_ns", "")) != self._streamed_by:
                 self._end_stream()
+                self._emit(events.ModelStarted(0))
             self._streamed_by = step
             if reasoning := _reasoning(message):
                 self._emit(events.ReasoningDelta(reasoning))

@@ -31,9 +31,9 @@ _KEPT_OUTPUT = 4000
 _TODO_ROWS = 8
 
 
-def heading(facts: Mapping[str, str], width: int) -> list[Line]:
+def fact_lines(facts: Mapping[str, str], width: int) -> list[Line]:
     rows = (paragraph(fact, width, marker=("dim", f"  {name:<6}  ")) for name, fact in facts.items())
-    return [TITLE, *(line for row in rows for line in row)]
+    return [line for row in rows for line in row]
 
 
 def banner(launch: Launch, width: int) -> list[Line]:
@@ -45,7 +45,7 @@ def banner(launch: Launch, width: int) -> list[Line]:
     }
     if launch.thread:
         facts["thread"] = launch.thread.id
-    lines = heading(facts, width)
+    lines = [TITLE, *fact_lines(facts, width)]
     if launch.tracing:
         lines += paragraph(
             f"LangSmith tracing: '{launch.tracing.project}'", width, marker=("class:good", "✓ ")

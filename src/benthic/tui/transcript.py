@@ -147,7 +147,7 @@ class Transcript:
         if end.status == "refused" and reason is not None:
             self.print(blocks.rejected_call(call, reason, width))
             return
-        if end.status == "failed" and end.text == events.CUT_OFF:
+        if end.status == "failed" and end.text == events.CUT_OFF and not display:
             self.print([blocks.stopped_call(call, width)])
             return
         if end.status == "refused" and (was_asked or end.text == events.UNANSWERED):
