@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import urllib.request
 
 import pytest
 
@@ -189,6 +190,20 @@ def test_what_is_personal_or_local_stays_and_is_listed(mda, tmp_path, home, agen
         assert told in report
     assert "Be brief" not in report
     mda("build", "out")
+
+
+def test_a_login_becomes_a_variable_and_odd_addresses_do_no_harm(mda, tmp_path, home, agent, dcode):
+    with HttpMcp(protected=True) as web:
+        odd = {"based": {"url": "${BASE}/mcp"}, "torn": {"url": "http://[a/mcp"}, "bare": {"url": "a.test"}}
+        servers(home, web={"url": f"{web.url}/mcp"}, **odd)
+        process = dcode.start("mcp", "login", "web", env={"BROWSER": "true"})
+        urllib.request.urlopen(process.stdout.readline().split()[-1]).close()
+        assert process.wait() == 0
+    write(agent / "AGENTS.md", " ".join([*web.access_tokens, *web.refresh_tokens]))
+    report, made = init(mda), everything_in(tmp_path / "out")
+    assert "the login to web" in report and '"Bearer " + variable("WEB_MCP_TOKEN")' in made
+    assert not any(token in made for token in (*web.access_tokens, *web.refresh_tokens))
+    assert "MCP servers: based, web" in report and 'variable("BASE") + "/mcp"' in made
 
 
 def test_bad_input_leaves_nothing(mda, tmp_path, home, agent):

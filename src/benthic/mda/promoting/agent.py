@@ -11,6 +11,7 @@ from benthic.knowledge.commands import discover_commands
 from benthic.knowledge.memories import Memories
 from benthic.knowledge.skills import discover_skills
 from benthic.knowledge.subagents import discover_subagents
+from benthic.knowledge.texts import real
 from benthic.mcp.config import mcp_grants
 from benthic.mda.promoting.code import Code
 from benthic.mda.promoting.knowledge import Knowledge
@@ -63,7 +64,8 @@ def _note_what_stays(settings: Settings, report: Report) -> None:
             counted(len(memories), "memory", "memories"), "they are personal. Callers start with none"
         )
     shared = [*instructions.at_start(settings), *instructions.rules_for_paths(settings)]
-    for found in shared:
+    taken = {real(Path(file)) for file in report.taken.get("instructions", ())}
+    for found in (each for each in shared if real(each.file) not in taken):
         if settings.claude_home and found.file.is_relative_to(settings.claude_home) and not found.is_imported:
             report.leave(found.file, "it is for all your agents, and may be personal")
     for file in [hook.file for hook in settings.hooks] + [

@@ -121,7 +121,8 @@ class Code:
     def _key(self, key: str, is_ours: bool) -> str:
         if is_ours and not self._is_python:
             return re.sub("_(.)", lambda match: match[1].upper(), key)
-        return _quoted(key)
+        is_special = key == "__proto__" and not self._is_python  # JavaScript would set the prototype
+        return f"[{_quoted(key)}]" if is_special else _quoted(key)
 
 
 def _quoted(text: str) -> str:

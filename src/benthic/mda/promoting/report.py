@@ -47,7 +47,7 @@ class Report:
         """A long list comes after its reason."""
         if len(set(what)) <= _FEW:
             return self._wrapped(f"{_listed(what)}: {why}")
-        return self._wrapped(f"these {len(set(what)):,}: {why}. They are {_listed(what)}")
+        return self._wrapped(f"each of these {len(set(what)):,}: {why}. They are {_listed(what)}")
 
     def _wrapped(self, row: str) -> list[str]:
         text, width = (

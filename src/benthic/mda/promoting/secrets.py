@@ -83,7 +83,7 @@ class Secrets:
         """As written only if no part of it can be a key."""
         value = _parts(url)
         shape = "".join(part if isinstance(part, str) else "\0" for part in value)
-        parts = urlsplit(shape.replace("\0", "https://v", 1) if shape.startswith("\0") else shape)
+        parts = urlsplit(re.sub(r"[\[\]]|[^\0-\x7f]", "-", re.sub("^\0", "//v", shape)))  # never raises
         is_plain = (
             _USUAL_PATH.fullmatch(parts.path)
             and not (

@@ -79,8 +79,8 @@ def _obstacle(server: McpServer) -> str | None:
         return server.problem
     if server.command:
         return "it is a program on this machine (stdio), and a served agent takes only a URL"
-    if not re.match(r"https?://[\w\[$]|\$\{", server.url, re.IGNORECASE):
-        return "its url must start with http:// or https://"
+    if not re.match(r"https?://([\w$]|\[[\w:.]+\])|\$\{", server.url, re.IGNORECASE):
+        return "its url is not an http:// or https:// address"
     if any(re.search(r"[*?\[]", name) for name in (*_allowed(server), *server.disabled_tools)):
         return "it picks tools by a pattern, and a project must name each. Declare it in connectors/ yourself"
     if server.allowed_tools == () or not server.name.strip():
@@ -107,9 +107,11 @@ def _filters(server: McpServer, report: Report) -> Declaration:
 
 def _logs_in(server: McpServer, settings: Settings) -> bool:
     """It reads only the store of logins."""
+    from mcp.client.oauth import OAuthError
+
     from benthic.mcp.oauth import may_log_in, user_auth
 
-    with suppress(ValueError):  # its address names a variable that isn't set
+    with suppress(OAuthError, ValueError):  # its address names a variable that isn't set
         return may_log_in(server) and bool(
             server.oauth or asyncio.run(user_auth(server, settings.paths).get_tokens())
         )
