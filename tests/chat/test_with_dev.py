@@ -215,6 +215,18 @@ def test_a_run_under_way_is_joined_and_nothing_is_shown_twice(chat, dev, model, 
     relay.close()
 
 
+def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
+    relay = Relay(dev.url)
+    tty = chat(relay.url)
+    tty.submit(calling(("ask", {"question": "Why?"})))
+    tty.wait_for_question()
+    relay.cut()
+    relay.close()
+    tty.submit("a long explanation")
+    tty.wait_for("❯ a long explanation\n─")
+    assert "✗ " in tty.text
+
+
 def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
     gate, tty = tmp_path / "gate", chat()
     tty.submit(calling(("task", {"description": calling(("refund", {"order": "1", "gate": str(gate)}))})))

@@ -99,5 +99,7 @@ class Relay:
                 end.shutdown(socket.SHUT_RDWR)
 
     def close(self):
+        with suppress(OSError):  # on Linux, closing alone leaves a waiting accept() listening
+            self._listener.shutdown(socket.SHUT_RDWR)
         for end in (self._listener, *self._open):
             end.close()

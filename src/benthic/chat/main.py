@@ -112,10 +112,8 @@ class _OneTurn:
         return events.Decision(self._args.approve, self._args.reject or "")
 
     async def answer(self, question: events.Question) -> str:
-        self._require(self._args.answer is not None, "--answer 'TEXT'")
-        answer: str = self._args.answer
-        self._args.answer = None  # it is the answer to one question
-        return answer
+        self._require(bool(self._args.answer), "--answer 'TEXT' for each question")
+        return str(self._args.answer.pop(0))
 
     def _require(self, is_given: bool, flags: str) -> None:
         thread = self._thread

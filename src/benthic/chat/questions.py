@@ -11,11 +11,7 @@ from benthic.chat.translate import UNKNOWN, Json, as_text, checked_display, subj
 
 
 class Unanswered(BenthicError):
-    """The thread stays paused. `draft` is what the user had typed for it."""
-
-    def __init__(self, message: str = "", draft: str = "") -> None:
-        super().__init__(message)
-        self.draft = draft
+    """The thread stays paused."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +50,21 @@ class Pause:
             if not self._reviews[id]:
                 yield from (f"an answer to: {question.text}" for question in _questions(value))
 
-    async def ask(self, responder: events.Responder) -> Json:
-        """The answers, by interrupt."""
+    async def ask(self, responder: events.Responder, typed: list[str]) -> Json:
+        """Give the answers by interrupt. What the user writes is also added to `typed`."""
         answers: Json = {}
         for id, value in self.interrupts.items():
             if reviews := self._reviews[id]:
-                answers[id] = {"decisions": await self._decide(reviews, responder)}
+                answers[id] = {"decisions": await self._decide(reviews, responder, typed)}
             else:
                 given = [await responder.answer(question) for question in _questions(value)]
+                typed += given
                 answers[id] = {"answers": given} if _is_form(value) else given[0]
         return answers
 
-    async def _decide(self, reviews: Sequence[Review], responder: events.Responder) -> list[Json]:
+    async def _decide(
+        self, reviews: Sequence[Review], responder: events.Responder, typed: list[str]
+    ) -> list[Json]:
         decisions: list[Json] = []
         for_the_rest = None
         for position, review in enumerate(reviews, 1):
@@ -74,9 +73,11 @@ class Pause:
                 question = events.Question(
                     f"{request.reason}\n{request.name} {as_text(request.args)}".strip()
                 )
-                decisions.append({"type": "respond", "message": await responder.answer(question)})
+                typed.append(await responder.answer(question))
+                decisions.append({"type": "respond", "message": typed[-1]})
                 continue
             decision: events.Decision = for_the_rest or await responder.approve(request)
+            typed += [] if for_the_rest else [decision.message]
             for_the_rest = decision if decision.rejects_rest else None
             decisions.append(_on_the_wire(decision, review))
             if not decision.approved:
@@ -116,8 +117,7 @@ def _on_the_wire(decision: events.Decision, review: Review) -> Json:
     if not decision.approved and "reject" in allowed:
         return {"type": "reject"} | ({"message": decision.message} if decision.message else {})
     raise Unanswered(
-        f"Nothing was sent or run: for {request.name}, this agent takes only {', '.join(allowed)}.",
-        decision.message,
+        f"Nothing was sent or run: for {request.name}, this agent takes only {', '.join(allowed)}."
     )
 
 

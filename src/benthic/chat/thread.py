@@ -47,7 +47,7 @@ class ServedThread:
         self._unfinished: list[str] = []  # runs, the oldest first
         self._stopped = asyncio.Event()
         self._accepted = asyncio.Event()  # clear while a run that we asked for has no ID yet
-        self._begin_turn()
+        self._begin_turn(None)
 
     async def history(self) -> list[events.Event]:
         """Read what has been said so far. Later turns don't repeat it."""
@@ -62,13 +62,11 @@ class ServedThread:
 
     async def run(self, text: str | None, responder: events.Responder) -> events.TurnEnded:
         """Take one turn. With no text, go on with whatever the thread is running or waiting for."""
-        self._begin_turn()
-        turn, stopped = (
-            asyncio.create_task(self._take(text, responder)),
-            asyncio.create_task(self._stopped.wait()),
-        )
+        self._begin_turn(text)
+        turn = asyncio.create_task(self._take(text, responder))
+        stopped = asyncio.create_task(self._stopped.wait())
         status: events.Status = "done"
-        error, draft = None, ""
+        error = None
         try:
             await asyncio.wait([turn, stopped], return_when=asyncio.FIRST_COMPLETED)
             with self._server.explaining():
@@ -78,7 +76,7 @@ class ServedThread:
                     status = "interrupted"
                     await self._cancel(turn)
         except Unanswered as unanswered:
-            status, draft = "interrupted", unanswered.draft
+            status = "interrupted"
             if str(unanswered):
                 self.emit(events.Notice(str(unanswered)))
         except BenthicError as failure:
@@ -87,20 +85,21 @@ class ServedThread:
             turn.cancel()
             stopped.cancel()
         self._translator.close(self.pause.not_run, may_go_on=bool(self._unfinished))
-        undelivered = [each for each in (draft, None if self._is_delivered else text) if each]
-        ended = events.TurnEnded(status, self.answer, self._usage, self._replies, self.id, error, undelivered)
+        unsent = [each for each in self._unsent if each]
+        ended = events.TurnEnded(status, self._reply, self._usage, self._replies, self.id, error, unsent)
         self.emit(ended)
         return ended
 
     def stop(self) -> None:
         self._stopped.set()
 
-    def _begin_turn(self) -> None:
+    def _begin_turn(self, text: str | None) -> None:
         self._stopped.clear()
         self._accepted.set()
-        self.answer, self._usage, self._replies = "", events.Usage(), 0
-        self._is_delivered = self.has_resumed = False
-        self._sent: str | None = None  # the ID of the turn's message
+        self._reply, self._usage, self._replies = "", events.Usage(), 0
+        self.has_resumed = False
+        self._sent: Json | None = None  # the turn's message
+        self._unsent = [text] if text else []  # what the user has typed, and the server has not taken
 
     async def _take(self, text: str | None, responder: events.Responder) -> None:
         if self.id:
@@ -136,11 +135,9 @@ class ServedThread:
                 raise BenthicError(
                     f"{self.assistant} takes no messages. Send a JSON object, with: {', '.join(fields)}."
                 )
-        self._sent = str(uuid.uuid4())
-        messages = [*self._missing_results(), {"role": "user", "content": text, "id": self._sent}]
-        self._translator.skip(messages[-1])
+        self._sent = {"role": "user", "content": text, "id": str(uuid.uuid4())}
         self._translator.close(self.pause.not_run)
-        return {"messages": messages}
+        return {"messages": [*self._missing_results(), self._sent]}
 
     def _missing_results(self) -> list[Json]:
         """Providers refuse a call with no result, and new input discards those of an unfinished step."""
@@ -155,13 +152,12 @@ class ServedThread:
                 start = text_of(result)[: _MAX_RESENT // 4]
                 result = {**result, "content": f"{start}\n[The rest was lost at a stop.]", "artifact": None}
             results.append({**result, "type": "tool", "tool_call_id": call["id"], "name": call["name"]})
-            self._translator.skip(results[-1])
         return results
 
     async def _answer(self, responder: events.Responder) -> None:
         asked = self.pause
         self._translator.reopen(asked.requests)
-        answers = await asked.ask(responder)
+        answers = await asked.ask(responder, self._unsent)
         await self._look()
         if self._unfinished or self.pause.interrupts != asked.interrupts:
             self.emit(events.Notice("That was answered elsewhere meanwhile, so your answer was not sent."))
@@ -175,14 +171,17 @@ class ServedThread:
     async def _pass_breakpoint(self, responder: events.Responder) -> None:
         question = events.Question(f"The graph paused before {', '.join(self._state['next'])}.", [_GO_ON])
         if (answer := await responder.answer(question)) != _GO_ON:
-            raise Unanswered(draft=answer)
+            self._unsent.append(answer)
+            raise Unanswered
         await self._start()
 
     async def _start(self, **what: Any) -> None:
         assert self.id
 
         def created(run: Any) -> None:
-            self._unfinished, self._is_delivered = [run["run_id"]], True
+            self._unfinished, self._unsent = [run["run_id"]], []
+            for message in messages_in(what.get("input")):
+                self._translator.skip(message)
             if "input" in what:
                 self._translator.abandon()
             self._accepted.set()
@@ -253,10 +252,8 @@ class ServedThread:
         if failure:
             self._check_delivery()
             raise BenthicError(_explain_failure(failure))
-        if (status := self._last_run["status"]) not in (
-            "success",
-            *_UNFINISHED,
-        ) and not self.pause.interrupts:
+        status = self._last_run["status"]
+        if status not in ("success", *_UNFINISHED) and not self.pause.interrupts:
             stopped = status == "interrupted"
             raise BenthicError("The run was stopped elsewhere." if stopped else f"The run ended: {status}.")
 
@@ -269,10 +266,8 @@ class ServedThread:
         self._unfinished = [run["run_id"] for run in reversed(runs) if run["status"] in _UNFINISHED]
         self._translator.state(state)
         # An interrupt stays in the state until its step ends, even if its calls were let through and began.
-        command = (
-            (runs[0].get("kwargs") or {}).get("command") if self._last_run["status"] != "success" else None
-        )
-        resume = (command or {}).get("resume")
+        cut_short = self._last_run.get("kwargs") if self._last_run["status"] != "success" else None
+        resume = ((cut_short or {}).get("command") or {}).get("resume")
         self.pause = Pause(state, self._translator.unanswered(), resume if isinstance(resume, dict) else ())
 
     async def _cancel(self, turn: asyncio.Task[None]) -> None:
@@ -284,45 +279,41 @@ class ServedThread:
                 accepted.cancel()
                 turn.cancel()
                 await asyncio.gather(turn, return_exceptions=True)
-                if self.id and self._unfinished:
-                    for run in reversed(self._unfinished):
-                        with suppress(NotFoundError, ConflictError):  # it has just ended
-                            await self._runs.cancel(self.id, run, wait=True)
+                for run in reversed(self._unfinished):
+                    with suppress(NotFoundError, ConflictError):  # it has just ended
+                        await self._runs.cancel(self.id or "", run, wait=True)
+                if self.id:  # even at a question, which may have been answered elsewhere
                     await self._look()
                     self._check_delivery()
         except (TimeoutError, httpx.HTTPError) as error:
-            cause = (
-                self._server.explain(error)
-                if isinstance(error, httpx.HTTPError)
-                else "The server didn't answer."
-            )
-            raise BenthicError(f"The run could not be stopped, and may still be going on. {cause}") from error
+            if self._unfinished or not self._accepted.is_set():
+                cause = (
+                    self._server.explain(error) if isinstance(error, httpx.HTTPError) else "No answer came."
+                )
+                raise BenthicError(
+                    f"The run could not be stopped, and may still be going on. {cause}"
+                ) from error
 
     def _check_delivery(self) -> None:
         """A run that ends at once may not have stored its message."""
-        if self._sent and not self._replies:
-            self._is_delivered = any(
-                each.get("id") == self._sent for each in messages_in(self._state.get("values"))
-            )
+        stored = [each.get("id") for each in messages_in(self._state.get("values"))]
+        if self._sent and not self._replies and self._sent["id"] not in stored:
+            self._unsent = [self._sent["content"]]
 
     def _observe(self, event: events.Event) -> None:
         if isinstance(event, events.Reply):
-            self.usage, self._usage, self._replies = (
-                self.usage + event.usage,
-                self._usage + event.usage,
-                self._replies + 1,
-            )
+            self.usage += event.usage
+            self._usage += event.usage
+            self._replies += 1
             if event.final and event.parent is None:
-                self.answer = event.earlier + event.text
+                self._reply = event.earlier + event.text
         self.emit(event)
 
 
 def _explain_failure(failure: Any) -> str:
-    kind, message = (
-        (failure.get("error"), failure.get("message")) if isinstance(failure, dict) else ("", failure)
-    )
+    told = failure if isinstance(failure, dict) else {"message": failure}
+    kind, message = told.get("error"), told.get("message") or ""
     if kind == "LimitReached":
         return f"Stopped at a limit: {message}"
-    return ": ".join(
-        str(each) for each in ("The run failed", kind != "BenthicError" and kind, message) if each
-    )
+    cause = message if kind in (None, "BenthicError") else f"{kind}: {message}".removesuffix(": ")
+    return f"The run failed: {cause}"

@@ -17,7 +17,7 @@ def add_arguments(parser: Parser) -> None:
     turn.add_argument("-m", "--message", metavar="TEXT", help="send this, after any text that is piped in")
     turn.add_argument("--approve", action="store_true", help="approve the calls that --thread waits on")
     turn.add_argument("--reject", nargs="?", const="", metavar="REASON", help="reject them")
-    turn.add_argument("--answer", metavar="TEXT", help="answer the question that --thread waits on")
+    turn.add_argument("--answer", action="append", metavar="TEXT", help="answer its question; repeatable")
     output = once.add_mutually_exclusive_group()
     output.add_argument("-q", "--quiet", action="store_true", help="print only the answer")
     output.add_argument("--json", action="store_true", help="print events as JSON lines")
