@@ -27,7 +27,7 @@ class Usage:
     @classmethod
     def of(cls, reported: Mapping[str, Any]) -> "Usage":
         """Read the `usage_metadata` of a LangChain message."""
-        details = reported.get("input_token_details", {})
+        details = reported.get("input_token_details") or {}
         written = sum(
             count or 0 for name, count in details.items() if name.startswith(("cache_creation", "ephemeral"))
         )

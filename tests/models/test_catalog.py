@@ -10,7 +10,7 @@ from anthropic._data.deprecated_models import DEPRECATED_MODELS
 
 from benthic.agent.events import Usage
 from benthic.models.catalog import EFFORTS, abilities_of, nearest_effort
-from benthic.session.cost import price
+from benthic.pricing import price
 from benthic.settings.providers import GATEWAYS, MAKERS
 from support.model_server import catalogue
 

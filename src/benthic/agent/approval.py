@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from langchain_core.messages import ToolCall
 
-from benthic.agent.events import ApprovalRequest, Decision
+from benthic.agent.events import UNANSWERED, ApprovalRequest, Decision, Outcome
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
@@ -20,12 +20,23 @@ from benthic.tools.display import Display, change_digest
 class NotRun(BenthicError):
     """The call was refused or rejected. `flag` is the option that would allow it with nobody to ask."""
 
+    outcome: Outcome = "refused"
+
     def __init__(self, reason: str, flag: str | None = None) -> None:
         super().__init__(reason)
         self.flag = flag
 
 
+class Unanswered(NotRun):
+    outcome = "unanswered"
+
+    def __init__(self) -> None:
+        super().__init__(UNANSWERED)
+
+
 class Rejected(NotRun):
+    outcome = "rejected"
+
     def __init__(self, said: str) -> None:
         advice = f"They said: {said}" if said else "Don't try it another way; ask what they want instead."
         super().__init__(f"The user rejected this call. {advice}")

@@ -1,9 +1,9 @@
 """Everything that a front end can be told or asked. This module imports nothing from the engine."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from benthic.policy.saved import DEFAULTS, Default
 from benthic.pricing import Usage as Usage
@@ -15,6 +15,8 @@ CUT_OFF = (
     "It may have had some effect, so check before you repeat it."
 )
 CallStatus = Literal["ok", "failed", "refused"]
+# Why a result is not the tool's own. Only a call that was cut off may have run.
+Outcome = Literal["rejected", "refused", "unanswered", "answered", "cut_off"]
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,18 @@ class ToolFinished:
     display: Display | None
     flag: str | None = None  # for a refusal with nobody to ask, the option that would allow the call
     parent: str | None = None
+    outcome: Outcome | None = None
+    reason: str = ""  # that the user gave for a rejection
+
+    @classmethod
+    def of(
+        cls, id: str, name: str, text: str, display: Display | None, marks: Mapping[str, Any], *, failed: bool
+    ) -> Self:
+        """Read a result, by the marks on its message."""
+        outcome, reason = marks.get("outcome"), marks.get("reason", "")
+        was_refused = outcome in ("rejected", "refused", "unanswered")
+        status: CallStatus = "refused" if was_refused else "failed" if failed else "ok"
+        return cls(id, name, status, text, display, outcome=outcome, reason=reason)
 
 
 @dataclass(frozen=True)

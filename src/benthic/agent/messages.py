@@ -8,11 +8,11 @@ import hashlib
 import uuid
 from collections import deque
 from collections.abc import Collection, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from benthic.agent.events import CUT_OFF
+from benthic.agent.events import CUT_OFF, Outcome
 from benthic.models.memo import Memo, exchanges
 
 M = TypeVar("M", bound=BaseMessage)
@@ -55,8 +55,7 @@ class Marks(TypedDict, total=False):
     paused: bool  # a reply: the provider goes on with it when it is sent back
     halt: str  # a tool result: why a hook ends the turn here
     quotes_user: bool  # a tool result: it holds what the user said about the call
-    # A tool result that isn't the tool's own. Only a call that was cut off may have run.
-    outcome: Literal["rejected", "refused", "answered", "cut_off"]
+    outcome: Outcome  # a tool result that isn't the tool's own
     reason: str  # a rejected call's result: what the user gave as the reason
 
 

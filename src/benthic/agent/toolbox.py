@@ -15,7 +15,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, ValidationError
 
 from benthic.agent.context.tokens import clip
-from benthic.agent.events import ToolOutput
+from benthic.agent.events import ToolFinished, ToolOutput
 from benthic.agent.messages import images_in, last_exchange, mark, marks_of
 from benthic.agent.spec import AuthoredTool, Step
 from benthic.agent.sync_async import ASYNC, ToolOutcome
@@ -223,6 +223,11 @@ def record_of(message: AnyMessage) -> ResultRecord:
         return ResultRecord()
     effects = stored.get("effects") or _effects_in_first_format(stored["display"] or {}, stored["notes"])
     return ResultRecord(stored["subject"], stored["display"], stored["notes"], **effects)
+
+
+def as_event(result: ToolMessage, name: str) -> ToolFinished:
+    text, display, failed = str(result.text), record_of(result).display, result.status == "error"
+    return ToolFinished.of(result.tool_call_id, name, text, display, marks_of(result), failed=failed)
 
 
 def _effects_in_first_format(display: Mapping[str, Any], notes: Mapping[str, str]) -> dict[str, Any]:

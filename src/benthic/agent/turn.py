@@ -20,7 +20,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from benthic.agent import events, hooks, nudges
-from benthic.agent.approval import Answer, CheckedCall, NotRun, Rejected
+from benthic.agent.approval import Answer, CheckedCall, NotRun, Rejected, Unanswered
 from benthic.agent.context.gaps import read_back, refuse_placeholders
 from benthic.agent.context.manager import ContextManager, NoSmaller
 from benthic.agent.messages import (
@@ -40,7 +40,15 @@ from benthic.agent.recovery import Recovery
 from benthic.agent.replies import mend, printed_call, refuse_unsound_calls, usage_of
 from benthic.agent.spec import AgentSpec, Step
 from benthic.agent.sync_async import CallModel, CallTool, ToolOutcome
-from benthic.agent.toolbox import PreparedCall, add_remarks, failure_message, name_of, record_of, to_message
+from benthic.agent.toolbox import (
+    PreparedCall,
+    add_remarks,
+    as_event,
+    failure_message,
+    name_of,
+    record_of,
+    to_message,
+)
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.models.faults import OVERFLOWS, BadReply, examine
@@ -257,9 +265,9 @@ class Agent:
             refusal = error if isinstance(error, NotRun) else None
             outcome = failure_message(call, error, subject)
             if isinstance(error, Rejected):
-                mark(outcome, outcome="rejected", reason=toolbox.mask(error.said))
-            elif isinstance(error, NotRun | CutOff):
-                mark(outcome, outcome="refused" if refusal else "cut_off")
+                mark(outcome, reason=toolbox.mask(error.said))
+            if isinstance(error, NotRun | CutOff):
+                mark(outcome, outcome=refusal.outcome if refusal else "cut_off")
         if not (checked and isinstance(checked.action, Read) and answer.is_approval):
             await step.io.blocking(toolbox.mask_results, outcome)
         if (
@@ -316,7 +324,7 @@ class Agent:
                 replace(question, position=place.position, count=place.count)
             )
         if control.stopped.is_set():
-            raise NotRun(events.UNANSWERED)
+            raise Unanswered
         answer = Answer.to(question, checked, decision)
         place.rejection_of_the_rest = decision if decision.rejects_rest else None
         if not decision.approved:
@@ -361,7 +369,7 @@ def _record(
     step: Step,
 ) -> None:
     """Finish the result's text, and tell the front end."""
-    message = outcome if isinstance(outcome, ToolMessage) else ToolMessage("", tool_call_id=call["id"])
+    message = outcome if isinstance(outcome, ToolMessage) else ToolMessage("", tool_call_id=call["id"] or "")
     remarks = [f"The user changed this call to {call['name']} {call['args']}."] if answer.is_edit else []
     if answer.is_edit or answer.stand_in is not None or (answer.decision and answer.decision.message):
         mark(message, quotes_user=True)
@@ -370,9 +378,7 @@ def _record(
         if hook.halt:
             mark(message, halt=hook.halt)
     add_remarks(message, remarks and mask(remarks), step.control.save)
-    status: events.CallStatus = "refused" if refusal else "failed" if message.status == "error" else "ok"
-    display, flag = record_of(message).display, refusal.flag if refusal else None
-    step.emit(events.ToolFinished(call["id"] or "", call["name"], status, str(message.text), display, flag))
+    step.emit(replace(as_event(message, call["name"]), flag=refusal.flag if refusal else None))
 
 
 def _announce(reply: AIMessage, step: Step, *, final: bool, truncated: bool = False) -> None:

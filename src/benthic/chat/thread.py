@@ -17,7 +17,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import one_line, well_formed
 from benthic.chat.questions import Pause, Unanswered
 from benthic.chat.server import Server, is_passing
-from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, text_of
+from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, missing_result, text_of
 from benthic.network import unreachable_behind
 
 STOP_SECONDS = 10
@@ -146,8 +146,9 @@ class ServedThread:
         stored = {each.get("tool_call_id"): each for each in messages if each["type"] == "tool"}
         calls, results = reply.get("tool_calls") or [], []
         for call in calls if any(call["id"] not in stored for call in calls) else ():
-            text = events.UNANSWERED if call["id"] in self.pause.not_run else events.CUT_OFF
-            result = stored.get(call["id"]) or {"content": text, "status": "error"}
+            result = stored.get(call["id"]) or missing_result(
+                may_have_run=call["id"] not in self.pause.not_run
+            )
             if len(json.dumps(result)) > _MAX_RESENT:
                 start = text_of(result)[: _MAX_RESENT // 4]
                 result = {**result, "content": f"{start}\n[The rest was lost at a stop.]", "artifact": None}

@@ -1,13 +1,14 @@
 """Translates what a LangGraph server streams and stores into our events. The graph may be anybody's."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Final
 
 from benthic.agent import events
 from benthic.base.text import fenced
-from benthic.session.outcomes import status_of
 from benthic.tools.display import Display, diff_text, outcome_line, summary
 
 Json = dict[str, Any]
@@ -15,6 +16,7 @@ STREAM_MODES: Final = ("messages-tuple", "updates")
 _ROLES = {"user": "human", "assistant": "ai", "AIMessageChunk": "ai"}
 _SUBJECTS = ("command", "pattern", "file_path", "description", "query", "url", "path")
 _TOOLS_NODE = "tools"
+_LANGCHAINS_REJECTION = re.compile(r"User rejected the tool call for `[^`]*`(?: with reason: (.*))?", re.S)
 UNKNOWN = "unknown "  # starts the ID of a call that we know only from a question about it
 
 
@@ -91,10 +93,8 @@ class Translator:
             if call.id in self._running:
                 self._running.remove(call.id)
                 is_safe = call.id in not_run or call.id in self.rejected
-                status: events.CallStatus = "refused" if is_safe else "failed"
-                text = events.UNANSWERED if is_safe else events.CUT_OFF
                 display = summary("may still be running") if may_go_on and not is_safe else None
-                self._emit(events.ToolFinished(call.id, call.name, status, text, display, parent=call.parent))
+                self._emit(_finished(call, missing_result(may_have_run=not is_safe), display))
 
     def abandon(self) -> None:
         """The thread has gone on without the results that it lacks."""
@@ -133,7 +133,7 @@ class Translator:
         if message["type"] == "tool" and not (answered := self._call_of(message)):
             return
         self._seen.add(_key(message))
-        marks = (message.get("response_metadata") or {}).get("benthic", {})
+        marks = _marks(message)
         if message["type"] == "tool":
             assert answered
             self._finish(self._calls.pop(answered.id), message)
@@ -142,7 +142,7 @@ class Translator:
             self._emit(events.UserMessage(text_of(message)))
         elif message["type"] == "ai":
             calls, text = message.get("tool_calls") or [], text_of(message)
-            earlier, usage = marks.get("earlier", 0), _usage(message)
+            earlier, usage = marks.get("earlier", 0), events.Usage.of(message.get("usage_metadata") or {})
             if parent:
                 self._emit(events.Reply(text, not calls, False, usage, parent=parent))
             else:
@@ -180,13 +180,33 @@ class Translator:
         if call.id not in self._running:
             self._emit(call)
         self._running.discard(call.id)
-        artifact, text, is_error = result.get("artifact"), text_of(result), result.get("status") == "error"
+        artifact = result.get("artifact")
         is_ours = isinstance(artifact, dict) and {"subject", "display", "notes"} <= artifact.keys()
         display = checked_display(result["artifact"]["display"]) if is_ours else None
-        status = status_of(text, display, is_error=is_error)
-        if is_error and call.id in self.rejected:
-            status = "refused"
-        self._emit(events.ToolFinished(call.id, call.name, status, text, display, parent=call.parent))
+        ended = _finished(call, result, display)
+        if ended.status == "failed" and not ended.outcome:
+            told = _LANGCHAINS_REJECTION.match(ended.text)
+            if told or call.id in self.rejected:
+                ended = replace(ended, status="refused", outcome="rejected", reason=(told and told[1]) or "")
+        self._emit(ended)
+
+
+def missing_result(*, may_have_run: bool) -> Json:
+    """What stands for the result of a call that has none."""
+    text, outcome = (events.CUT_OFF, "cut_off") if may_have_run else (events.UNANSWERED, "unanswered")
+    return {"content": text, "status": "error", "response_metadata": {"benthic": {"outcome": outcome}}}
+
+
+def _finished(call: events.ToolStarted, result: Json, display: Display | None) -> events.ToolFinished:
+    failed = result.get("status") == "error"
+    ended = events.ToolFinished.of(
+        call.id, call.name, text_of(result), display, _marks(result), failed=failed
+    )
+    return replace(ended, parent=call.parent)
+
+
+def _marks(message: Json) -> Json:
+    return dict((message.get("response_metadata") or {}).get("benthic", {}))
 
 
 def messages_in(values: Any) -> Iterator[Json]:
@@ -249,9 +269,3 @@ def _reasoning(message: Json) -> str:
         block.get(key) or [] for block in _blocks(message) for key in ("thinking", "reasoning", "summary")
     )
     return "".join(each.get("text") or "" for part in parts for each in _blocks({"content": part}))
-
-
-def _usage(message: Json) -> events.Usage:
-    usage = message.get("usage_metadata") or {}
-    cached = (usage.get("input_token_details") or {}).get("cache_read") or 0
-    return events.Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached)

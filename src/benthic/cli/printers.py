@@ -10,7 +10,8 @@ from dataclasses import asdict
 from benthic.agent import events
 from benthic.base.console import say, warn
 from benthic.base.text import counted, one_line, visible
-from benthic.session.cost import Tally, dollars
+from benthic.pricing import dollars
+from benthic.session.cost import Tally
 from benthic.tools.display import diff_text, diffs_in, outcome_line
 
 JSON_FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ from benthic.confine.seatbelt import Seatbelt, seatbelt_argv
 from benthic.host.folder import DataFolder
 from benthic.host.store import accounts
 from benthic.host.store.database import HostStore
+from benthic.workspace.files import outermost
 
 SHARED_VARIABLE = "MDA_HOST_SHARED"
 # The interpreter itself, since the host's own environment is out of view.
@@ -138,7 +139,9 @@ class Isolation:
         return Launch([*wrapper, *inner], disguised, Path("/"), is_nested=sys.platform != "darwin")
 
     def _policy(self, view: View) -> Policy:
-        private = _outermost(map(os.path.realpath, [*_private_folders(), str(Path.home()), self._data]))
+        private = outermost(
+            {*map(os.path.realpath, [*_private_folders(), str(Path.home()), self._data])} - {"/"}
+        )
         replaced: dict[str, str | None] = dict.fromkeys(filter(os.path.isdir, private))
         if sys.platform != "darwin":
             replaced |= dict.fromkeys(("/tmp", "/var/tmp"), str(view.temp))
@@ -149,7 +152,7 @@ class Isolation:
         # A link is shown under both names, since programs may know it by either.
         wanted = [path for path in (*self._shared, self.tools, *view.readable) if os.path.exists(path)]
         names = {name(path) for path in wanted for name in (os.path.abspath, os.path.realpath)}
-        readable = _outermost(
+        readable = outermost(
             path for path in names if enclosing(path, private) and not self._holds_too_much(path)
         )
         secret = [path for path in _operators_own() if not enclosing(path, private)]
@@ -270,9 +273,4 @@ def _operators_own() -> list[str]:
             with suppress(OSError):
                 if not os.lstat(path).st_mode & (stat.S_IROTH | stat.S_IXOTH) and os.access(path, os.R_OK):
                     found.append(path)
-    return _outermost(found)
-
-
-def _outermost(paths: Iterable[str]) -> list[str]:
-    every = set(paths) - {"/"}
-    return sorted(path for path in every if not enclosing(os.path.dirname(path), every))
+    return list(outermost(found))

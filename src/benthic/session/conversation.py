@@ -26,7 +26,7 @@ from benthic.agent import events
 from benthic.agent.events import UNANSWERED
 from benthic.agent.graph import Graph
 from benthic.agent.messages import as_written, failed_result, last_exchange, mark, marks_of, unanswered_calls
-from benthic.agent.toolbox import image_block, record_of
+from benthic.agent.toolbox import as_event, image_block, record_of
 from benthic.base.storage import (
     open_sqlite,
     set_up,
@@ -34,7 +34,6 @@ from benthic.base.storage import (
 )
 from benthic.base.text import well_formed
 from benthic.session.command import Prompt
-from benthic.session.outcomes import status_of
 from benthic.session.threads import FORMAT_VERSION
 
 
@@ -88,11 +87,10 @@ class Conversation:
         # A thread of the first format may have been left at an interrupt.
         asked = {request["id"] for request in self._state.values.get("pending_approvals", ())}
         if "tools" not in tasks and any(call["id"] in asked for call in unanswered):
-            return [
-                *filter(None, [reply]),
-                *following,
-                *(failed_result(call, UNANSWERED) for call in unanswered),
-            ]
+            results = [failed_result(call, UNANSWERED) for call in unanswered]
+            for result in results:
+                mark(result, outcome="unanswered")
+            return [*filter(None, [reply]), *following, *results]
         return [*filter(None, [reply]), *following] if tasks else []
 
     async def append(self, messages: Sequence[BaseMessage]) -> None:
@@ -131,6 +129,4 @@ def to_events(messages: Sequence[AnyMessage]) -> Iterator[events.Event]:
             record, name = record_of(message), message.name or call["name"]
             subject = record.subject or json.dumps(call["args"], ensure_ascii=False)
             yield events.ToolStarted(message.tool_call_id, name, call["args"], subject)
-            text = str(message.text)
-            status = status_of(text, record.display, is_error=message.status == "error")
-            yield events.ToolFinished(message.tool_call_id, name, status, text, record.display)
+            yield as_event(message, name)

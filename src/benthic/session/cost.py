@@ -1,9 +1,7 @@
 """What a session's model calls cost."""
 
 from benthic.agent.events import Compacted, Event, Reply, TurnStarted
-from benthic.pricing import Usage, dollars, price
-
-__all__ = ["Tally", "dollars", "price", "worth_of_clearing"]
+from benthic.pricing import Usage, price
 
 
 def worth_of_clearing(spared: int, rewritten: int, model_spec: str) -> float | None:

@@ -28,10 +28,11 @@ from benthic.models.chosen import choice_of
 from benthic.policy.actions import RunCommand
 from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
+from benthic.pricing import price
 from benthic.session.asides import Asides
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, ThreadSaver, to_events, to_message, typed_text
-from benthic.session.cost import Tally, price
+from benthic.session.cost import Tally
 from benthic.session.defaults import OfferingResponder, start_by_default
 from benthic.session.equipment import Equipment
 from benthic.session.finishing import Finish

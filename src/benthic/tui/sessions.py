@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.policy.modes import MODES, Mode
+from benthic.pricing import price
 from benthic.session.command import Catalog
-from benthic.session.cost import price
 from benthic.session.engine import open_session
 from benthic.session.launch import Launch, LaunchOptions
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from benthic.agent.events import Status, ToolStarted
 from benthic.base.text import counted, duration, one_line
 from benthic.policy.modes import Mode
-from benthic.session.cost import dollars
+from benthic.pricing import dollars
 from benthic.session.launch import Launch
 from benthic.tools.display import TodoItem, label
 from benthic.tui import blocks

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from benthic.agent import events
 from benthic.base.text import counted, duration, one_line
-from benthic.session.outcomes import rejection_in
 from benthic.tools.display import Display, diffs_in, outcome_line
 from benthic.tui import blocks
 from benthic.tui.lines import Line, paragraph
@@ -143,14 +142,14 @@ class Transcript:
 
     def _finish_call(self, call: events.ToolStarted, end: events.ToolFinished) -> None:
         display, width, was_asked = end.display, self._screen.width, self._asked.pop(end.id, None)
-        reason = self.rejected.pop(end.id, rejection_in(end.text))
+        reason = self.rejected.pop(end.id, end.reason if end.outcome == "rejected" else None)
         if end.status == "refused" and reason is not None:
             self.print(blocks.rejected_call(call, reason, width))
             return
-        if end.status == "failed" and end.text == events.CUT_OFF and not display:
+        if end.outcome == "cut_off" and not display:
             self.print([blocks.stopped_call(call, width)])
             return
-        if end.status == "refused" and (was_asked or end.text == events.UNANSWERED):
+        if end.status == "refused" and (was_asked or end.outcome == "unanswered"):
             self.print(blocks.finished_call(call, end, width, refused="not run"))
             return
         if end.parent and not diffs_in(display):

@@ -3,7 +3,7 @@
 import { visible } from "./dom.js";
 
 const TYPES = { user: "human", assistant: "ai" };
-const OUTCOMES = { rejected: "rejected", refused: "refused", answered: "answered", cut_off: "unknown" };
+const OUTCOMES = { rejected: "rejected", refused: "refused", unanswered: "skipped", answered: "answered", cut_off: "unknown" };
 const TITLE_CHARACTERS = 80;
 
 const blocksOf = ({ content }) =>

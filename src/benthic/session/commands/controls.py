@@ -10,10 +10,10 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import duration, one_line
 from benthic.models.catalog import EFFORTS, parse_effort
 from benthic.policy.modes import MODES, Mode
+from benthic.pricing import price
 from benthic.session.command import Choice, Command, FrontEnd, Prompt, reopen
 from benthic.session.commands import changes, status
 from benthic.session.commands.rules import rules
-from benthic.session.cost import price
 from benthic.session.launch import describe_grants, waiting_grants
 from benthic.session.threads import ThreadStore
 from benthic.settings.load import load_settings

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.base.text import fenced, one_line, visible
+from benthic.pricing import dollars
 from benthic.session.command import Choice, Command, FrontEnd
-from benthic.session.cost import dollars, worth_of_clearing
+from benthic.session.cost import worth_of_clearing
 from benthic.tools.display import diff_text, diffs_in
 
 if TYPE_CHECKING:
