@@ -528,3 +528,11 @@ def test_an_added_folder_that_is_too_large_costs_the_project_nothing(start, proj
     assert f"only in {project}, not all of {lib} and {project}: it has over 20 files" in turns.notices[-1]
     turns.undo()
     assert (project / "f").read_text() == "old"
+
+
+def test_a_diff_names_a_deleted_file_once_and_a_commit_as_what_it_is(turns, project):
+    shell(project, f"git init -q; git add f; {GIT} commit -qm first")
+    turns.play(f"rm f; {GIT} commit -qam second")
+    moved, deleted = turns.history.diffs(whole_session=False)
+    assert moved == ".git/: git's history or branch changed"
+    assert (deleted["path"], deleted["deleted"], deleted["removed"]) == ("f", True, 9)

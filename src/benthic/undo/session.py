@@ -214,13 +214,15 @@ def diffs(changes: Sequence[Change], read: Read, cwd: str) -> list[Diff | str]:
     shown: list[Diff | str] = []
     for change in changes[:MAX_LISTED]:
         changed, details = _diff(change, read, cwd), _other_details(change)
-        if change.after == ABSENT or details or not changed:
+        if change.before.why == change.after.why == "repository":
+            shown.append(f"{_name(change, cwd)}: git's history or branch changed")
+        elif details or not changed:
             verb = (
                 "deleted" if change.after == ABSENT else "created" if change.before == ABSENT else "changed"
             )
             shown.append(f"{_name(change, cwd)}: {', '.join([verb, *details])}")
         if changed:
-            shown.append(changed)
+            shown.append(changed | {"deleted": change.after == ABSENT})
     return [*shown, *_more(changes)]
 
 
