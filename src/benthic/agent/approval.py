@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from langchain_core.messages import ToolCall
 
-from benthic.agent.events import ApprovalRequest, Decision
+from benthic.agent.events import UNANSWERED, ApprovalRequest, Decision, Outcome
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import is_secret
@@ -20,9 +20,27 @@ from benthic.tools.display import Display, change_digest
 class NotRun(BenthicError):
     """The call was refused or rejected. `flag` is the option that would allow it with nobody to ask."""
 
+    outcome: Outcome = "refused"
+
     def __init__(self, reason: str, flag: str | None = None) -> None:
         super().__init__(reason)
         self.flag = flag
+
+
+class Unanswered(NotRun):
+    outcome = "unanswered"
+
+    def __init__(self) -> None:
+        super().__init__(UNANSWERED)
+
+
+class Rejected(NotRun):
+    outcome = "rejected"
+
+    def __init__(self, said: str) -> None:
+        advice = f"They said: {said}" if said else "Don't try it another way; ask what they want instead."
+        super().__init__(f"The user rejected this call. {advice}")
+        self.said = said
 
 
 @dataclass(frozen=True)
@@ -113,11 +131,7 @@ class Answer:
         if self.failure:
             raise BenthicError(self.failure)
         if self.decision and not self.decision.approved:
-            reason = self.decision.message
-            advice = (
-                f"They said: {reason}" if reason else "Don't try it another way; ask what they want instead."
-            )
-            raise NotRun(f"The user rejected this call. {advice}")
+            raise Rejected(self.decision.message)
 
     def require_covers(self, checked: CheckedCall) -> None:
         """Raises unless the call, as it was just checked, is allowed or is the one that was approved."""

@@ -15,13 +15,17 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.errors import GraphInterrupt
 
-from benthic.agent.messages import CUT_OFF
+from benthic.agent.events import CUT_OFF
 from benthic.agent.spec import Step
 from benthic.agent.sync_async import Io
 from benthic.base.errors import BenthicError
 from benthic.langgraph_compat import MARKS_CHANNEL, running_checkpoints
 
 _SAVE_SECONDS = 60
+
+
+class CutOff(BenthicError):
+    """The call began in an earlier run of its step, and left no result."""
 
 
 @asynccontextmanager
@@ -37,7 +41,7 @@ async def at_most_once(call_id: str, step: Step) -> AsyncIterator[None]:
     marks = [value for _, channel, value in saved.pending_writes or () if channel == MARKS_CHANNEL]
     attempt = marks.count(f"paused {call_id}")
     if marks.count(f"began {call_id}") > attempt:
-        raise BenthicError(CUT_OFF)
+        raise CutOff(CUT_OFF)
 
     async def mark(event: str) -> None:
         task_id = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{event} {attempt} {call_id}"))  # of no real task

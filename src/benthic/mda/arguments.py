@@ -10,7 +10,8 @@ from benthic.base.console import Parser
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
-from benthic.host.protocol import WORKSPACE
+from benthic.host.protocol import LOG_LEVELS, WORKSPACE
+from benthic.mda.chat_options import add_arguments as add_chat_options
 from benthic.server.options import add_arguments as add_serve_options
 from benthic.server.options import add_origins
 
@@ -30,6 +31,7 @@ def build_parser() -> Parser:
     for name, summary, add_options in (
         ("init", "create a project", _add_init),
         ("dev", "run a project or a LangGraph app here, with hot reload and a chat page", _add_dev),
+        ("chat", "talk to a project, a deployment or any LangGraph server in the terminal", _add_chat),
         ("build", "compile a project or a LangGraph app for serving", _add_build),
         ("serve", "run a build, or any other langgraph.json app", add_serve_options),
         ("deploy", "deploy a project to LangSmith, or to a host of your own", _add_deploy),
@@ -65,6 +67,9 @@ def _add_init(parser: Parser) -> None:
         metavar="PROVIDER:MODEL",
         help="default: %(default)s",
     )
+    parser.add_argument(
+        "--from-agent", metavar="AGENT", help="start from this dcode agent (see `dcode list`)"
+    )
     parser.add_argument("--no-sandbox", action="store_true", help="declare no sandbox (the default)")
 
 
@@ -78,6 +83,11 @@ def _add_dev(parser: Parser) -> None:
     parser.add_argument("--browser", action="store_true", help="open the chat page once the agent is ready")
     parser.add_argument("--no-browser", dest="browser", action="store_false", help="don't (the default)")
     parser.add_argument("--no-reload", action="store_true", help="don't rebuild when a file changes")
+
+
+def _add_chat(parser: Parser) -> None:
+    add_chat_options(parser)
+    _add_target(parser)
 
 
 def _add_build(parser: Parser) -> None:
@@ -115,6 +125,13 @@ def _add_logs(parser: Parser) -> None:
     add("--revision", metavar="REVISION", help="its number or id (default: all, or with --build the latest)")
     add("-n", "--lines", type=_lines, default=100, metavar="N", help="how many of the last (default: 100)")
     add("-f", "--follow", action="store_true", help="go on printing new lines")
+    add("--run", metavar="RUN", help="only this run's lines: its id, its start, or its last 6 to 12 digits")
+    levels = [name.lower() for name in LOG_LEVELS]
+    add("--level", type=str.lower, choices=levels, help="only lines of this level and above")
+    add("--search", metavar="TEXT", help="only lines that hold this text")
+    add("--since", type=_when, metavar="WHEN", help="from then on: 30m, 12h or 7d ago, or a date and time")
+    add("--until", type=_when, metavar="WHEN", help="up to then")
+    add("--before", type=int, metavar="CURSOR", help="the page before, as a note above the lines gives it")
 
 
 def _add_rollback(parser: Parser) -> None:

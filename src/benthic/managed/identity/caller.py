@@ -76,7 +76,8 @@ class Caller:
         known["recorded_as"] = self.readable
         # With no empty `channel`, so that an older revision can run this caller's crons after a rollback.
         fields = {name: value for name, value in asdict(self).items() if value or name != "channel"}
-        user = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
+        user: dict[str, Any] = {"identity": self.actor, "permissions": [], _USER_KEY: fields}
+        user |= {"limited_as": self.key("actor"), "is_guest": self.realm == GUEST}
         return user | {name: value for name, value in known.items() if value}
 
     def key(self, scope: str) -> str:

@@ -260,6 +260,17 @@ run_models = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# What callers have used of their limits.
+charges = sa.Table(
+    "charges",
+    schema,
+    sa.Column("meter", sa.Text, primary_key=True),
+    sa.Column("charge_id", sa.Text, primary_key=True),
+    _required("amount", sa.Double),
+    _required("expires_at", Moment, index=True),
+    sa.Column("held_until", Moment),  # while the amount is only set aside
+)
+
 # Heartbeats, on PostgreSQL.
 replicas = sa.Table(
     "replicas",
