@@ -261,3 +261,11 @@ def test_a_crash_and_a_park_lose_nothing_and_count_nothing_twice(tmp_path, model
     assert run["input_tokens"] == sum(len(request.raw) // 4 for request in model.requests[before:])
     assert [span["attempt"] for span in run["spans"] if span["kind"] == "model"] == [1, 2, 3]
     assert server.execute(sa.select(tables.run_models.c.model_calls)) == [(3,)]
+
+
+def test_a_protocol_that_has_no_exporter_is_named_and_stops_nothing(tmp_path, model, collector):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}
+    with AgentServer(APP, tmp_path / "data", env=model.env("responses") | env) as server:
+        model.script("Hello.")
+        assert server.client().runs.wait(None, "agent", input=say("Hi"))["messages"][-1]["type"] == "ai"
+        assert "There is no exporter for http/json" in server.log()

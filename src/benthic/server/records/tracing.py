@@ -3,18 +3,18 @@
 The SDK reads the OTEL_* variables itself. The provider is not the global one, which is left to the app.
 """
 
+import logging
 import os
 import threading
-from importlib.metadata import version
-from typing import Any
+from importlib.metadata import entry_points, version
+from typing import Any, cast
 from uuid import UUID
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from benthic.base.errors import BenthicError
@@ -26,6 +26,7 @@ from benthic.web.logs import log
 from benthic.web.routing import Json
 
 FLUSH_SECONDS = 3.0
+_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _PROVIDERS = {
     "amazon_bedrock": "aws.bedrock",
     "azure": "azure.ai.openai",
@@ -46,21 +47,31 @@ class _RunIds(RandomIdGenerator):
         return self.run_id
 
 
+def _exporter() -> SpanExporter | None:
+    """The variables may be meant for the app's own tracing, so a protocol that we lack stops nothing."""
+    protocol = (
+        variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    )
+    for installed in entry_points(group="opentelemetry_traces_exporter", name=_EXPORTERS.get(protocol, "")):
+        return cast(SpanExporter, installed.load()())
+    cause = (
+        f"There is no exporter for {protocol}. For grpc, add opentelemetry-exporter-otlp-proto-grpc to the "
+        "app's packages. Or set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf, usually on port 4318."
+    )
+    log("spans not sent", level=logging.WARNING, cause=cause)
+    return None
+
+
 class Tracing:
     def __init__(self, settings: RecordSettings) -> None:
-        protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
-        if protocol not in ("", "http/protobuf"):
-            raise BenthicError(
-                f"Spans can't be sent by {protocol}. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to "
-                "http/protobuf, and name the collector's HTTP port, which is usually 4318."
-            )
         usual = {"service.name": os.environ.get("MDA_HOST_DEPLOYMENT", "benthic")}
         usual |= {"service.version": str(settings.revision)} if settings.revision else {}
         resource = Resource.create(usual).merge(OTELResourceDetector().detect())
         self._ids = _RunIds()
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         try:
-            self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+            if exporter := _exporter():
+                self._provider.add_span_processor(BatchSpanProcessor(exporter))
         except ValueError as error:
             raise BenthicError(f"Can't send spans: {error}. Check the OTEL_* variables.") from error
         self._tracer = self._provider.get_tracer("benthic", version("benthic"))
