@@ -34,6 +34,9 @@ from support.postgres import URL, new_database
 from support.served_apps import say
 
 THREAD = {"configurable": {"thread_id": "1"}}
+from benthic.server.storage.records import Ending
+
+ENDED = Ending({"outcome": "success"})
 
 
 def upgrade_to_format_2(db, folder):
@@ -65,6 +68,7 @@ def database(released):
 
 def begin(database, run_id="run"):
     columns = {"run_id": run_id, "thread_id": "1", "assistant_id": "a", "graph_id": "g", "status": "pending"}
+    columns |= {"cron_id": None, "caller": None}
     columns |= {"multitask_strategy": "reject", "claims": 0, "attempt": 0, "metadata": {}}
     columns |= {"kwargs": {"config": {}}, **dict.fromkeys(("start_at", "created_at", "updated_at"), now())}
     database.run_blocking(runs.accept, [runs.NewRun(columns, EVERYTHING, {"metadata": {}})])
@@ -87,7 +91,7 @@ async def record(database, written):
     writer = feeds.Writer(new_feeds(database), lease, 0)
     stamped = [writer.stamp(name, data) for name, data in written]
     await database.run(events.append, lease, stamped[:3])
-    await database.run(runs.finish, lease, run, {}, stamped)
+    await database.run(runs.finish, lease, run, {}, stamped, ENDED)
     return [(event.sequence, event.name, event.data) for event in stamped]
 
 
@@ -185,11 +189,11 @@ def test_checkpoints_take_linear_space_and_survive_forks_rollbacks_and_copies(da
             past = list(graph.get_state_history(THREAD))
             with under(lease):
                 graph.invoke({"log": [run_id]}, past[10].config if past else THREAD, durability="sync")
-        database.run_blocking(runs.finish, lease, run, {}, [])
+        database.run_blocking(runs.finish, lease, run, {}, [], ENDED)
     lease, _ = begin(database, "undone")
     with under(lease):
         asyncio.run(ours.ainvoke({"log": []}, THREAD))
-    database.run_blocking(runs.roll_back, lease)
+    database.run_blocking(runs.roll_back, lease, ENDED)
     database.run_blocking(checkpoints.copy, "1", "2")
     assert history(ours) == history(ours, {"configurable": {"thread_id": "2"}}) == history(theirs)
     assert stored_bytes(database, tables.checkpoints) < 2 * 400_000  # whole, each thread's take 3.5 MB
@@ -300,6 +304,6 @@ def test_pruning_keeps_a_latest_checkpoint_that_was_a_patch(database):
     graph, (lease, run) = long_graph(Saver(database)), begin(database)
     with under(lease):
         values = graph.invoke({"log": []}, THREAD)
-    database.run_blocking(runs.finish, lease, run, {}, [])
+    database.run_blocking(runs.finish, lease, run, {}, [], ENDED)
     database.run_blocking(pruning.prune, EVERYTHING, "1")
     assert [state.values for state in graph.get_state_history(THREAD)] == [values]
