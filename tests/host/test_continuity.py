@@ -102,7 +102,7 @@ def test_a_host_takes_over_the_environments_and_saved_files_of_the_released_one(
         activity = host.http.get(f"/v2/deployments/{host.deployment('shop')['id']}/activity")
         assert activity.json()["schedules"] is None
         assert "keeps no records of runs. Deploy again." in host.mda("runs", "shop", code=1)
-        host.mda("deploy", shop(tmp_path / "shop", model, "two"))
+        assert "has changed" not in host.mda("deploy", shop(tmp_path / "shop", model, "two"))
         assert use(agent, "book", path="bookings.txt", name="cleo") == "anna ben cleo"
         host.mda("rollback", "shop")
         assert use(agent, "book", path="bookings.txt", name="dora") == "anna ben cleo dora"

@@ -16,6 +16,7 @@ from typing import Any
 
 _RECORD = ".mda-files.json"
 _FOR_THE_SERVER = ("langgraph.json", "crons.json")
+_UNLISTED = ("_mda_build.json", "_mda_context.json", "uv.lock", "package-lock.json")  # yet no tool's
 _NOT_THE_PROJECTS = {"__runtime__", "__pycache__", "node_modules", ".mda"}
 
 
@@ -33,7 +34,7 @@ class WorkingFolder:
         listed = json.loads((app / "_mda_build.json").read_bytes())["files"]
         installed = app.with_name("installed").stat().st_mtime
         for name in _files(app):
-            is_new = name not in (*listed, "uv.lock", "package-lock.json", "_mda_context.json")
+            is_new = name not in (*listed, *_UNLISTED)
             if not (is_new or (app / name).stat().st_mtime > installed):
                 continue
             build, digest, taken = app.parent.name, _digest(app / name), self._rescued.setdefault(name, {})
