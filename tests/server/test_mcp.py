@@ -70,9 +70,9 @@ def test_a_call_that_is_dropped_stops_its_run(served):
         "method": "tools/call",
         "params": {"name": "steps", "arguments": job.input},
     }
-    stopped = served.log().count('"status": "interrupted"')
+    stopped = served.log().count('"status": "stopped"')
     with served.http.stream(
         "POST", "/mcp", json=call, headers={"accept": "application/json, text/event-stream"}
     ):
         job.reach("two")
-    eventually(lambda: served.log().count('"status": "interrupted"') > stopped)
+    eventually(lambda: served.log().count('"status": "stopped"') > stopped)

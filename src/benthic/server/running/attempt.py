@@ -328,12 +328,12 @@ class Attempt:
             return "parked"
         if self._cut_short and not self._stop:
             self._error = asyncio.CancelledError("The graph cancelled itself.")
-        record = await self._recorder.ending(self._outcome(), self._error)
+        record = await self._recorder.ending(outcome := self._outcome(), self._error)
         changes, last = dict(self._summary), writer.rest()
         failure = routing.failure(self._error) if self._error else None
         ended = self._run.copy()
         ended["error"] = failure
-        status = ended["status"] = "error" if failure else "interrupted" if self._cut_short else "success"
+        ended["status"] = "error" if failure else "interrupted" if self._cut_short else "success"
         if failure:
             last.append(writer.stamp("error", encode(failure)))
             # A refused answer leaves the question open.
@@ -346,7 +346,7 @@ class Attempt:
         last.append(writer.stamp(events.DONE, encode({"status": "run_done", "run_id": run_id})))
         await self._database.run(runs.finish, self.lease, ended, changes, last, record)
         self._feeds.hand_over(last)
-        return status
+        return outcome
 
     def _outcome(self) -> str:
         if self._error:
