@@ -1,6 +1,8 @@
 """The limits of a plain LangGraph app, on two replicas. Under .ci/postgres they share a PostgreSQL."""
 
+import re
 import socket
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,6 +17,7 @@ from benthic.server.storage.tables import charges, run_records
 from support.agent_server import AgentServer
 from support.dcode import write
 from support.model_server import Call, Failure, ModelServer, Reply
+from support.records import Records
 from support.served_apps import bearer, copy_app, say
 from support.waiting import eventually, past_midnight
 
@@ -246,6 +249,39 @@ def test_fifty_runs_at_once_overspend_by_one_call_at_most(pair, server, caller, 
     for reply in replies:
         if reply not in answered:
             assert "$1 a day" in (reply.json()["detail"] if reply.status_code == 429 else reason(reply))
+
+
+def test_a_wait_for_dollars_is_no_part_of_a_models_time_or_cost(server, caller):
+    for _ in range(9):
+        assert "messages" in wait(server, caller, "Spend").json()
+    runs, records, may_answer = server.client(caller).runs, Records(server), threading.Event()
+    server.model.script(lambda _: may_answer.wait(60) and "Ok")
+
+    def start():
+        run = runs.create(str(uuid.uuid4()), "agent", input=say("Hi"), if_not_exists="create")
+        eventually(lambda: records.get(run["run_id"])["spans"])
+        return run["thread_id"], run["run_id"]
+
+    holder, patient, impatient = start(), start(), start()
+    [waiting] = records.get(patient[1])["spans"]
+    runs.cancel(*impatient, wait=True)
+    may_answer.set()
+    for run in (holder, patient):
+        runs.join(*run)
+    assert records.get(patient[1])["spans"][0]["start_ms"] > waiting["start_ms"]
+    assert (records.get(impatient[1])["input_tokens"], records.get(impatient[1])["cost"]) == (0, 0)
+
+
+def test_metrics_and_the_log_name_an_outcome_as_the_record_does(pair, server, caller):
+    thread = str(uuid.uuid4())
+    assert reason(wait(server, caller, "look", thread))
+    ended = rf'"status": "(\w+)".*"thread_id": "{thread}"'
+    [(replica, status)] = eventually(
+        lambda: [(each, status) for each in pair for status in re.findall(ended, each.log())]
+    )
+    assert status == "limited"
+    if replica is server:
+        assert 'graph="agent",outcome="limited"' in httpx.get(server.metrics, trust_env=False).text
 
 
 def test_a_crash_forgets_neither_what_was_spent_nor_what_was_under_way(pair, server, caller):

@@ -59,11 +59,16 @@ logging.getLogger("langchain_core.callbacks.manager").addFilter(
 @dataclass
 class _Call:
     id: str
+    span: Span
     most: Usage  # what is set aside for
     dollars: float
     holding: Future[bool] | None = None  # of a call that waits without blocking
     began: float | None = None
     is_streamed: bool = False
+
+    def begin(self) -> None:
+        self.began = time.monotonic()
+        self.span.began = time.time()  # the wait for leave is not the model's time
 
 
 class Budget:
@@ -131,8 +136,7 @@ class Budget:
             call.holding = self._write(self._database.run(charges.hold, self._meters, call.id, call.dollars))
             try:
                 if await asyncio.shield(asyncio.wrap_future(call.holding)):
-                    call.began = time.monotonic()
-                    return
+                    return call.begin()
             except Exhausted as full:
                 self._reach(full.meter, full)
             else:
@@ -143,7 +147,7 @@ class Budget:
         while call := self._unstarted(call_id, details):
             try:
                 if self._database.run_blocking(charges.hold, self._meters, call.id, call.dollars):
-                    call.began = time.monotonic()
+                    call.begin()
                 elif time.monotonic() < give_up:
                     time.sleep(_POLL_SECONDS)
                 else:
@@ -157,8 +161,8 @@ class Budget:
         if not (span := self._spans.open.get(call_id)):
             self._refuse(call_id)
         if span not in self._calls and not self._reason:
-            most = _estimate(span, details)
-            self._calls[span] = _Call(f"{self._run['run_id']} {span.id}", most, self._price(most, span.name))
+            most, charge_id = _estimate(span, details), f"{self._run['run_id']} {span.id}"
+            self._calls[span] = _Call(charge_id, span, most, self._price(most, span.name))
         if (call := self._calls.get(span)) and call.began is not None:
             return None
         if self._reason:
@@ -194,6 +198,8 @@ class Budget:
             span.cost = _at(rates, span.usage)
         if not (call := self._calls.pop(span, None)) or not self._dollars:
             return
+        if call.began is None:  # it was never sent
+            span.usage, span.cost, span.is_estimate = Usage(), 0.0, False
         dollars = self._cost(span, call)
         if call.holding:
             self._write(self._settle(call, dollars))
