@@ -1,6 +1,7 @@
 """Limits in managed projects, built and served: guests, subagents, tools, channels and TypeScript."""
 
 import json
+import threading
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,6 +102,23 @@ def test_guests_have_limits_with_no_declaration_even_on_a_model_with_no_price(tm
         mints = [server.http.post("/identity/guest") for _ in range(31)]
         assert mints[-1].status_code == 429
         assert 1 <= int(mints[-1].headers["retry-after"]) <= 60
+
+
+def test_stopping_a_stream_before_its_first_token_leaves_a_guest_the_days_dollars(tmp_path):
+    with serving(built(tmp_path, {"agent.py": agent_file(), "identity.py": GUESTS}), tmp_path) as server:
+        may_answer = threading.Event()
+        server.model.script(*[lambda _: may_answer.wait(60) and "Late"] * 8)
+        # Without a stream the provider may finish each call, and four such calls hold a dollar.
+        for mode, status in (("messages-tuple", 200), ("values", 429)):
+            runs, thread = server.client(guest := new_guest(server)).runs, str(uuid.uuid4())
+            for _ in range(4):
+                server.model.requests.clear()
+                run = runs.create(thread, "agent", input=say("Hi"), stream_mode=mode, if_not_exists="create")
+                eventually(lambda: server.model.requests)
+                runs.cancel(thread, run["run_id"], wait=True)
+            later = {"assistant_id": "agent", "input": say("Hi"), "after_seconds": 60}
+            assert server.http.post("/runs", json=later, headers=guest).status_code == status
+        may_answer.set()
 
 
 def test_declared_limits_reach_subagents_tools_channels_and_all_guests_together(tmp_path):

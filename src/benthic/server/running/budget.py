@@ -23,7 +23,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphRecursionError
 
 from benthic.base.text import counted
-from benthic.pricing import Usage, price
+from benthic.pricing import SPEC_KEY, Usage, price
 from benthic.server import access
 from benthic.server.graphs import Graph
 from benthic.server.records.recorder import Recorder
@@ -163,11 +163,17 @@ class Budget:
         if span not in self._calls and not self._reason:
             most, charge_id = _estimate(span, details), f"{self._run['run_id']} {span.id}"
             self._calls[span] = _Call(charge_id, span, most, self._price(most, span.name))
+            self._calls[span].is_streamed = self._will_stream(details)
         if (call := self._calls.get(span)) and call.began is not None:
             return None
         if self._reason:
             self._refuse(call_id)
         return call
+
+    def _will_stream(self, details: Json) -> bool:
+        """Our own clients always do in such a run. Any other model shows it by its first chunk."""
+        modes = self._run["kwargs"]["stream_mode"]
+        return SPEC_KEY in (details.get("metadata") or {}) and any("messages" in mode for mode in modes)
 
     def _refuse(self, call_id: UUID) -> NoReturn:
         refusal = LimitReached(self._reason or "The run has ended.")
