@@ -246,6 +246,9 @@ def test_fifty_runs_at_once_overspend_by_one_call_at_most(pair, server, caller, 
     own = run_records.c.caller == caller["authorization"].rpartition("-")[2]
     costs = server.execute(sa.select(run_records.c.cost).where(own, run_records.c.outcome == "success"))
     assert [round(cost, 2) for (cost,) in costs] == [0.1] * 10
+    by_model, by_day = (Records(server).usage(by).values() for by in ("model", "day"))
+    for count in ("model_calls", "unpriced_calls"):
+        assert sum(row[count] for row in by_model) == sum(row[count] for row in by_day)
     for reply in replies:
         if reply not in answered:
             assert "$1 a day" in (reply.json()["detail"] if reply.status_code == 429 else reason(reply))
@@ -264,6 +267,7 @@ def test_a_wait_for_dollars_is_no_part_of_a_models_time_or_cost(server, caller):
 
     holder, patient, impatient = start(), start(), start()
     [waiting] = records.get(patient[1])["spans"]
+    assert records.get(patient[1])["unpriced_calls"] == 0
     runs.cancel(*impatient, wait=True)
     may_answer.set()
     for run in (holder, patient):

@@ -24,8 +24,8 @@ _INSERT = run_records.insert()
 _UPDATE = run_records.update().where(run_records.c.run_id == sa.bindparam("id"))
 _NOTE_REVISION = _UPDATE.where(run_records.c.outcome == "pending")
 _LOCK_RUN = locking(sa.select(runs.c.attempt).where(runs.c.run_id == sa.bindparam("id")))
-# A call that a limit refused was never made.
-_MODEL_CALL = "kind = 'model' AND outcome != 'limited'"
+# A call that a limit refused was never made, and an open one may yet be refused or priced.
+_MODEL_CALL = "kind = 'model' AND outcome != 'limited' AND (run_spans.ms IS NOT NULL OR :is_over)"
 _SUMS = f"""
     count(*) FILTER (WHERE {_MODEL_CALL}), count(*) FILTER (WHERE {_MODEL_CALL} AND cost IS NULL),
     coalesce(sum(input_tokens), 0), coalesce(sum(output_tokens), 0), coalesce(sum(cost), 0)"""
@@ -90,14 +90,14 @@ def progress(db: sa.Connection, run_id: str, revision: int | None, spans: Sequen
     # As an attempt's end does by its lease, or the sums of either could miss the other's spans.
     db.execute(_LOCK_RUN, {"id": run_id})
     db.execute(_NOTE_REVISION, {"id": run_id, "revision": revision})
-    _tally(db, _TALLY_RUN, {"id": run_id}, spans)
+    _tally(db, _TALLY_RUN, {"id": run_id, "is_over": False}, spans)
 
 
 def end(db: sa.Connection, run_id: str, ending: Ending) -> None:
     if ending.spans is None:
         db.execute(_UPDATE, ending.changes | {"id": run_id})
     else:
-        _tally(db, _END_AND_TALLY_RUN, ending.changes | {"id": run_id}, ending.spans)
+        _tally(db, _END_AND_TALLY_RUN, ending.changes | {"id": run_id, "is_over": True}, ending.spans)
 
 
 def _tally(db: sa.Connection, update: sa.TextClause, parameters: Row, spans: Sequence[Row]) -> None:
