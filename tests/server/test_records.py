@@ -198,7 +198,8 @@ def test_a_reply_that_is_cut_off_is_estimated(client, records, model):
     client.runs.cancel(thread, run_id)
     parts.close()
     [span] = finished(records, run_id)["spans"]
-    assert span["estimated"] and span["cost"] > 0 and 900 < span["input_tokens"] < 1100
+    assert span["estimated"] and span["cost"] > 0
+    assert span["input_tokens"] == pytest.approx(model.requests[-1].input_tokens, rel=0.1)
 
 
 def test_mda_lists_shows_and_sums_a_servers_records(server, client, model, tmp_path):

@@ -34,6 +34,7 @@ class Span:
     parent: "Span | None"  # the tool call that it was made in
     given: Any = field(repr=False)  # the messages or arguments, until the call ends. They are never stored
     began: float = field(default_factory=time.time)
+    tools: Any = field(default=None, repr=False)  # the schemas that a model was sent
     ms: int | None = None
     outcome: str = "running"
     error: Json | None = None
@@ -117,7 +118,8 @@ class SpanHandler(NarrowHandler):
 
     def on_chat_model_start(self, serialized: Json, messages: list[Any], **call: Any) -> None:
         self._last_request = messages
-        self._begin("model", _model_spec(call.get("metadata") or {}), messages[0], call)
+        span = self._begin("model", _model_spec(call.get("metadata") or {}), messages[0], call)
+        span.tools = (call.get("invocation_params") or {}).get("tools")
 
     def on_llm_start(self, serialized: Json, prompts: list[str], **call: Any) -> None:
         self.on_chat_model_start(serialized, [prompts], **call)
@@ -143,7 +145,8 @@ class SpanHandler(NarrowHandler):
         written = [partial] if partial and (partial.content or getattr(partial, "tool_calls", None)) else []
         if span.usage is None and (written or outcome_of(error) == "stopped"):
             # A provider charges for a reply that was cut off, but reports the tokens only at its end.
-            span.usage = Usage(count_tokens_approximately(span.given), count_tokens_approximately(written))
+            prompt = count_tokens_approximately(span.given) + len(str(span.tools or "")) // 4
+            span.usage = Usage(prompt, count_tokens_approximately(written))
             span.cost, span.is_estimate = price(span.usage, span.name), True
         elif span.usage is None:
             span.usage, span.cost = Usage(), 0.0
