@@ -136,7 +136,8 @@ class Budget:
             call.holding = self._write(self._database.run(charges.hold, self._meters, call.id, call.dollars))
             try:
                 if await asyncio.shield(asyncio.wrap_future(call.holding)):
-                    return call.begin()
+                    call.begin()
+                    return
             except Exhausted as full:
                 self._reach(full.meter, full)
             else:
