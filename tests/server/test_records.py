@@ -129,10 +129,10 @@ def test_what_tools_and_providers_quote_reaches_only_the_log(server, client, rec
     assert (line["tool"], line["level"]) == ("look_up", "warning")
     assert "in look_up" in line["traceback"] and f"KeyError: '{MARKER}'" in line["traceback"]
 
-    model.script(Failure(400, f"Flagged prompt: {MARKER} and 北京 ({TOKEN})"))
-    client.runs.wait(None, "agent", input=say(f"Go to\n{MARKER} 去北京"), raise_error=False)
+    model.script(Failure(400, f"Flagged prompt for gpt-5.5: {MARKER} and 北京 ({TOKEN})"))
+    client.runs.wait(None, "agent", input=say(f"gpt-5.5, go to\n{MARKER} 去北京"), raise_error=False)
     run = records.last()
-    assert run["error"]["message"] == "HTTP 400: Flagged prompt: … and … ([CRM_TOKEN])"
+    assert run["error"]["message"] == "HTTP 400: Flagged prompt for gpt-5.5: … and … ([CRM_TOKEN])"
     assert (run["cost"], run["spans"][0]["outcome"]) == (0, "error")
     eventually(lambda: len(collector.spans(run["run_id"])) == 2)
     kept = [server.execute(table.select()) for table in (tables.run_records, tables.run_spans)]
@@ -214,6 +214,8 @@ def test_mda_lists_shows_and_sums_a_servers_records(server, client, model, tmp_p
     _, row = mda("runs", "--caller", "bea", "--outcome", "ERROR", "--since", "1h").splitlines()
     assert re.search(r" error +bea +7 .* \$0\.00\d+\+ +KeyError: '…'$", row)
     shown = mda("runs", row.split()[0].upper())
+    assert mda("runs", row.split()[0][-8:]) == shown
+    assert "no record of the run 000000000000" in mda("runs", "0" * 12, code=1)
     assert re.search(r"ask_unpriced\n.*[█·]    openai:homemade .* unknown\n", shown)
     assert re.search(r"look_up +KeyError: '…', graphs.py:\d+ in look_up", shown)
     assert re.search(r"openai:homemade .* unknown\n", mda("usage", "--by", "model"))

@@ -143,7 +143,7 @@ def _add_rollback(parser: Parser) -> None:
 def _add_runs(parser: Parser) -> None:
     _add_records(parser)
     add = parser.add_argument
-    add("run", nargs="?", help="the id of a run to show")
+    add("run", nargs="?", help="a run to show: its id or, after a name, its last 6 to 12 characters")
     outcomes = ("pending", "running", "success", "waiting", "stopped", "limited", "error")
     add("--outcome", type=str.lower, choices=outcomes, help="only runs with this outcome")
     add("--caller", type=str.strip, metavar="NAME", help="only this caller's, named as the list names them")

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,22 +21,32 @@ _MAX_CAUSE = 60
 
 def run_runs(args: argparse.Namespace) -> int:
     """`mda runs`: lists runs, or shows one."""
-    if not args.run and _as_id(args.name or ""):
+    if not args.run and (_as_id(args.name or "") or args.data or args.database_url):
         args.name, args.run = None, args.name
     filters = _given(args, "since", "until", "outcome", "caller", "thread", "revision", "before", "limit")
     if not args.run:
         _list(args, filters)
     elif filters:
         raise UsageError(f"--{next(iter(filters))} is for a list of runs. Leave it out, or name no run.")
-    elif not (run_id := _as_id(args.run)):
-        raise UsageError(f"{args.run!r} is not a run's id. Give the whole id, as `mda runs` lists it.")
-    elif not (run := (source := open_source(args)).run(run_id)):
-        raise BenthicError(f"{source.name} has no record of the run {run_id}. Old records are deleted.")
     elif args.json:
-        print(json.dumps(run, indent=2))
+        print(json.dumps(_find(args), indent=2))
     else:
-        _show(run)
+        _show(_find(args))
     return 0
+
+
+def _find(args: argparse.Namespace) -> Json:
+    """By its id, or by the end of it, which is what the dashboard shows."""
+    run_id, ending = _as_id(args.run), args.run.strip().lower()
+    if not (run_id or re.fullmatch("[0-9a-f]{6,12}", ending)):
+        raise UsageError(f"{args.run!r} is not a run's id. Give it whole, or its last 6 to 12 characters.")
+    source = open_source(args)
+    ids = [run_id] if run_id else [run["run_id"] for run in source.runs({"ending": ending})["runs"]]
+    if len(ids) > 1:
+        raise UsageError(f"{len(ids)} runs end in {ending}. Give more of the id.")
+    if not (ids and (run := source.run(ids[0]))):
+        raise BenthicError(f"{source.name} has no record of the run {ending}. Old records are deleted.")
+    return run
 
 
 def _as_id(text: str) -> str | None:

@@ -366,7 +366,7 @@ def _advice(fault: Fault, choice: ModelChoice) -> str:
             built_in = PROVIDERS.get(choice.provider)
             others = [name for name in (built_in.defaults if built_in else ()) if name != choice.name]
             offer = f", or choose another, such as {others[0]}" if others and not choice.is_redirected else ""
-            return f"Check the model's name{offer}. /model lists those that are served."
+            return f"Check the model's name{offer}. In dcode, /model lists those that are served."
         case "withheld":
             return "Choose another model or provider."
         case "max_tokens":

@@ -53,5 +53,5 @@ async def _read(call: ControlCall, deployment_id: str, path: str, query: BaseMod
     except RevisionSilent:
         raise AgentDown(
             f"{name} is not answering, and only it can read its records, which are kept. "
-            f"`mda logs {name}` says why, and `mda rollback {name}` goes back a revision."
+            f"If it isn't just restarting, `mda logs {name}` says why."
         ) from None

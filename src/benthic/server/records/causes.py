@@ -59,14 +59,17 @@ def is_limit(error: BaseException) -> bool:
     return any(type(member).__name__ == LIMIT_REACHED for member in _members(error))
 
 
-def cause_of(error: BaseException, data: object) -> Json:
-    """Describe an error by its `type`, its `message`, and the place in the app that it came from, `at`."""
+def cause_of(error: BaseException, data: object, public: str = "") -> Json:
+    """Describe an error by its `type`, its `message`, and the place in the app that it came from, `at`.
+
+    The words of `public` stay, even if they are in the run's `data` too.
+    """
     error, private = innermost(error), _text_of(data)
     if isinstance(error, BaseExceptionGroup):
         members = list(_members(error))[:_GROUP_MEMBERS]
-        message = "\n".join(f"{type(each).__name__}: {_message(each, private)}" for each in members)
+        message = "\n".join(f"{type(each).__name__}: {_message(each, private, public)}" for each in members)
     else:
-        members, message = [error], _message(error, private)
+        members, message = [error], _message(error, private, public)
     place = next(reversed(_own_frames(members[0])), None)
     at = place and f"{os.path.basename(place[0].f_code.co_filename)}:{place[1]} in {place[0].f_code.co_name}"
     return {"type": type(error).__name__, "message": message, "at": at} | _thrown(error, "type", "at")
@@ -98,7 +101,7 @@ def _text_of(data: object) -> str | None:
     return None
 
 
-def _message(error: BaseException, private: str | None) -> str:
+def _message(error: BaseException, private: str | None, public: str) -> str:
     own = _own_frames(error)
     if isinstance(error, AssertionError) and not error.args and own:
         return hide_secrets(linecache.getline(own[-1][0].f_code.co_filename, own[-1][1]).strip())
@@ -109,7 +112,7 @@ def _message(error: BaseException, private: str | None) -> str:
     raiser = list(traceback.walk_tb(error.__traceback__))[-1:]
     spelled = {word for frame, _ in [*own, *raiser] for word in _words_in_code(frame)}
     hidden = (name for name in re.findall(r"\[(\w+)\]", text) if name in os.environ)
-    spelled.update(_WORD.findall(" ".join(hidden).casefold()))
+    spelled.update(_WORD.findall(" ".join([*hidden, public]).casefold()))
 
     def quoted(match: re.Match[str]) -> str:
         if set(_WORD.findall(match[0].casefold())) <= spelled | _TYPES:

@@ -22,6 +22,7 @@ class RunsQuery(BaseModel):
     outcome: Literal["pending", "running", "success", "waiting", "stopped", "limited", "error"] | None = None
     caller: _Text | None = None
     thread: _Text | None = None
+    ending: str | None = Field(None, pattern="^[0-9a-f]{6,12}$")  # of the run's id
     revision: int | None = Field(None, ge=0, lt=2**31)
     before: int | None = Field(None, ge=0, lt=2**63)
     limit: int = Field(50, ge=1, le=1000)

@@ -43,6 +43,8 @@ def list_runs(db: sa.Connection, query: RunsQuery) -> Row:
         conditions += [_records.outcome == "pending", _IN_QUEUE.in_([query.outcome])]
     elif query.outcome:
         conditions.append(_records.outcome == query.outcome)
+    if query.ending:
+        conditions.append(_records.run_id.endswith(query.ending))
     if query.before is not None:
         conditions.append(_records.position < query.before)
     found = rows(db, _RECORD.where(*conditions).order_by(_records.position.desc()).limit(query.limit + 1))

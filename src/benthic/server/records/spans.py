@@ -67,12 +67,14 @@ class SpanHandler(NarrowHandler):
         self.open: dict[UUID, Span] = {}
         self._watchers = watchers
         self._run_data = run_data
+        self._models: set[str] = set()
         self._last_request: Any = None
         self._last_reply: tuple[Any, float] = (None, 0.0)
 
     def cause_of(self, error: BaseException, span: Span | None = None) -> Json:
         given = [each.given for each in (span, *self.open.copy().values()) if each]
-        return cause_of(error, [self._run_data(), self._last_request, self._last_reply[0], given])
+        data = [self._run_data(), self._last_request, self._last_reply[0], given]
+        return cause_of(error, data, " ".join(self._models.copy()))
 
     def stop_all(self) -> None:
         """End the calls that were left behind, as a tool in a thread is by a cancel."""
@@ -119,6 +121,7 @@ class SpanHandler(NarrowHandler):
     def on_chat_model_start(self, serialized: Json, messages: list[Any], **call: Any) -> None:
         self._last_request = messages
         span = self._begin("model", _model_spec(call.get("metadata") or {}), messages[0], call)
+        self._models.add(span.name)
         span.tools = (call.get("invocation_params") or {}).get("tools")
 
     def on_llm_start(self, serialized: Json, prompts: list[str], **call: Any) -> None:

@@ -106,6 +106,10 @@ class AttemptTrace:
         self._open: dict[Span | None, trace.Span] = {}
 
     def opened(self, span: Span) -> None:
+        if span.kind == "tool":  # a model call may first wait for a limit, and is the parent of nothing
+            self._open[span] = self._start(span)
+
+    def _start(self, span: Span) -> trace.Span:
         if span.kind == "tool":
             operation, subject, kind = "execute_tool", span.name, trace.SpanKind.INTERNAL
             attributes: Json = {"gen_ai.tool.name": subject}
@@ -118,10 +122,11 @@ class AttemptTrace:
             }
         parent = trace.set_span_in_context(self._open.get(span.parent, self._root), Context())
         attributes = _known(attributes | {"gen_ai.operation.name": operation})
-        self._open[span] = self._tracer.start_span(f"{operation} {subject}".strip(), parent, kind, attributes)
+        name, began = f"{operation} {subject}".strip(), int(span.began * 10**9)
+        return self._tracer.start_span(name, parent, kind, attributes, start_time=began)
 
     def closed(self, span: Span) -> None:
-        sent = self._open.pop(span)
+        sent = self._open.pop(span, None) or self._start(span)
         if usage := span.usage:
             attributes = {
                 "gen_ai.usage.input_tokens": usage.input_tokens,
