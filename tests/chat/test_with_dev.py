@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from benthic.agent.events import CUT_OFF
 from support.chat import AGENT, Relay, calling, obey
 from support.json_service import JsonService
 from support.mda import MDA, Dev, make_project
@@ -238,6 +239,26 @@ def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
     tty.submit("/continue")
     tty.wait_for("Nothing is running or waiting.")
     assert "may have run" in tty.text and "not run\n" not in tty.text
+
+
+def test_what_finished_before_a_stop_is_kept_whole(chat, dev, model, tmp_path):
+    gate, tty, long = tmp_path / "gate", chat(), "7" * 5000
+    label = Call("write_file", file_path="/label.txt", content="Fragile")
+    model.script([label, Call("refund", order=long), Call("wait", gate=str(gate))])
+    tty.submit("go")
+    tty.answer("y")
+    tty.wait_for("● refund")
+    tty.wait_until(gate.with_suffix(".began").exists)
+    tty.press("esc")
+    tty.wait_for("Interrupted.")
+    gate.touch()
+    tty.submit("fail")
+    tty.wait_for("The model is unwell.")
+    assert model.requests[-1].results[1:] == [f"refunded {long}", CUT_OFF]
+    assert tty.quit() == 0
+    thread = thread_in(tty.text)
+    assert "/label.txt" in dev.client().threads.get(thread)["values"]["files"]
+    chat("-t", thread).wait_for("The model is unwell.")
 
 
 class Busy(JsonService):

@@ -10,6 +10,7 @@ from importlib.resources import files
 import pytest
 from playwright.sync_api import expect
 
+from benthic.agent.events import CUT_OFF, UNANSWERED
 from support.dcode import write
 from support.mda import Dev, make_project
 from support.model_server import Call, Failure, ModelServer, Reply
@@ -73,6 +74,10 @@ agent = define_deep_agent(
 '''
 IDENTITY = """from managed_deepagents import define_identity
 identity = define_identity.preset("multi-tenant-saas")
+"""
+LIMITS = """from managed_deepagents import define_limits
+prices = {"gpt-5.5": {"input": 0, "output": 100}}
+limits = define_limits(steps_per_run=2, input_bytes=1000, dollars_per_day=0.01, prices=prices)
 """
 SMALL_TARGETS = """[...document.querySelectorAll("button, input, textarea, summary, nav a")]
   .filter((each) => each.offsetWidth && Math.min(each.offsetWidth, each.offsetHeight) < 44)
@@ -213,8 +218,9 @@ def test_each_call_is_approved_or_rejected_by_keyboard(page, dev, model):
     assert "refunded B" not in model.requests[-1].text
 
 
-def test_a_call_with_no_result_says_whether_it_may_have_run(page, model, tmp_path):
-    model.script(Call("refund", order="A1"), [Call("ls", path="/"), Call("ship", folder=str(tmp_path))])
+def test_a_call_with_no_result_says_whether_it_may_have_run(page, dev, model, tmp_path):
+    label = Call("write_file", file_path="/label.txt", content="Fragile")
+    model.script(Call("refund", order="A1"), [label, Call("ship", folder=str(tmp_path))])
     send(page, "Refund it")
     expect_calls(page, "waiting")
     send(page, "No, ship it")
@@ -227,6 +233,28 @@ def test_a_call_with_no_result_says_whether_it_may_have_run(page, model, tmp_pat
     model.script(Call("refund", order="A2"))
     send(page, "Refund the other")
     expect_calls(page, "stopped, never ran", "done", "stopped, may have run", "waiting", reloaded=True)
+    assert [result == UNANSWERED for result in model.requests[-1].results] == [True, False, False]
+    assert [result == CUT_OFF for result in model.requests[-1].results] == [False, False, True]
+    assert "/label.txt" in dev.client().threads.get(page.url.partition("#")[2])["values"]["files"]
+
+
+def test_a_subagents_approval_is_not_asked_again_once_its_call_was_stopped(page, model, tmp_path):
+    model.script(Call("task", description="Ship it"), Call("ship", folder=str(tmp_path)))
+    send(page, "Have it shipped")
+    button(page, "Approve").click()
+    eventually((tmp_path / "shipped").exists)
+    button(page, "Stop").click()
+    expect_calls(page, "stopped, may have run", reloaded=True)
+    expect(page.locator(".question")).to_have_count(0)
+
+
+def test_a_call_that_finished_beside_a_question_stays_done_when_that_is_passed_over(page, model):
+    model.script([Call("ls", path="/"), Call("ask_size")], "As you like.")
+    send(page, "Look, and ask")
+    expect(page.locator(".question")).to_have_count(1)
+    send(page, "Never mind")
+    expect_reply(page, "As you like.")
+    expect_calls(page, "done", "stopped, may have run", reloaded=True)
 
 
 def test_a_reload_of_the_project_repeats_no_call_and_loses_no_answer(page, dev, model, tmp_path):
@@ -324,7 +352,7 @@ def test_a_model_that_a_tool_calls_is_not_the_agent_speaking(page, model, tmp_pa
     expect(page.locator("#conversation")).not_to_contain_text("An aside")
 
 
-def test_a_call_that_is_rejected_through_langchains_own_approvals_says_so(page, model):
+def test_a_call_that_is_rejected_through_langchains_own_approvals_says_so(page, dev, model):
     model.script(Call("paint", colour="pink"), "Not painted.")
     send(page, "Paint it")
     page.get_by_label("Reason, if you reject").fill("Too loud")
@@ -333,6 +361,15 @@ def test_a_call_that_is_rejected_through_langchains_own_approvals_says_so(page, 
     expect_reply(page, "Not painted.")
     expect_calls(page, "rejected", reloaded=True)
     expect(page.locator(".tool .reason")).to_have_text("Reason: Too loud")
+
+    model.script(Call("paint", colour="grey"), "Nor that.")
+    send(page, "Try another")
+    expect_calls(page, "rejected", "waiting")
+    elsewhere = {"resume": {"decisions": [{"type": "reject", "message": "Too dull"}]}}
+    dev.client().runs.wait(page.url.partition("#")[2], "shop", command=elsewhere)
+    page.reload()
+    expect_calls(page, "rejected", "rejected")
+    expect(page.locator(".tool .reason").last).to_have_text("Reason: Too dull")
 
 
 def test_each_thread_and_caller_keeps_its_own_draft(page, model):
@@ -471,16 +508,6 @@ def test_a_message_is_neither_lost_nor_sent_twice_whatever_the_network_does(page
     expect(prompt).to_have_value("Keep these words")
     page.context.set_offline(False)
 
-    refusal = {"status": 429, "headers": {"retry-after": "90"}, "json": {"detail": "Too many runs."}}
-    start = hold(page, "**/runs/stream")
-    button(page, "Send").click()
-    start().fulfill(**refusal)
-    expect(page.locator("#failure")).to_have_text(
-        re.compile(r"Too many runs.\sYou can try again at .*\d:\d\d")
-    )
-    expect(prompt).to_have_value("Keep these words")
-    expect(page.locator(".user")).to_have_count(0)
-
     start = hold(page, "**/runs/stream")
     button(page, "Send").click()
     start()
@@ -503,6 +530,38 @@ def test_a_message_is_neither_lost_nor_sent_twice_whatever_the_network_does(page
     page.context.set_offline(False)
     expect_reply(page, "Got them.")
     expect(page.locator("#failure")).to_be_hidden()
+
+
+@pytest.fixture
+def limits(dev):
+    starts = dev.log().count("is ready")
+    write(dev.root / "limits.py", LIMITS)
+    dev.ready(starts + 1)
+    yield
+    (dev.root / "limits.py").unlink()
+    dev.ready(starts + 2)
+
+
+def test_a_limit_says_why_and_loses_no_message(limits, page, model):
+    failure, prompt = page.locator("#failure"), page.locator("#prompt")
+    call_as(page, "spender", "north")
+    send(page, "x" * 2000)
+    expect(failure).to_contain_text("the limit is 1,000")
+    expect(prompt).to_have_value("x" * 2000)
+
+    model.script(Call("ls", path="/"), Call("glob", pattern="*"), costly := "Where was I? " * 50)
+    send(page, "Look everywhere")
+    expect(failure).to_contain_text("This run reached its limit of 2 steps.")
+    expect_calls(page, "done", "done", reloaded=True)
+    expect(failure).to_contain_text("This run reached its limit of 2 steps.")
+    send(page, "Go on")
+    expect_reply(page, costly)
+    expect(page.locator(".ending")).to_contain_text("limit of 2 steps")
+
+    send(page, "Keep these words")
+    expect(failure).to_have_text(re.compile(r"\$0\.01.*\sYou can try again at .*\d:\d\d", re.S))
+    expect(prompt).to_have_value("Keep these words")
+    expect(page.locator(".user")).to_have_count(2)
 
 
 def test_model_output_stays_text_and_fits_a_narrow_window(page, model):

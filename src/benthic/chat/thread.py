@@ -6,10 +6,11 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import httpx
-from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError
+from langgraph_sdk.errors import APIStatusError, ConflictError, NotFoundError, PermissionDeniedError
 from langgraph_sdk.schema import StreamPart
 
 from benthic.agent import events
@@ -17,12 +18,11 @@ from benthic.base.errors import BenthicError
 from benthic.base.text import one_line, well_formed
 from benthic.chat.questions import Pause, Unanswered
 from benthic.chat.server import Server, is_passing
-from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, missing_result, text_of
+from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, missing_result
 from benthic.network import unreachable_behind
 
 STOP_SECONDS = 10
 _OUTAGE_SECONDS = 120
-_MAX_RESENT = 4000  # characters of a result, since a server may limit the size of input
 _FROM_THE_START = "-1"
 _UNFINISHED = ("pending", "running")
 _GO_ON = "Go on"
@@ -56,6 +56,9 @@ class ServedThread:
         try:
             with self._server.explaining():
                 await self._look()
+                if self.id and self._last_run["status"] == "error":
+                    failure = (await self._threads.get(self.id)).get("error") or "The server's log shows why."
+                    past.append(events.Notice(_explain_failure(failure)))
         finally:
             self._translator.send_to(self._observe)
         return past
@@ -137,22 +140,26 @@ class ServedThread:
                 )
         self._sent = {"role": "user", "content": text, "id": str(uuid.uuid4())}
         self._translator.close(self.pause.not_run)
-        return {"messages": [*self._missing_results(), self._sent]}
+        return {"messages": [*await self._close_calls(), self._sent]}
 
-    def _missing_results(self) -> list[Json]:
-        """Providers refuse a call with no result, and new input discards those of an unfinished step."""
+    async def _close_calls(self) -> list[Json]:
+        """Keep what finished calls did, and give results for the rest, since providers need one for each."""
         messages = list(messages_in(self._state.get("values")))
         reply = next((each for each in reversed(messages) if each["type"] != "tool"), {})
-        stored = {each.get("tool_call_id"): each for each in messages if each["type"] == "tool"}
-        calls, results = reply.get("tool_calls") or [], []
-        for call in calls if any(call["id"] not in stored for call in calls) else ():
-            result = stored.get(call["id"]) or missing_result(
-                may_have_run=call["id"] not in self.pause.not_run
-            )
-            if len(json.dumps(result)) > _MAX_RESENT:
-                start = text_of(result)[: _MAX_RESENT // 4]
-                result = {**result, "content": f"{start}\n[The rest was lost at a stop.]", "artifact": None}
-            results.append({**result, "type": "tool", "tool_call_id": call["id"], "name": call["name"]})
+        finished = {
+            each.get("tool_call_id") for each in takewhile(lambda each: each is not reply, reversed(messages))
+        }
+        results = [
+            missing_result(may_have_run=call["id"] not in self.pause.not_run)
+            | {"type": "tool", "tool_call_id": call["id"], "name": call["name"]}
+            for call in reply.get("tool_calls") or ()
+            if call["id"] not in finished
+        ]
+        if self.id and any(task.get("result") for task in self._state.get("tasks") or ()):
+            # New input would discard the writes of an unfinished step.
+            with suppress(PermissionDeniedError):
+                await self._threads.update_state(self.id, None, as_node="__end__")
+            await self._look()
         return results
 
     async def _answer(self, responder: events.Responder) -> None:

@@ -89,7 +89,9 @@ class Translator:
     def close(self, not_run: Collection[str] = (), *, may_go_on: bool = False) -> None:
         """End the calls that have no result, though a later run may yet give them one."""
         self._streamed = ""
-        for call in reversed(self.unanswered()):  # a subagent's come before its own
+        for call in sorted(
+            self.unanswered(), key=lambda call: call.parent is None
+        ):  # a subagent's come first
             if call.id in self._running:
                 self._running.remove(call.id)
                 is_safe = call.id in not_run or call.id in self.rejected

@@ -3,12 +3,13 @@
 import { caller, request, stream } from "./api.js";
 import { draftKey, hasArrived } from "./drafts.js";
 import { inputOf } from "./graphs.js";
-import { firstWords, isFromUser, messagesOf, Progress, textOf, typedIn } from "./messages.js";
-import { endingOf, errorOf, noteKey, notesIn, passedOver, rejections } from "./notes.js";
+import { firstWords, isFromUser, messagesOf, missingResults, Progress, textOf, typedIn } from "./messages.js";
+import { endingOf, errorOf, noteKey, notesIn, rejections } from "./notes.js";
 
 const RETRY_MILLISECONDS = 700;
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 const STREAMING = { stream_mode: ["values", "messages-tuple", "tools"], stream_resumable: true, on_disconnect: "continue" };
+const GOING = ["running", "pending"];
 const DECIDED = { approve: "approved", edit: "approved with changes", reject: "rejected" };
 
 class AlreadyAnswered extends Error {}
@@ -56,17 +57,16 @@ export class Conversation {
 
   // `fields` are those of a graph that takes no messages.
   send(letter, fields) {
-    const { values, interrupts } = this;
     return this.#start(new Progress(null, fields ? "" : letter.text), async () => {
       const input = inputOf(letter.text, fields);
       let started = null;
       if (!(letter.isRepeat && (await hasArrived(letter, this.#caller.headers)))) {
-        const note = interrupts.length && (await this.#areOpen(interrupts)) && passedOver(values, interrupts);
+        const results = fields ? [] : await this.#closeCalls();
+        if (results.length) input.messages.unshift(...results);
         // The run makes its thread, so that a refusal leaves no empty one.
         const title = !this.id && { title: firstWords(letter.text) };
         const body = { input, metadata: { chat_letter: letter.id, ...title }, if_not_exists: this.id ? "reject" : "create" };
-        started = await this.#post(letter.threadId, { ...body, multitask_strategy: "enqueue" });
-        this.#note(started.runId, "calls", note);
+        started = await this.#post(letter.threadId, { ...body, multitask_strategy: results.length ? "reject" : "enqueue" });
       }
       if (!this.id) Object.assign(this, { id: letter.threadId, title: firstWords(letter.text), isMissing: false });
       return started;
@@ -140,9 +140,20 @@ export class Conversation {
     return null;
   }
 
+  // Before a new message: keeps what finished calls did, and resolves to results for the rest.
+  async #closeCalls() {
+    if (!missingResults(this.values, []).length) return [];
+    const [run] = await this.#call("GET", "/runs?limit=1");
+    if (!run || GOING.includes(run.status)) return [];
+    const state = await this.#call("GET", "/state");
+    // New input would discard the writes of an unfinished step.
+    if (state.tasks.some(({ result }) => result)) await this.#call("POST", "/state", { body: { values: null, as_node: "__end__" } }).catch(unlessForbidden);
+    return missingResults(state.values, stillOpen(state.interrupts, run));
+  }
+
   async #areOpen(interrupts) {
-    const thread = await this.#call("GET", "");
-    const open = thread.status === "busy" ? [] : Object.values(thread.interrupts ?? {}).flat();
+    const [thread, [run]] = await Promise.all([this.#call("GET", ""), this.#call("GET", "/runs?limit=1")]);
+    const open = thread.status === "busy" ? [] : stillOpen(Object.values(thread.interrupts ?? {}).flat(), run);
     return missingFrom(open, interrupts).length === 0;
   }
 
@@ -178,7 +189,7 @@ export class Conversation {
     const runsWith = (query) => get(`/runs?${query}&select=run_id,status`);
     const thread = await get("");
     const [state, runs] = await Promise.all([get("/state"), runsWith("limit=1")]);
-    const isGoing = thread.status === "busy" || ["running", "pending"].includes(runs[0]?.status);
+    const isGoing = thread.status === "busy" || GOING.includes(runs[0]?.status);
     const going = isGoing ? ((await runsWith("status=running"))[0] ?? (await runsWith("status=pending&limit=100")).at(-1)) : null;
     if (isGoing && !going) return false; // it moved on between the requests
     const ended = !going && ["error", "interrupted"].includes(runs[0]?.status) && runs[0];
@@ -191,7 +202,7 @@ export class Conversation {
     if (ended && !notes[key]) {
       notes[key] = this.#unsaved[key] = endingOf(run, thread, state, await this.#streamedBy(run.run_id, signal));
     }
-    const interrupts = going ? [] : (state.interrupts ?? []);
+    const interrupts = going ? [] : stillOpen(state.interrupts, run);
     const gone = missingFrom(interrupts, this.interrupts);
     const overtaken = gone.length ? { interrupts: gone, decisions: await this.#decisionsOn(gone, signal) } : this.overtaken;
     signal.throwIfAborted();
@@ -269,6 +280,16 @@ const pause = () => new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECO
 function unlessGone(error) {
   if (error.status !== 404) throw error;
   return null;
+}
+
+function unlessForbidden(error) {
+  if (error.status !== 403) throw error;
+}
+
+// An interrupt stays in the state until its step ends, even if the last run answered it and its calls began.
+function stillOpen(interrupts, run) {
+  const answers = (run && run.status !== "success" && run.kwargs.command?.resume) || {};
+  return (interrupts ?? []).filter(({ id }) => !Object.hasOwn(answers, id));
 }
 
 // A tool that asks twice does so under one id, so the question counts too.

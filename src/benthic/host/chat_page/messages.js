@@ -4,6 +4,11 @@ import { visible } from "./dom.js";
 
 const TYPES = { user: "human", assistant: "ai" };
 const OUTCOMES = { rejected: "rejected", refused: "refused", unanswered: "skipped", answered: "answered", cut_off: "unknown" };
+const LANGCHAINS_REJECTION = /^User rejected the tool call for `[^`]*`(?: with reason: (.*))?/s;
+const MISSING = {
+  unanswered: "Not run: the turn ended while it waited for an approval.",
+  cut_off: "This call was cut off, before it began or while it ran. It may have had some effect, so check before you repeat it.",
+};
 const TITLE_CHARACTERS = 80;
 
 const blocksOf = ({ content }) =>
@@ -35,7 +40,8 @@ export function fateOf(result, noted) {
   const { outcome, reason } = marksOf(result);
   if (OUTCOMES[outcome]) return { state: OUTCOMES[outcome], reason };
   if (result && result.status !== "error") return { state: "done" };
-  return noted ?? (result && { state: "failed" });
+  const told = result && LANGCHAINS_REJECTION.exec(textOf(result));
+  return noted ?? (told ? { state: "rejected", reason: told[1] } : result && { state: "failed" });
 }
 
 // The newest reply, if the user has said nothing since, with the results that follow it by call id.
@@ -43,6 +49,31 @@ export function openExchange(messages) {
   const at = messages.findLastIndex((message) => message.type === "ai" || isFromUser(message));
   const reply = messages[at]?.type === "ai" ? messages[at] : null;
   return { reply, calls: reply?.tool_calls ?? [], results: resultsAfter(messages, at) };
+}
+
+function openCalls(values) {
+  const { calls, results } = openExchange(messagesOf(values));
+  return calls.filter(({ id }) => !results.has(id));
+}
+
+// The call that each request for approval is about. A subagent's request has none here.
+export function reviewed(values, interrupt) {
+  const left = openCalls(values);
+  const requests = interrupt.value?.action_requests;
+  return (Array.isArray(requests) ? requests : []).map((request) => {
+    const isSame = ({ id, name, args }) => (request.id ? id === request.id : JSON.stringify([name, args]) === JSON.stringify([request.name, request.args]));
+    const at = left.findIndex(isSame);
+    return at < 0 ? null : left.splice(at, 1)[0];
+  });
+}
+
+// Messages that tell the model, and every client, what became of the calls that have no result.
+// A reply's calls wait for all its approvals, so if those are open, none of them began.
+export function missingResults(values, interrupts) {
+  const asked = interrupts.flatMap((interrupt) => reviewed(values, interrupt));
+  const outcome = asked.length && asked.every(Boolean) ? "unanswered" : "cut_off";
+  const result = { type: "tool", status: "error", content: MISSING[outcome], response_metadata: { benthic: { outcome } } };
+  return openCalls(values).map(({ id, name }) => ({ ...result, tool_call_id: id, name }));
 }
 
 // Some models use one id for calls of several replies, so a result counts only until the next reply.

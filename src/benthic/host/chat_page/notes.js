@@ -8,7 +8,7 @@
 //   limitedAt  when, if a limit ended it
 //   calls      by id, the {state, reason} of calls of the reply before it
 
-import { fateOf, messagesOf, openExchange, textOf, typedIn } from "./messages.js";
+import { isFromUser, messagesOf, openExchange, reviewed, textOf, typedIn } from "./messages.js";
 
 const PREFIX = "chat_note_1_";
 
@@ -20,16 +20,16 @@ const placeAtEnd = (messages) => placeAfter(messages, messages.findLastIndex(({ 
 // For a run that was stopped or failed. `streamed` is the reply that it was writing.
 export function endingOf(run, thread, state, streamed) {
   const messages = messagesOf(state.values);
-  const isStored = state.metadata?.run_id === run.run_id && !state.next.includes("__start__");
+  const input = typedIn(run.kwargs.input);
+  // An update of the state takes the run's place as its last writer.
+  const isKept = state.metadata?.source === "update" && textOf(messages.findLast(isFromUser) ?? {}) === input;
+  const isStored = isKept || (state.metadata?.run_id === run.run_id && !state.next.includes("__start__"));
   const { message, error } = thread.error ?? {};
-  const { reply, calls, results } = openExchange(messages);
-  // If only some calls of a reply have results, LangGraph drops those when the next message comes.
-  const finished = results.size < calls.length ? [...results].map(([id, result]) => [id, fateOf(result)]) : [];
+  const { reply } = openExchange(messages);
   return {
     after: placeAtEnd(messages),
-    input: isStored ? "" : typedIn(run.kwargs.input),
+    input: isStored ? "" : input,
     text: textOf(reply ?? {}) === streamed ? "" : streamed,
-    calls: Object.fromEntries(finished),
     ...(run.status === "error" ? { error: message || error || "The server's log shows why." } : { stopped: true }),
     ...(run.status === "error" && error === "LimitReached" && { limitedAt: run.updated_at }),
   };
@@ -40,30 +40,6 @@ export function errorOf({ error, limitedAt }) {
   return limitedAt ? `${error} (As of ${new Date(limitedAt).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}.)` : error;
 }
 
-// The call that each request for approval is about. A subagent's request has none here.
-function reviewed(values, interrupt) {
-  const { calls, results } = openExchange(messagesOf(values));
-  const left = calls.filter(({ id }) => !results.has(id));
-  const requests = interrupt.value?.action_requests;
-  return (Array.isArray(requests) ? requests : []).map((request) => {
-    const isSame = ({ id, name, args }) => (request.id ? id === request.id : JSON.stringify([name, args]) === JSON.stringify([request.name, request.args]));
-    const at = left.findIndex(isSame);
-    return at < 0 ? null : left.splice(at, 1)[0];
-  });
-}
-
-function aboutCalls(values, entries) {
-  return entries.length ? { after: placeAtEnd(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
-}
-
-// For a new message in place of an approval. A reply's calls wait for all its approvals, so none of them began.
-export function passedOver(values, interrupts) {
-  const asked = interrupts.flatMap((interrupt) => reviewed(values, interrupt));
-  const { calls, results } = openExchange(messagesOf(values));
-  const waiting = asked.length && asked.every(Boolean) ? calls.filter(({ id }) => !results.has(id)) : [];
-  return aboutCalls(values, waiting.map(({ id }) => [id, { state: "skipped" }]));
-}
-
 // With LangChain's own approvals, or on an older revision, the result of a rejected call is like any error.
 export function rejections(values, interrupts, answers) {
   const entries = interrupts.flatMap((interrupt) =>
@@ -72,5 +48,5 @@ export function rejections(values, interrupts, answers) {
       return call && type === "reject" ? [[call.id, { state: "rejected", reason: message }]] : [];
     }),
   );
-  return aboutCalls(values, entries);
+  return entries.length ? { after: placeAtEnd(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
 }

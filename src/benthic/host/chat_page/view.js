@@ -51,7 +51,7 @@ export function drawConversation(conversation, withState) {
     byId("welcome").hidden = Boolean(busy || isLoading || byId("messages").parentElement.textContent.trim());
   });
   if (isSame && drawn.busy && !busy) byId("announcer").textContent = byId("messages").lastChild?.textContent ?? "";
-  if (!isSame) byId("announcer").textContent = "";
+  if (!isSame || busy) byId("announcer").textContent = "";
   drawn = { conversation, busy, asked };
 }
 
