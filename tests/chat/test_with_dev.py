@@ -216,6 +216,23 @@ def test_a_run_under_way_is_joined_and_nothing_is_shown_twice(chat, dev, model, 
     relay.close()
 
 
+@pytest.mark.parametrize("modes", [["values", "messages-tuple", "tools"], ["messages-tuple"]])
+def test_a_run_with_another_clients_stream_modes_is_shown_once(chat, dev, model, tmp_path, modes):
+    gate, client = tmp_path / "gate", dev.client()
+    model.script(
+        Call("wait", gate=str(gate)), Reply("Then I look.", calls=[Call("ls", path="/")]), "That is all."
+    )
+    thread = client.threads.create()["thread_id"]
+    said = {"messages": [{"role": "user", "content": "go"}]}
+    client.runs.create(thread, "shop", input=said, stream_mode=modes, stream_resumable=True)
+    tty = chat("-t", thread)
+    tty.wait_for("This thread has a run under way")
+    gate.touch()
+    tty.submit("Thanks")
+    tty.wait_for("You said: Thanks")
+    assert re.findall("❯ go|Then I look|That is all", tty.text) == ["❯ go", "Then I look", "That is all"]
+
+
 def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
     relay = Relay(dev.url)
     tty = chat(relay.url)

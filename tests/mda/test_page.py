@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benthic.agent.events import CUT_OFF, UNANSWERED
+from benthic.chat.translate import STREAM_MODES
 from support.dcode import write
 from support.mda import Dev, make_project
 from support.model_server import Call, Failure, ModelServer, Reply
@@ -341,6 +342,25 @@ def test_a_run_goes_on_when_its_thread_is_left(page, model, tmp_path):
     row(page, "An earlier thread").click()
     (tmp_path / "go").touch()
     expect(row(page, "Ask around")).not_to_contain_text("running")
+
+
+def test_a_run_with_another_clients_stream_modes_is_shown_as_it_goes(page, dev, model, tmp_path):
+    client = dev.client()
+    thread = client.threads.create()["thread_id"]
+    consult = Call("consult", folder=str(tmp_path))
+    model.script(Reply("One.", calls=[consult]), "An aside")
+    model.script(Reply("Two.", calls=[Call("consult", folder=str(tmp_path / "again"))]), "An aside")
+    (tmp_path / "again").mkdir()
+    said = {"messages": [{"role": "user", "content": "Ask twice"}]}
+    client.runs.create(thread, "shop", input=said, stream_mode=STREAM_MODES, stream_resumable=True)
+    page.goto(f"{dev.url}#{thread}")
+    expect_calls(page, "running")
+    (tmp_path / "go").touch()
+    expect_calls(page, "done", "running")
+    eventually((tmp_path / "again/consulted").exists)
+    button(page, "Stop").click()
+    expect(page.locator(".ending")).to_have_text("Stopped.")
+    expect(page.locator(".assistant")).to_have_text(["One.", "Two.", ""])
 
 
 def test_a_model_that_a_tool_calls_is_not_the_agent_speaking(page, model, tmp_path):

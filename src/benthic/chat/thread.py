@@ -271,7 +271,11 @@ class ServedThread:
         runs: list[Any] = await self._runs.list(self.id, limit=20)
         state: Any = await self._threads.get_state(self.id)
         self._state, self._last_run = state, runs[0] if runs else {"status": "success"}
-        self._unfinished = [run["run_id"] for run in reversed(runs) if run["status"] in _UNFINISHED]
+        going = [run for run in reversed(runs) if run["status"] in _UNFINISHED]
+        self._unfinished = [run["run_id"] for run in going]
+        # If another client's run streams no whole messages, its chunks would be shown again from the state.
+        modes = (going[0].get("kwargs") or {}).get("stream_mode") if going else None
+        self._translator.shows_chunks = not modes or "updates" in modes or "values" in modes
         self._translator.state(state)
         # An interrupt stays in the state until its step ends, even if its calls were let through and began.
         cut_short = self._last_run.get("kwargs") if self._last_run["status"] != "success" else None

@@ -26,6 +26,7 @@ class Translator:
     def __init__(self, emit: Callable[[events.Event], None]) -> None:
         self._emit = emit
         self.rejected: set[str] = set()  # by ID. A server words a rejection as it likes
+        self.shows_chunks = True
         self._seen: set[str] = set()
         self._calls: dict[str, events.ToolStarted] = {}  # those with no result yet
         self._running: set[str] = set()  # those of them that a front end now shows
@@ -40,7 +41,11 @@ class Translator:
         scope = next((each for each in namespace if each.partition(":")[0] == _TOOLS_NODE), None)
         if kind == "metadata":  # a run begins, or begins its step again
             self._streamed, self._streamed_by = "", None
-        elif kind == "messages":
+        elif event == "values":  # in a run that another client began
+            for message in messages_in(data):
+                if message.get("id"):
+                    self._message(message, None)
+        elif kind == "messages" and self.shows_chunks:
             step = data[1].get("langgraph_step")
             if namespace or step is None or step > self._stored_step:
                 self._chunk(data[0], data[1], scope)

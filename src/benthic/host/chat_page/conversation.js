@@ -207,7 +207,9 @@ export class Conversation {
     const overtaken = gone.length ? { interrupts: gone, decisions: await this.#decisionsOn(gone, signal) } : this.overtaken;
     signal.throwIfAborted();
 
-    const isFollowed = going && this.progress.runId === run.run_id;
+    // A run streams only what the client that began it asked for. Without its values, the state is read again and again.
+    const modes = going ? run.kwargs.stream_mode : [];
+    const isFollowed = modes.includes("values") && this.progress.runId === run.run_id;
     const input = going && state.metadata?.run_id !== run.run_id ? typedIn(run.kwargs.input) : "";
     const [wasBusy, canGoOn] = [this.busy, state.next.length > 0 && !interrupts.length];
     this.#stopping &&= Boolean(going);
@@ -215,7 +217,7 @@ export class Conversation {
       title: titleOf(thread.metadata?.title, messagesOf(state.values).find(isFromUser)?.content ?? input),
       assistant: thread.metadata?.graph_id ?? this.assistant,
       values: state.values ?? {},
-      progress: isFollowed ? this.progress : new Progress(going?.run_id, input),
+      progress: isFollowed ? this.progress : new Progress(going?.run_id, input, modes.includes("tools")),
       failure: notes[key]?.error ? { key, message: errorOf(notes[key]), canRetry: canGoOn && !notes[key].input } : null,
       isPaused: !going && !ended && canGoOn && runs.length > 0,
       busy: Boolean(going),
@@ -226,8 +228,8 @@ export class Conversation {
     if (wasBusy !== this.busy) this.tell("thread");
     if (!going) return true;
     if (this.#stopping) this.stop();
-    const joined = await this.#join(run.run_id, signal).catch(unlessGone);
-    if (joined) await this.#follow(joined.events, signal);
+    const joined = modes.includes("values") && (await this.#join(run.run_id, signal).catch(unlessGone));
+    await (joined ? this.#follow(joined.events, signal) : pause());
     return false;
   }
 

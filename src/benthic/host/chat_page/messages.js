@@ -91,10 +91,11 @@ export class Progress {
   results = new Map(); // those that came while another call of the reply is running
   isWhole = false; // whether the stream was read to its end
   #replies = new Map(); // by task, since an app's nodes may write side by side
+  #step = null;
 
-  // `input` is the user's message, until the run has stored it.
-  constructor(runId = null, input = "") {
-    Object.assign(this, { runId, input });
+  // `input` is the user's message, until the run has stored it. `tellsOfCalls` is whether it streams each call's start.
+  constructor(runId = null, input = "", tellsOfCalls = true) {
+    Object.assign(this, { runId, input, tellsOfCalls });
   }
 
   get text() {
@@ -117,7 +118,7 @@ export class Progress {
     return name === "messages" ? this.#take(...data) : null;
   }
 
-  #take(message, { langgraph_node: node = "", langgraph_checkpoint_ns: task }) {
+  #take(message, { langgraph_node: node = "", langgraph_checkpoint_ns: task, langgraph_step: step }) {
     if (message.type === "tool") {
       this.results.set(message.tool_call_id, message);
       return "calls";
@@ -126,6 +127,8 @@ export class Progress {
     const isAside = node === "tools" || /\.(before|after)_(model|agent)$/.test(node) || this.running.size > 0;
     const text = textOf(message);
     if (isAside || !text || !/^ai/i.test(message.type)) return null;
+    if (step !== this.#step) this.#replies.clear(); // an earlier step's are stored
+    this.#step = step;
     const before = this.#replies.get(task);
     // With another id it is a retry, which replaces what was cut short.
     this.#replies.set(task, { id: message.id, text: before && before.id === message.id ? before.text + text : text });

@@ -50,7 +50,7 @@ export function showMessages(container, conversation, withState) {
 
 // Of a call in the newest reply that has no result.
 function openState({ busy, progress, interrupts, isPaused }, id) {
-  if (busy) return progress.running.has(id) ? "running" : "pending";
+  if (busy) return progress.running.has(id) || !progress.tellsOfCalls ? "running" : "pending";
   return interrupts.length || isPaused ? "waiting" : "unknown";
 }
 
