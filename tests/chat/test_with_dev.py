@@ -231,6 +231,23 @@ def test_a_run_with_another_clients_stream_modes_is_shown_once(chat, dev, model,
     tty.submit("Thanks")
     tty.wait_for("You said: Thanks")
     assert re.findall("❯ go|Then I look|That is all", tty.text) == ["❯ go", "Then I look", "That is all"]
+    tty.submit("/continue")
+    tty.wait_for("Nothing is running or waiting.")
+    client.runs.wait(thread, "shop", input={"messages": [{"role": "user", "content": "Aside"}]})
+    tty.submit("Bye")
+    tty.wait_for("You said: Bye")
+    assert re.search("You said: Aside.*Your message comes after that.*You said: Bye", tty.text, re.S)
+    assert tty.text.count("gone on elsewhere") == 1
+
+
+def test_a_tool_may_ask_twice(chat):
+    tty = chat()
+    tty.submit(calling(("confirm", {})))
+    for question, answer in (("Which?", "red"), ("Sure?", "quite")):
+        tty.wait_for(question)
+        tty.wait_for_question()
+        tty.submit(answer)
+    tty.wait_for("The tool said: got red and quite")
 
 
 def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
@@ -243,6 +260,19 @@ def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
     tty.submit("a long explanation")
     tty.wait_for("❯ a long explanation\n─")
     assert "✗ " in tty.text
+
+
+def test_a_rejection_that_cant_be_sent_is_not_shown_as_made(chat, dev):
+    relay = Relay(dev.url)
+    tty = chat(relay.url)
+    tty.submit(REFUND)
+    tty.answer("n")
+    tty.wait_for("What should the agent do instead?")
+    relay.cut()
+    relay.close()
+    tty.submit("too old")
+    tty.wait_for("❯ too old\n─")
+    assert "· not run" in tty.text and "· rejected" not in tty.text
 
 
 def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
@@ -264,8 +294,10 @@ def test_what_finished_before_a_stop_is_kept_whole(chat, dev, model, tmp_path):
     model.script([label, Call("refund", order=long), Call("wait", gate=str(gate))])
     tty.submit("go")
     tty.answer("y")
-    tty.wait_for("● refund")
     tty.wait_until(gate.with_suffix(".began").exists)
+    threads = dev.client().threads
+    thread = threads.search(status="busy")[0]["thread_id"]
+    tty.wait_until(lambda: f"refunded {long}" in str(threads.get_state(thread)["values"]))
     tty.press("esc")
     tty.wait_for("Interrupted.")
     gate.touch()
@@ -273,8 +305,7 @@ def test_what_finished_before_a_stop_is_kept_whole(chat, dev, model, tmp_path):
     tty.wait_for("The model is unwell.")
     assert model.requests[-1].results[1:] == [f"refunded {long}", CUT_OFF]
     assert tty.quit() == 0
-    thread = thread_in(tty.text)
-    assert "/label.txt" in dev.client().threads.get(thread)["values"]["files"]
+    assert "/label.txt" in threads.get(thread)["values"]["files"]
     chat("-t", thread).wait_for("The model is unwell.")
 
 

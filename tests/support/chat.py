@@ -32,6 +32,11 @@ def ask(question: str) -> str:
     return f"got {interrupt(question)!r}"
 
 
+def confirm() -> str:
+    """Ask the user twice."""
+    return f"got {interrupt('Which?')} and {interrupt('Sure?')}"
+
+
 def wipe() -> str:
     """Wipe everything."""
     return "wiped"
@@ -40,7 +45,7 @@ def wipe() -> str:
 agent = define_deep_agent(
     name="shop",
     model="openai:gpt-5.5",
-    tools=[refund, wait, ask, wipe],
+    tools=[refund, wait, ask, confirm, wipe],
     interrupt_on={"refund": True, "wipe": {"allowed_decisions": ["edit"]}},
 )
 '''

@@ -163,6 +163,8 @@ class ServedPartner:
     def _show(self, event: events.Event) -> None:
         if isinstance(event, events.Reply) and event.parent is None and event.text.strip():
             self._last_reply = event.text
+        elif isinstance(event, events.ToolFinished) and event.outcome == "unanswered":
+            self._terminal.transcript.rejected.pop(event.id, None)  # the server never got that answer
         self._terminal.transcript.show(event)
 
     async def _clear(self, argument: str) -> None:

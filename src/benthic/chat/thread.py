@@ -106,10 +106,13 @@ class ServedThread:
 
     async def _take(self, text: str | None, responder: events.Responder) -> None:
         if self.id:
+            known = self._last_run.get("run_id")
             await self._look()
             while self._unfinished:
                 self.emit(events.Notice("This thread has a run under way. Following it."))
                 await self._follow(None)
+            if text and known and known != self._last_run.get("run_id"):
+                self.emit(events.Notice("The thread had gone on elsewhere. Your message comes after that."))
         given = None if text is None else await self._input(well_formed(text))
         if self.id is None:
             metadata = {"title": one_line(text or "", 80), "graph_id": self.assistant}
@@ -172,7 +175,6 @@ class ServedThread:
             while self._unfinished:
                 await self._follow(None)
             return
-        self._translator.rejected = asked.rejected
         self.has_resumed = True
         await self._start(command={"resume": answers})
 
@@ -192,6 +194,8 @@ class ServedThread:
                 self._translator.skip(message)
             if "input" in what:
                 self._translator.abandon()
+            else:
+                self._translator.rejected = waiting.rejected
             self._accepted.set()
 
         waiting, self.pause = self.pause, Pause({}, ())  # from here on, its calls may run

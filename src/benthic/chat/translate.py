@@ -101,7 +101,8 @@ class Translator:
                 self._running.remove(call.id)
                 is_safe = call.id in not_run or call.id in self.rejected
                 display = summary("may still be running") if may_go_on and not is_safe else None
-                self._emit(_finished(call, missing_result(may_have_run=not is_safe), display))
+                ended = _finished(call, missing_result(may_have_run=not is_safe), display)
+                self._emit(replace(ended, outcome="rejected") if call.id in self.rejected else ended)
 
     def abandon(self) -> None:
         """The thread has gone on without the results that it lacks."""

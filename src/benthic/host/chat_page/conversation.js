@@ -147,7 +147,8 @@ export class Conversation {
     if (!run || GOING.includes(run.status)) return [];
     const state = await this.#call("GET", "/state");
     // New input would discard the writes of an unfinished step.
-    if (state.tasks.some(({ result }) => result)) await this.#call("POST", "/state", { body: { values: null, as_node: "__end__" } }).catch(unlessForbidden);
+    const hasWrites = state.tasks.some(({ result }) => Object.keys(result ?? {}).length);
+    if (hasWrites) await this.#call("POST", "/state", { body: { values: null, as_node: "__end__" } }).catch(unlessForbidden);
     return missingResults(state.values, stillOpen(state.interrupts, run));
   }
 
