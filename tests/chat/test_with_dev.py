@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from benthic.agent.events import CUT_OFF
 from support.chat import AGENT, Relay, calling, obey
 from support.json_service import JsonService
 from support.mda import MDA, Dev, make_project
@@ -215,6 +216,40 @@ def test_a_run_under_way_is_joined_and_nothing_is_shown_twice(chat, dev, model, 
     relay.close()
 
 
+@pytest.mark.parametrize("modes", [["values", "messages-tuple", "tools"], ["messages-tuple"]])
+def test_a_run_with_another_clients_stream_modes_is_shown_once(chat, dev, model, tmp_path, modes):
+    gate, client = tmp_path / "gate", dev.client()
+    model.script(
+        Call("wait", gate=str(gate)), Reply("Then I look.", calls=[Call("ls", path="/")]), "That is all."
+    )
+    thread = client.threads.create()["thread_id"]
+    said = {"messages": [{"role": "user", "content": "go"}]}
+    client.runs.create(thread, "shop", input=said, stream_mode=modes, stream_resumable=True)
+    tty = chat("-t", thread)
+    tty.wait_for("This thread has a run under way")
+    gate.touch()
+    tty.submit("Thanks")
+    tty.wait_for("You said: Thanks")
+    assert re.findall("❯ go|Then I look|That is all", tty.text) == ["❯ go", "Then I look", "That is all"]
+    tty.submit("/continue")
+    tty.wait_for("Nothing is running or waiting.")
+    client.runs.wait(thread, "shop", input={"messages": [{"role": "user", "content": "Aside"}]})
+    tty.submit("Bye")
+    tty.wait_for("You said: Bye")
+    assert re.search("You said: Aside.*Your message comes after that.*You said: Bye", tty.text, re.S)
+    assert tty.text.count("gone on elsewhere") == 1
+
+
+def test_a_tool_may_ask_twice(chat):
+    tty = chat()
+    tty.submit(calling(("confirm", {})))
+    for question, answer in (("Which?", "red"), ("Sure?", "quite")):
+        tty.wait_for(question)
+        tty.wait_for_question()
+        tty.submit(answer)
+    tty.wait_for("The tool said: got red and quite")
+
+
 def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
     relay = Relay(dev.url)
     tty = chat(relay.url)
@@ -225,6 +260,19 @@ def test_an_answer_that_cant_be_sent_is_kept(chat, dev):
     tty.submit("a long explanation")
     tty.wait_for("❯ a long explanation\n─")
     assert "✗ " in tty.text
+
+
+def test_a_rejection_that_cant_be_sent_is_not_shown_as_made(chat, dev):
+    relay = Relay(dev.url)
+    tty = chat(relay.url)
+    tty.submit(REFUND)
+    tty.answer("n")
+    tty.wait_for("What should the agent do instead?")
+    relay.cut()
+    relay.close()
+    tty.submit("too old")
+    tty.wait_for("❯ too old\n─")
+    assert "· not run" in tty.text and "· rejected" not in tty.text
 
 
 def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
@@ -238,6 +286,27 @@ def test_an_approval_whose_call_was_stopped_is_not_asked_again(chat, tmp_path):
     tty.submit("/continue")
     tty.wait_for("Nothing is running or waiting.")
     assert "may have run" in tty.text and "not run\n" not in tty.text
+
+
+def test_what_finished_before_a_stop_is_kept_whole(chat, dev, model, tmp_path):
+    gate, tty, long = tmp_path / "gate", chat(), "7" * 5000
+    label = Call("write_file", file_path="/label.txt", content="Fragile")
+    model.script([label, Call("refund", order=long), Call("wait", gate=str(gate))])
+    tty.submit("go")
+    tty.answer("y")
+    tty.wait_until(gate.with_suffix(".began").exists)
+    threads = dev.client().threads
+    thread = threads.search(status="busy")[0]["thread_id"]
+    tty.wait_until(lambda: f"refunded {long}" in str(threads.get_state(thread)["values"]))
+    tty.press("esc")
+    tty.wait_for("Interrupted.")
+    gate.touch()
+    tty.submit("fail")
+    tty.wait_for("The model is unwell.")
+    assert model.requests[-1].results[1:] == [f"refunded {long}", CUT_OFF]
+    assert tty.quit() == 0
+    assert "/label.txt" in threads.get(thread)["values"]["files"]
+    chat("-t", thread).wait_for("The model is unwell.")
 
 
 class Busy(JsonService):

@@ -26,6 +26,7 @@ class Translator:
     def __init__(self, emit: Callable[[events.Event], None]) -> None:
         self._emit = emit
         self.rejected: set[str] = set()  # by ID. A server words a rejection as it likes
+        self.shows_chunks = True
         self._seen: set[str] = set()
         self._calls: dict[str, events.ToolStarted] = {}  # those with no result yet
         self._running: set[str] = set()  # those of them that a front end now shows
@@ -40,7 +41,11 @@ class Translator:
         scope = next((each for each in namespace if each.partition(":")[0] == _TOOLS_NODE), None)
         if kind == "metadata":  # a run begins, or begins its step again
             self._streamed, self._streamed_by = "", None
-        elif kind == "messages":
+        elif event == "values":  # in a run that another client began
+            for message in messages_in(data):
+                if message.get("id"):
+                    self._message(message, None)
+        elif kind == "messages" and self.shows_chunks:
             step = data[1].get("langgraph_step")
             if namespace or step is None or step > self._stored_step:
                 self._chunk(data[0], data[1], scope)
@@ -89,12 +94,15 @@ class Translator:
     def close(self, not_run: Collection[str] = (), *, may_go_on: bool = False) -> None:
         """End the calls that have no result, though a later run may yet give them one."""
         self._streamed = ""
-        for call in reversed(self.unanswered()):  # a subagent's come before its own
+        for call in sorted(
+            self.unanswered(), key=lambda call: call.parent is None
+        ):  # a subagent's come first
             if call.id in self._running:
                 self._running.remove(call.id)
                 is_safe = call.id in not_run or call.id in self.rejected
                 display = summary("may still be running") if may_go_on and not is_safe else None
-                self._emit(_finished(call, missing_result(may_have_run=not is_safe), display))
+                ended = _finished(call, missing_result(may_have_run=not is_safe), display)
+                self._emit(replace(ended, outcome="rejected") if call.id in self.rejected else ended)
 
     def abandon(self) -> None:
         """The thread has gone on without the results that it lacks."""
