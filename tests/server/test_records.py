@@ -272,3 +272,31 @@ def test_a_protocol_that_has_no_exporter_is_named_and_stops_nothing(tmp_path, mo
         model.script("Hello.")
         assert server.client().runs.wait(None, "agent", input=say("Hi"))["messages"][-1]["type"] == "ai"
         assert "There is no exporter for http/json" in server.log()
+
+
+def test_a_call_that_finished_before_a_stop_keeps_its_result(server, client, model):
+    thread = client.threads.create()["thread_id"]
+    model.script([Call("delegate", text="Hi"), Call("pause", mark="beside")], "Refunded.")
+    first = client.runs.create(thread, "agent", input=say("Go"))["run_id"]
+    eventually(lambda: "Refunded." in str(client.threads.get_state(thread)["values"]))
+    client.runs.cancel(thread, first, wait=True)
+    paused = client.threads.get_state(thread)["values"]["messages"][1]["tool_calls"][1]
+    given = [{"type": "tool", "tool_call_id": paused["id"], "content": "Stopped."}, *say("And?")["messages"]]
+    model.script("Well.")
+    second = client.runs.create(thread, "agent", input={"messages": given})["run_id"]
+    client.runs.join(thread, second)
+    assert model.requests[-1].results == ["Refunded.", "Stopped."]
+
+    # As if the server had died between keeping the result and saving the input.
+    saved, written, runs = tables.checkpoints, tables.checkpoint_writes, tables.runs
+    ours = sa.select(saved.c.checkpoint_id).where(saved.c.run_id == second).order_by(saved.c.checkpoint_id)
+    server.execute(
+        saved.delete().where(saved.c.checkpoint_id > server.execute(ours)[0][0], saved.c.run_id == second)
+    )
+    server.execute(written.delete().where(written.c.run_id == second))
+    model.script("Well, again.")
+    server.execute(runs.update().where(runs.c.run_id == second).values(status="pending"))
+    texts = eventually(
+        lambda: "again" in str(state := client.threads.get_state(thread)["values"]) and state["messages"]
+    )
+    assert [message["content"] for message in texts[2:5]] == ["Refunded.", "Stopped.", "And?"]

@@ -102,6 +102,11 @@ class Server:
             return list((schemas["input_schema"] or {}).get("properties", ()))
         return []
 
+    async def is_ours(self) -> bool:
+        with suppress(APIStatusError):
+            return "benthic_version" in await self.client.http.get("/info")
+        return False
+
     async def graph_of(self, thread_id: str) -> str | None:
         """Raises if the caller has no such thread."""
         with self.explaining(), suppress(NotFoundError):

@@ -158,8 +158,9 @@ class ServedThread:
             for call in reply.get("tool_calls") or ()
             if call["id"] not in finished
         ]
-        if self.id and any(task.get("result") for task in self._state.get("tasks") or ()):
-            # New input would discard the writes of an unfinished step.
+        has_writes = any(task.get("result") for task in self._state.get("tasks") or ())
+        # On another server, new input would discard the writes of an unfinished step.
+        if self.id and has_writes and not await self._server.is_ours():
             with suppress(PermissionDeniedError):
                 await self._threads.update_state(self.id, None, as_node="__end__")
             await self._look()

@@ -140,15 +140,12 @@ export class Conversation {
     return null;
   }
 
-  // Before a new message: keeps what finished calls did, and resolves to results for the rest.
+  // Before a new message: resolves to results for the calls that have none.
   async #closeCalls() {
     if (!missingResults(this.values, []).length) return [];
     const [run] = await this.#call("GET", "/runs?limit=1");
     if (!run || GOING.includes(run.status)) return [];
     const state = await this.#call("GET", "/state");
-    // New input would discard the writes of an unfinished step.
-    const hasWrites = state.tasks.some(({ result }) => Object.keys(result ?? {}).length);
-    if (hasWrites) await this.#call("POST", "/state", { body: { values: null, as_node: "__end__" } }).catch(unlessForbidden);
     return missingResults(state.values, stillOpen(state.interrupts, run));
   }
 
@@ -283,10 +280,6 @@ const pause = () => new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECO
 function unlessGone(error) {
   if (error.status !== 404) throw error;
   return null;
-}
-
-function unlessForbidden(error) {
-  if (error.status !== 403) throw error;
 }
 
 // An interrupt stays in the state until its step ends, even if the last run answered it and its calls began.

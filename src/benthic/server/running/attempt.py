@@ -24,6 +24,7 @@ from benthic.server.records.recorder import Recorder, Records
 from benthic.server.running.budget import Budget
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
+from benthic.server.running.open_calls import keep_finished_calls
 from benthic.server.storage import checkpoints, events, runs
 from benthic.server.storage.database import Database
 from benthic.server.storage.leases import RunLease, under
@@ -272,6 +273,8 @@ class Attempt:
                 subgraphs=kwargs["subgraphs"],
             )
             with under(self.lease):
+                if await self._would_discard_messages(given):
+                    await keep_finished_calls(graph, config)
                 async with aclosing(stream):
                     async for name, data in stream:
                         writer.write(name, wire.encode_streamed(data))
@@ -281,6 +284,16 @@ class Attempt:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the app's own code; the run reports it
             self._error = error
 
+    async def _would_discard_messages(self, given: Any) -> bool:
+        if (
+            given is None
+            or isinstance(given, Command)
+            or self._kwargs["temporary"]
+            or self._kwargs["checkpoint"]
+        ):
+            return False
+        return await self._database.run(checkpoints.has_loose_messages, self.lease.thread_id)
+
     async def _has_progress(self) -> bool:
         """Whether an earlier attempt got far enough to go on from. If not, its traces are removed."""
         if self._run["attempt"] == 1:
@@ -289,7 +302,8 @@ class Attempt:
         addressed = self._kwargs["checkpoint"].get("checkpoint_id")
         # A run that continues a thread may have saved steps only in a subgraph.
         continues = self._kwargs["input"] is None and addressed in (None, root.get("checkpoint_id"))
-        if root.get("run_id") == self.lease.run_id or (
+        # The checkpoint of `keep_finished_calls` comes before the input, and doesn't name the run.
+        if (root.get("run_id") == self.lease.run_id and "run_id" in root["metadata"]) or (
             continues and await self._database.run(checkpoints.has_any, self.lease)
         ):
             await self._database.run(checkpoints.withdraw_answer, self.lease)

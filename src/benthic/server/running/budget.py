@@ -16,7 +16,6 @@ from typing import Any, NoReturn, Self
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers.context import register_configure_hook
@@ -28,6 +27,7 @@ from benthic.server import access
 from benthic.server.graphs import Graph
 from benthic.server.records.recorder import Recorder
 from benthic.server.records.spans import NarrowHandler, Span
+from benthic.server.running.open_calls import answer_open_calls
 from benthic.server.running.quotas import Quotas, explain, report
 from benthic.server.storage import charges
 from benthic.server.storage.charges import Exhausted, Meter
@@ -128,7 +128,7 @@ class Budget:
             self._reach(self._steps)
         if not self._reason:
             return error
-        await _answer_open_calls(graph, config, self._reason)
+        await answer_open_calls(graph, config, self._reason)
         return LimitReached(self._reason)
 
     async def await_leave(self, call_id: UUID, details: Json) -> None:
@@ -306,20 +306,3 @@ def _unpriced(model: str) -> str:
 def _warn_of_stand_in(model: str) -> None:
     counted_at = "${input} for a million tokens in and ${output} out".format(**STAND_IN_PRICE)
     log(f"{_unpriced(model)}, so guests' limits count it at {counted_at}. {_FIX}", level=logging.WARNING)
-
-
-async def _answer_open_calls(graph: Graph, config: RunnableConfig, reason: str) -> None:
-    """A refusal inside a tool can fail its node, and no provider takes a thread with an unanswered call."""
-    state = await graph.aget_state(config)
-    messages = state.values.get("messages") if isinstance(state.values, dict) else None
-    if not (isinstance(messages, list) and state.next) or state.interrupts:
-        return
-    reply = next((each for each in reversed(messages) if not isinstance(each, ToolMessage)), None)
-    answered = {each.tool_call_id for each in messages if isinstance(each, ToolMessage)}
-    results = [
-        ToolMessage(reason, tool_call_id=call["id"], name=call["name"], status="error")
-        for call in (reply.tool_calls if isinstance(reply, AIMessage) else ())
-        if call["id"] not in answered
-    ]
-    if results:
-        await graph.aupdate_state(config, {"messages": results}, as_node=state.next[0])

@@ -71,6 +71,13 @@ _WRITES_TO_CHANNELS = _WRITES.where(
     writes.c.checkpoint_id.in_(sa.bindparam("ids", expanding=True)),
     writes.c.channel.in_(sa.bindparam("channels", expanding=True)),
 )
+_HAS_LOOSE_MESSAGES = sa.select(
+    sa.exists().where(
+        *_place(writes),
+        writes.c.checkpoint_id == _NEWEST.with_only_columns(checkpoints.c.checkpoint_id).scalar_subquery(),
+        writes.c.channel == "messages",
+    )
+)
 _ADD_WRITES = writes.insert()
 _COLUMNS = [column.name for column in checkpoints.c]
 # The same SQL on both databases, which SQLAlchemy builds only for one or the other.
@@ -197,9 +204,17 @@ def add_few_writes(db: sa.Connection, lease: RunLease, batch: Sequence[Row]) -> 
 
 
 def newest(db: sa.Connection, thread_id: str) -> Row | None:
-    """The id of the root graph's latest checkpoint, and of the run that saved it."""
-    query = _NEWEST.with_only_columns(checkpoints.c.checkpoint_id, checkpoints.c.run_id)
+    """The root graph's latest checkpoint: its id, its metadata, and the run that saved it."""
+    query = _NEWEST.with_only_columns(
+        checkpoints.c.checkpoint_id, checkpoints.c.run_id, checkpoints.c.metadata
+    )
     return first(db, query, {"thread": thread_id, "namespace": ""})
+
+
+@unwrapped
+def has_loose_messages(db: sa.Connection, thread_id: str) -> bool:
+    """Whether a task of the root graph wrote messages in a step that never ended."""
+    return bool(db.scalar(_HAS_LOOSE_MESSAGES, {"thread": thread_id, "namespace": ""}))
 
 
 def _of_run(table: sa.Table, lease: RunLease) -> list[Any]:
