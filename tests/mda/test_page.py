@@ -239,6 +239,18 @@ def test_a_call_with_no_result_says_whether_it_may_have_run(page, dev, model, tm
     assert "/label.txt" in dev.client().threads.get(page.url.partition("#")[2])["values"]["files"]
 
 
+def test_a_subagents_rejected_call_says_so(page, model, tmp_path):
+    model.script(
+        Call("task", description="Ship it"), Call("ship", folder=str(tmp_path)), "I can't.", "Not shipped."
+    )
+    send(page, "Have it shipped")
+    page.locator(".question textarea").fill("Too soon")
+    button(page, "Reject").click()
+    expect_reply(page, "Not shipped.")
+    expect_calls(page, "done", "rejected", reloaded=True)
+    expect(page.locator(".tool .reason")).to_have_text("Reason: Too soon")
+
+
 def test_a_subagents_approval_is_not_asked_again_once_its_call_was_stopped(page, model, tmp_path):
     model.script(Call("task", description="Ship it"), Call("ship", folder=str(tmp_path)))
     send(page, "Have it shipped")

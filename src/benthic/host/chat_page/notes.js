@@ -7,6 +7,7 @@
 //   stopped    or `error`: how the run ended
 //   limitedAt  when, if a limit ended it
 //   calls      by id, the {state, reason} of calls of the reply before it
+//   delegated  the {name, args, reason} of calls that its subagents were refused
 
 import { isFromUser, messagesOf, openExchange, reviewed, textOf, typedIn } from "./messages.js";
 
@@ -41,12 +42,15 @@ export function errorOf({ error, limitedAt }) {
 }
 
 // With LangChain's own approvals, or on an older revision, the result of a rejected call is like any error.
+// A subagent's call has no message in the thread at all.
 export function rejections(values, interrupts, answers) {
-  const entries = interrupts.flatMap((interrupt) =>
-    reviewed(values, interrupt).flatMap((call, index) => {
-      const { type, message } = answers[interrupt.id].decisions[index];
-      return call && type === "reject" ? [[call.id, { state: "rejected", reason: message }]] : [];
-    }),
-  );
-  return entries.length ? { after: placeAtEnd(messagesOf(values)), calls: Object.fromEntries(entries) } : null;
+  const [calls, delegated] = [{}, []];
+  for (const interrupt of interrupts) {
+    reviewed(values, interrupt).forEach((call, index) => {
+      const [{ type, message: reason }, { name, args }] = [answers[interrupt.id].decisions[index], interrupt.value.action_requests[index]];
+      if (type === "reject" && call) calls[call.id] = { state: "rejected", reason };
+      else if (type === "reject") delegated.push({ name, args, reason });
+    });
+  }
+  return Object.keys(calls).length || delegated.length ? { after: placeAtEnd(messagesOf(values)), calls, delegated } : null;
 }

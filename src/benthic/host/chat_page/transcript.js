@@ -20,11 +20,13 @@ export function showMessages(container, conversation, withState) {
   function callParts(reply, at) {
     const results = resultsAfter(messages, at);
     const noted = Object.assign({}, ...notesAt(at + 1).map(([, note]) => note.calls));
-    return reply.tool_calls.map(({ id, name, args }) => {
+    const own = reply.tool_calls.map(({ id, name, args }) => {
       const result = results.get(id) ?? (reply === open ? progress.results.get(id) : null);
       const { state, reason } = fateOf(result, noted[id]) ?? { state: reply === open ? openState(conversation, id) : "unknown" };
       return [toolCall, name, args, state, reason ?? "", result ? textOf(result) : null];
     });
+    const delegated = notesAt(at + 1).flatMap(([, note]) => note.delegated ?? []);
+    return [...own, ...delegated.map(({ name, args, reason }) => [toolCall, name, args, "rejected", reason ?? "", null])];
   }
 
   const parts = endingsAt(0);
