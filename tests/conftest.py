@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from fnmatch import fnmatch
 
 import pytest
 
@@ -9,26 +10,25 @@ from support.model_server import ModelServer
 from support.terminal import Terminals
 
 KEPT_VARIABLES = {"PATH", "LANG", "LC_ALL", "TMPDIR"}
-# These start many processes. Plain `pytest` leaves them out; `pytest -m slow`, or a path, runs them.
-SLOW = (
-    *("acp/", "host/", "network/", "released/"),
-    *("cli/test_crashes", "cli/test_knowledge", "cli/test_mcp", "cli/test_real_work", "cli/test_sandbox"),
-    *("cli/test_threads", "managed/test_kills", "managed/test_sandboxes", "models/test_defaults"),
-    *("mda/test_deploy", "mda/test_dev", "mda/test_helpdesk", "mda/test_page"),
-    *("server/test_recovery", "server/test_replicas", "workspace/test_contract"),
-    *(
-        "tui/test_commands",
-        "tui/test_first_start",
-        "tui/test_knowledge",
-        "tui/test_robustness",
-        "tui/test_typing",
-    ),
-)
+# How the names of test files begin, by folder. These start many processes, so plain `pytest` leaves
+# them out; `pytest -m slow`, or a path, runs them.
+SLOW = {
+    **dict.fromkeys(["acp", "host", "network", "released"], "*"),
+    "chat": "with_dev with_host",
+    "cli": "boundaries crashes finishing knowledge mcp real_work sandbox threads undo_command",
+    "managed": "current kills limited sandboxes",
+    "mda": "apps deploy dev from_agent helpdesk page reports typescript_build",
+    "models": "defaults",
+    "server": "limits records recovery replicas webhooks",
+    "tui": "approvals commands first_start knowledge robustness typing",
+    "workspace": "contract",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    slow = {item for item in items if item.nodeid.removeprefix("tests/").startswith(SLOW)}
+    files = [f"tests/{folder}/test_{name}*" for folder, names in SLOW.items() for name in names.split()]
+    slow = {item for item in items if any(fnmatch(item.nodeid, file) for file in files)}
     for item in slow:
         item.add_marker(pytest.mark.slow)
     if not (config.option.markexpr or config.option.keyword or config.option.file_or_dir):
