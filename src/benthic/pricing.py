@@ -1,8 +1,9 @@
 """What a model call cost, by the price list that ships with genai-prices."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from benthic.base.frozen import frozen
 
 # Where a chat model's metadata names it as `provider:model`. No caller can set a key that starts so.
 SPEC_KEY = "__model_spec"
@@ -17,7 +18,7 @@ _PROVIDER_IDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Usage:
     input_tokens: int = 0  # includes both cache counts
     output_tokens: int = 0

@@ -3,13 +3,14 @@
 A front end's decision and one that resumes an interrupt are both enforced here.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from langchain_core.messages import ToolCall
 
 from benthic.agent.events import UNANSWERED, ApprovalRequest, Decision, Outcome
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.policy.actions import Action, RunCommand, writes_in
 from benthic.policy.gate import Verdict
@@ -43,7 +44,7 @@ class Rejected(NotRun):
         self.said = said
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckedCall:
     call: ToolCall  # as hooks left it
     prepared: PreparedCall | None  # None for a tool that the program's author passed in and vouches for
@@ -95,7 +96,7 @@ class CheckedCall:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Answer:
     """What was decided about a call, and what the person was looking at."""
 

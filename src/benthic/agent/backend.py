@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypedDict, TypeVar
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.safe_write import MAX_WHOLE_BYTES
 from benthic.tools.files.finding import SEARCH_SECONDS, find_files
 from benthic.tools.files.read import take_page
@@ -117,7 +118,7 @@ class ExecuteResponse:
     truncated: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class _Place:
     """A path in one store, and how the caller spells that store's paths."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from benthic.agent.spec import AgentSpec, AuthoredTool, Emitter, clears_context
 from benthic.agent.subagents import equip
 from benthic.agent.toolbox import ALIASES, Toolbox, name_of
 from benthic.agent.turn import Agent
+from benthic.base.frozen import frozen
 from benthic.knowledge.definitions import Definition
 from benthic.knowledge.knowledge import Knowledge
 from benthic.models.build import accepts_images, model_name
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
 _TRAINED_ON_PATCHES = re.compile(r"(?<![a-z])(gpt-?(\d|oss)|codex)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Workspace:
     """Where the agent's files and commands are, and what the gate and the model must know of that place."""
 
@@ -129,7 +130,7 @@ def open_workspace(
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class GateJudge:
     """Judges our own tools by the gate. The author of a program vouches for the ones that they pass in."""
 
@@ -163,7 +164,7 @@ def workspace_tools(
     return with_knowledge(tools, knowledge, search_threads, workspace.zones.is_local)
 
 
-@dataclass(frozen=True)
+@frozen
 class CodingAgent:
     """What the lead and its subagents share."""
 

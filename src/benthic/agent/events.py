@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, Protocol, Self
 
+from benthic.base.frozen import frozen
 from benthic.policy.saved import DEFAULTS, Default
 from benthic.pricing import Usage as Usage
 from benthic.tools.display import Display
@@ -19,7 +20,7 @@ CallStatus = Literal["ok", "failed", "refused"]
 Outcome = Literal["rejected", "refused", "unanswered", "answered", "cut_off"]
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnStarted:
     thread_id: str
     model: str
@@ -29,30 +30,30 @@ class TurnStarted:
     tracing: str | None  # the LangSmith project
 
 
-@dataclass(frozen=True)
+@frozen
 class UserMessage:
     """What the user typed. It appears only in `Session.history`."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelStarted:
     steering: int  # how many queued messages this call delivers
     parent: str | None = None  # here and below: the `task` call, when this happens in a subagent
 
 
-@dataclass(frozen=True)
+@frozen
 class TextDelta:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ReasoningDelta:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Reply:
     """One whole message from the model. Its text has already come as deltas, unless it is a subagent's."""
 
@@ -65,7 +66,7 @@ class Reply:
     earlier: str = ""  # the start of the answer, where this reply completes one that came before
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolStarted:
     """Comes after any question about the call, also for one that is then refused."""
 
@@ -76,14 +77,14 @@ class ToolStarted:
     parent: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolOutput:
     id: str
     text: str
     parent: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolFinished:
     id: str
     name: str
@@ -106,7 +107,7 @@ class ToolFinished:
         return cls(id, name, status, text, display, outcome=outcome, reason=reason)
 
 
-@dataclass(frozen=True)
+@frozen
 class Compacted:
     before: int  # tokens, roughly
     after: int
@@ -114,12 +115,12 @@ class Compacted:
     parent: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Notice:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class PastTurn:
     id: str
     text: str
@@ -128,7 +129,7 @@ class PastTurn:
 Status = Literal["done", "interrupted", "timeout", "max_turns", "max_cost", "error", "waiting"]
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnEnded:
     status: Status
     answer: str
@@ -160,7 +161,7 @@ def type_of(event: Event) -> str:
     return re.sub("(?<=.)([A-Z])", r"_\1", type(event).__name__).lower()
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     """An answer that approves a call, and sets the user's default for all projects."""
 
@@ -174,7 +175,7 @@ class Offer:
         return f"Yes, and in all projects from now on, {DEFAULTS[self.default]}{also}"
 
 
-@dataclass(frozen=True)
+@frozen
 class ApprovalRequest:
     id: str
     name: str
@@ -195,7 +196,7 @@ class ApprovalRequest:
         return {name: value for name, value in self.args.items() if name not in told}
 
 
-@dataclass(frozen=True)
+@frozen
 class Decision:
     approved: bool
     message: str = ""  # a reason for the model, with a rejection
@@ -207,7 +208,7 @@ class Decision:
     offer: Offer | None = None  # the one of the request's that was taken
 
 
-@dataclass(frozen=True)
+@frozen
 class Question:
     text: str
     choices: Sequence[str] = field(default_factory=tuple)

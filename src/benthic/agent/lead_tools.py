@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -18,6 +17,7 @@ from benthic.agent.events import Question
 from benthic.agent.messages import last_exchange, marks_of
 from benthic.agent.spec import PARENT_KEY, TurnStopped, given_control
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted
 from benthic.policy.actions import Action, Delegate, Harmless
 from benthic.settings.async_subagents import AsyncSubAgent
@@ -57,7 +57,7 @@ class WriteTodos(Tool[WriteTodosArguments]):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Subagent:
     name: str
     description: str  # empty where the prompt has no room for it

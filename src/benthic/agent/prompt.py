@@ -11,7 +11,7 @@ import platform
 import shutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from langchain_core.messages import AnyMessage, HumanMessage
 from benthic.agent.messages import marks_of, note
 from benthic.agent.spec import PromptText
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line, packaged_prompt, visible
 from benthic.policy.gate import Gate
 from benthic.policy.modes import Mode
@@ -61,7 +62,7 @@ echo "$state" | LC_ALL=C awk 'NR == 1 || (size += length + 2) <= 200 { print; ne
 git log --no-show-signature --no-color -3 --format='%h %<(50,trunc)%s'; exit 0"""
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredPrompt:
     instructions: str
     read_facts: Callable[[], Mapping[str, str]]  # named parts that may change: the date, memory, skills

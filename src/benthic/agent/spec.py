@@ -26,6 +26,7 @@ from langgraph.types import StreamWriter
 from benthic.agent.events import Event, Notice, Responder
 from benthic.agent.sync_async import Io
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.policy.actions import Action
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import Hooks
@@ -55,7 +56,7 @@ class Judge(Protocol):
         """Judge one call. `action` is None for a tool that the program's author passed in."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PromptText:
     text: str
     parts: Mapping[str, str] = field(default_factory=dict)  # named pieces of the text, for /tokens
@@ -132,7 +133,7 @@ class RunControl:
         self.turns += 1
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentSpec:
     model: BaseChatModel
     toolbox: "Toolbox"
@@ -152,7 +153,7 @@ class AgentSpec:
     graph_options: Mapping[str, Any] = field(default_factory=dict)  # for LangChain's `create_agent`
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     """The surroundings of one model call or tool call. Any thread may use it."""
 

@@ -5,7 +5,7 @@ import base64
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from langchain_core.messages import AnyMessage, ToolCall, ToolMessage
@@ -20,6 +20,7 @@ from benthic.agent.messages import images_in, last_exchange, mark, marks_of
 from benthic.agent.spec import AuthoredTool, Step
 from benthic.agent.sync_async import ASYNC, ToolOutcome
 from benthic.base.errors import BenthicError, explain_invalid
+from benthic.base.frozen import frozen
 from benthic.base.text import well_formed
 from benthic.mcp.schema import restore_arguments
 from benthic.policy.actions import Action
@@ -39,7 +40,7 @@ class RunsAsync(Protocol):
     async def arun(self, args: Any, context: CallContext) -> ToolResult: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class PreparedCall:
     call: ToolCall
     tool: Tool[Any]
@@ -182,7 +183,7 @@ def name_of(tool: AuthoredTool) -> str | None:
     return tool.name if isinstance(tool, BaseTool) else getattr(tool, "__name__", None)
 
 
-@dataclass(frozen=True)
+@frozen
 class ResultRecord:
     """What is stored with a result besides its text. It is empty for the result of an author's tool."""
 

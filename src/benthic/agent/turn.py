@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,7 @@ from benthic.agent.toolbox import (
     to_message,
 )
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import hide_secrets
 from benthic.models.faults import OVERFLOWS, BadReply, examine
 from benthic.models.stops import Ending, ending_of
@@ -64,7 +65,7 @@ _OVERFLOW_ROUNDS = 5
 _cleared: ContextVar[CheckedCall] = ContextVar("cleared")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Replied:
     response: ModelResponse[Any]
     reply: AIMessage

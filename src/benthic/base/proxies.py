@@ -3,10 +3,12 @@
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import quote, unquote, urlsplit
+
+from benthic.base.frozen import frozen
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080}
 _SOCKS5 = ("socks", "socks5", "socks5h")  # all three leave the name look-up to the proxy
@@ -19,7 +21,7 @@ class UnusableProxy(ValueError):
     """A proxy variable that we can't use. The message never quotes it: it may hold a password."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Proxy:
     scheme: str
     address: str  # host:port

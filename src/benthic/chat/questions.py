@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from benthic.agent import events
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.chat.translate import UNKNOWN, Json, as_text, checked_display, subject_of
 
 
@@ -14,7 +15,7 @@ class Unanswered(BenthicError):
     """The thread stays paused."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     request: events.ApprovalRequest
     allowed: Sequence[str]  # the types of decision

@@ -4,7 +4,7 @@ import shlex
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import httpx
@@ -13,6 +13,7 @@ from langgraph_sdk.errors import APIStatusError, AuthenticationError, NotFoundEr
 
 from benthic import network
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.base.text import duration, one_line
 from benthic.sdk_clients import async_httpx_client
 from benthic.settings.paths import JsonStore, UserPaths
@@ -25,7 +26,7 @@ _HOW_TO_SIGN_IN = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     url: str
     kind: str  # in words, for the banner

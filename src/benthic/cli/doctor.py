@@ -11,13 +11,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from benthic.base.console import say
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, one_line
 from benthic.cli.arguments import mcp_options
 from benthic.confine.policy import confinement_settings
@@ -52,7 +52,7 @@ Kind = Literal["text", "boolean", "integer", "seconds", "list", "table"]
 _TYPES: dict[str, type] = {"text": str, "boolean": bool, "integer": int, "table": dict}
 
 
-@dataclass(frozen=True)
+@frozen
 class Key:
     path: str  # a part in capitals stands for any name
     kind: Kind
@@ -111,7 +111,7 @@ CONFIG_KEYS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     level: Literal["ok", "warn", "fail"]
     text: str  # unless it is "ok", this names the fix

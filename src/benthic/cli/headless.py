@@ -9,13 +9,14 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.agent import events
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.cli.printers import Printer
 from benthic.remote.options import SandboxOptions
 from benthic.session.command import Prompt
@@ -77,7 +78,7 @@ class PipedInput:
             self._data += chunk
 
 
-@dataclass(frozen=True)
+@frozen
 class HeadlessJob:
     text: str
     piped: PipedInput | None = None

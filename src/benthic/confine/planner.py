@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.confine.bubblewrap import host_sockets
 from benthic.confine.policy import ConfinementSettings, Policy, enclosing
@@ -50,7 +51,7 @@ class ScanResult:
     repositories: list[str] = field(default_factory=list)  # each `.git`, of any kind
 
 
-@dataclass(frozen=True)
+@frozen
 class _Listing:
     stamp: tuple[int, int] | None
     folders: list[str]

@@ -6,14 +6,15 @@ Every path in a policy is absolute, with its links resolved. A project's config 
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from benthic.base.frozen import frozen
 from benthic.settings.load import Settings
 from benthic.workspace.files import is_inside
 
 
-@dataclass(frozen=True)
+@frozen
 class Policy:
     """Whatever is not named here can be read and not written."""
 
@@ -64,7 +65,7 @@ def enclosing(path: str, folders: Iterable[str]) -> str | None:
     return max((folder for folder in folders if is_inside(path, folder)), key=len, default=None)
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfinementSettings:
     writable: tuple[str, ...]  # absolute, with links resolved
     network: bool

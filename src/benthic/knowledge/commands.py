@@ -3,10 +3,10 @@
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import islice
 
 from benthic.base.errors import UsageError
+from benthic.base.frozen import frozen
 from benthic.base.text import packaged_prompt
 from benthic.knowledge.definitions import Definition, Layout, discover, usual_roots
 from benthic.knowledge.skills import UNSUPPORTED_FIELDS, discover_skills
@@ -44,7 +44,7 @@ def find_startable(name: str, settings: Settings) -> Definition | None:
     return known[names[0]] if names else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Expansion:
     context: str  # for the model
     commands: tuple[str, ...]  # the first of its !`commands`, as far as they can be run as they are

@@ -5,11 +5,12 @@ import re
 import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.knowledge.texts import Text, Unreadable, missing_grant, read_text, real
 from benthic.settings.load import Settings
@@ -35,7 +36,7 @@ _PAGES = ("README", "CLAUDE", "AGENTS")
 _UNFILLED = re.compile(r"\$\{CLAUDE_(?:SESSION_ID|EFFORT)\}")
 
 
-@dataclass(frozen=True)
+@frozen
 class FrontmatterDocument:
     fields: dict[str, str]  # as written, by lower-case key
     body: str
@@ -87,7 +88,7 @@ def _decoded(written: str) -> str:
     return str(value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Definition:
     name: str
     scope: Scope
@@ -139,7 +140,7 @@ class Definition:
         return body
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """How the definitions of one kind are kept."""
 
@@ -148,7 +149,7 @@ class Layout:
     unsupported: tuple[str, ...]  # fields that change what Claude Code does, and not what we do
 
 
-@dataclass(frozen=True)
+@frozen
 class Root:
     scope: Scope
     path: Path

@@ -7,12 +7,13 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.knowledge.definitions import parse
 from benthic.knowledge.texts import (
@@ -45,7 +46,7 @@ _SURELY_A_PATH = re.compile(r"(\.\.?|~)/.*|.*\.md")  # and not a handle or a pac
 _NOT_THE_PROJECTS = {".git", ".deepagents", ".agents", ".claude", "node_modules", "site-packages"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Instructions:
     file: Path
     text: str = ""

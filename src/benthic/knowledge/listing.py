@@ -2,9 +2,10 @@
 
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.knowledge.definitions import MAX_DESCRIPTION, Definition
 
@@ -14,7 +15,7 @@ _WIDTHS = (MAX_DESCRIPTION, 600, 400, 280, 200, 140)  # any shorter, and a descr
 _NEAREST_FIRST = ("project", "user", "plugin")
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     skills: Sequence[Definition]  # with descriptions as short as they had to be
     subagents: Sequence[Definition]
@@ -50,7 +51,7 @@ def fit(skills: Sequence[Definition], subagents: Sequence[Definition]) -> Listin
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Entry:
     definition: Definition
     heading: str

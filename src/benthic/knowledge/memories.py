@@ -6,10 +6,10 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.safe_write import require_small, update_file
 from benthic.base.storage import (
     locked,
@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 KEPT = 50  # of each file
 
 
-@dataclass(frozen=True)
+@frozen
 class Memories:
     folder: Path
 
@@ -80,7 +80,7 @@ class Memories:
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Version:
     copy: Path
 

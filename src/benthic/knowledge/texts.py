@@ -2,11 +2,11 @@
 
 import os
 import stat
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.settings.load import Settings
 from benthic.settings.trust import Grant, Trust
@@ -16,7 +16,7 @@ class Unreadable(BenthicError):
     """A file that can't be used. Its message finishes the sentence "The file was skipped: ..."."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Text:
     content: str
     cut: bool  # the file goes on

@@ -7,11 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.lsp.programs import Language
 from benthic.tools.files.line_diff import changes
 from benthic.tools.files.text import Document
@@ -27,7 +28,7 @@ _FREE_SCAN_SECONDS = 0.1
 _SCAN_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     """The text of each file that a call changed. A file that isn't there is left out."""
 
@@ -37,7 +38,7 @@ class Edit:
     sources: Mapping[str, str] = field(default_factory=dict)  # where a file was moved from
 
 
-@dataclass(frozen=True)
+@frozen
 class NewError:
     path: str
     line: int  # from 1

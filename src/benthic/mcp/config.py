@@ -4,12 +4,13 @@ import json
 import os
 import shlex
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.settings.config import Table, read_json
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
@@ -21,7 +22,7 @@ _TRANSPORTS = {"stdio": "stdio", "sse": "sse", "http": "http", "streamablehttp":
 MAX_SERVERS = 100  # in one file
 
 
-@dataclass(frozen=True)
+@frozen
 class McpServer:
     name: str
     file: Path
@@ -143,7 +144,7 @@ def _text(table: Table, key: str, value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)  # a port, or true, left unquoted
 
 
-@dataclass(frozen=True)
+@frozen
 class McpOptions:
     """What the command line or an editor asked for."""
 
@@ -153,7 +154,7 @@ class McpOptions:
     from_editor: tuple[McpServer, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class McpConfig:
     servers: tuple[McpServer, ...] = ()
     notices: tuple[str, ...] = ()  # files that were skipped, and why

@@ -1,10 +1,10 @@
 """Plain facts about MCP servers and their tools, free of the SDK, which is slow to import."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, one_line
 
 Status = Literal["ok", "connecting", "unauthenticated", "awaiting_reconnect", "error", "disabled"]
@@ -12,14 +12,14 @@ Status = Literal["ok", "connecting", "unauthenticated", "awaiting_reconnect", "e
 _NAMES_SHOWN = 600  # characters for each server
 
 
-@dataclass(frozen=True)
+@frozen
 class MCPToolInfo:
     name: str
     description: str
     input_schema: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class MCPServerInfo:
     name: str
     transport: str
@@ -52,7 +52,7 @@ def _state(server: Any) -> str:
     return f"{counted(len(names), 'tool')}: {one_line(', '.join(names), _NAMES_SHOWN)}"
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoteTool:
     name: str  # the server's own
     description: str

@@ -3,9 +3,9 @@
 import json
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.mcp.info import RemoteTool, describe_servers
 from benthic.mcp.pool import McpPool, Server
@@ -18,7 +18,7 @@ MAX_DIRECT_BYTES = 16_000
 _MAX_INSTRUCTIONS = 2000  # characters for each server
 
 
-@dataclass(frozen=True)
+@frozen
 class _Listing:
     server: Server
     tools: list[RemoteTool]

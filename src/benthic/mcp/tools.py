@@ -8,12 +8,12 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import Field, field_validator
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, well_formed
 from benthic.knowledge import ranking
 from benthic.mcp.info import RemoteTool
@@ -66,7 +66,7 @@ def _prefix(server: str) -> str:
     return f"{name}_" if name[:1].isalpha() else f"_{name}_"
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolEntry:
     name: str
     server: Server

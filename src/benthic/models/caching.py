@@ -1,10 +1,10 @@
 """The terms of a provider's prompt cache: what it costs to fill again, and how long it lasts."""
 
 import re
-from dataclasses import dataclass
 
 from langchain_core.language_models import BaseChatModel
 
+from benthic.base.frozen import frozen
 from benthic.models.build import model_name
 from benthic.models.catalog import plain_name, version_of
 from benthic.models.chosen import choice_of
@@ -21,7 +21,7 @@ _REWRITES = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class CacheTerms:
     rewrite: float  # writing a token again costs as much extra as this many reads of it
     seconds: int  # unused for this long, it is surely gone

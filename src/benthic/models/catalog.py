@@ -1,18 +1,19 @@
 """What each family of models can take and do. A dated or newer name gets its family's newest row."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Literal
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 Version = tuple[int, int]
 Sampling = Literal["always", "unless_reasoning", "never"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Abilities:
     """What a model can take and do. None means that we don't know."""
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.models.catalog import (
     Abilities,
     abilities_of,
@@ -73,7 +74,7 @@ _KNOWN_QUIRKS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Tuning:
     """What the user set for this run, over what config.toml says."""
 
@@ -81,7 +82,7 @@ class Tuning:
     params: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelChoice:
     provider: str
     name: str

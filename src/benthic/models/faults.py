@@ -4,7 +4,7 @@ import json
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from langchain_core import exceptions
 
 from benthic import network
+from benthic.base.frozen import frozen
 from benthic.base.secrets import hide_secrets
 from benthic.base.text import one_line
 from benthic.models.choice import ModelChoice, Quirk
@@ -52,7 +53,7 @@ class BadReply(exceptions.ModelError):
         self.kind = kind
 
 
-@dataclass(frozen=True)
+@frozen
 class Fault:
     kind: Kind
     message: str

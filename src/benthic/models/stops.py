@@ -1,10 +1,10 @@
 """Why a reply ended. Only the reasons that are listed as good let it stand."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
 
+from benthic.base.frozen import frozen
 from benthic.models.faults import BadReply, Kind
 
 Ending = Literal["done", "output_limit", "paused"]
@@ -28,7 +28,7 @@ _FAULTS = {reason: kind for kind, reasons in _BAD.items() for reason in reasons.
 _REASON_FIELDS = ("stop_reason", "finish_reason", "stopReason", "done_reason")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stop:
     reason: str
     details: tuple[Any, ...] = ()

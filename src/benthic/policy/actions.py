@@ -2,30 +2,31 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
+from benthic.base.frozen import frozen
 from benthic.policy.modes import Access
 
 
-@dataclass(frozen=True)
+@frozen
 class Harmless:
     """Touches nothing outside the conversation."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Read:
     path: str  # absolute, with links resolved
     named: str = field(default="", compare=False)  # as the model spelled it: .env may be a link
 
 
-@dataclass(frozen=True)
+@frozen
 class Write:
     path: str  # absolute, with links resolved
     named: str = field(default="", compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class PatchWrite(Write):
     """One file of a patch. A move removes one file and writes another."""
 
@@ -36,7 +37,7 @@ class PatchWrite(Write):
     source: str | None = None  # the file that is moved here
 
 
-@dataclass(frozen=True)
+@frozen
 class Patch:
     """Several writes that happen together or not at all."""
 
@@ -48,7 +49,7 @@ class Patch:
         return [*self.writes, *(Read(write.source) for write in self.writes if write.source)]
 
 
-@dataclass(frozen=True)
+@frozen
 class RunCommand:
     command: str
     cwd: str
@@ -59,14 +60,14 @@ class RunCommand:
     typed_into: str | None = field(default=None, repr=False)  # a job's command, if `command` is keys for it
 
 
-@dataclass(frozen=True)
+@frozen
 class Network:
     url: str
     only_reads: bool = field(default=True, compare=False)
     searches: bool = field(default=False, compare=False, repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Delegate:
     """Starts a subagent, whose own calls are judged one by one unless it is remote."""
 
@@ -75,7 +76,7 @@ class Delegate:
     is_compiled: bool = field(default=False, repr=False)  # it is an author's graph, whose calls we don't see
 
 
-@dataclass(frozen=True)
+@frozen
 class CallExternal:
     """A tool that another program provides, such as an MCP server."""
 

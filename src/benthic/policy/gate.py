@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret, secret_among
 from benthic.base.text import one_line
 from benthic.policy import grants
@@ -47,7 +48,7 @@ def allowed_commands(rules: Iterable[str]) -> AllowList:
     return AllowList.parse(rule.removeprefix(_RUN) for rule in rules if rule.startswith(_RUN))
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     outcome: Literal["allow", "ask", "refuse"]
     reason: str = ""

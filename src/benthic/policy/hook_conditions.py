@@ -6,7 +6,6 @@ A guard must not be skipped on a guess, so whatever can't be told counts as a pa
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -15,6 +14,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.policy.shell import syntax
 from benthic.settings.hooks import split_condition
 from benthic.settings.paths import ProjectContext
@@ -35,7 +35,7 @@ class Fit(Enum):
     WHOLE = "it is sure to match all of the call"
 
 
-@dataclass(frozen=True)
+@frozen
 class HookedCall:
     names: Sequence[str]  # of the tool, with Claude Code's first
     given: Mapping[str, Any]

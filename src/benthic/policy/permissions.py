@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from benthic.base.frozen import frozen
 from benthic.base.secrets import files_among, is_secret
 from benthic.policy.actions import Action, CallExternal, Delegate, Network, Read, RunCommand, Write
 from benthic.policy.shell import disk
@@ -37,7 +38,7 @@ _INTERPRETER = re.compile(r"python[0-9.]*|node|ruby|perl|php|deno|bun")
 _QUOTED_NAME = re.compile(r"""["']([^"'\s]+)(?=["'])""")
 
 
-@dataclass(frozen=True)
+@frozen
 class Permissions:
     """The folders are those of the workspace, which may be remote."""
 

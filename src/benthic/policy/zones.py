@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.settings.hooks import hook_scripts
 from benthic.settings.load import Settings
@@ -40,7 +41,7 @@ class Zone(Enum):
     HOST = "on this machine, not in the sandbox"
 
 
-@dataclass(frozen=True)
+@frozen
 class Zones:
     """Every path here, and every path asked about, is absolute with links resolved."""
 

@@ -8,11 +8,12 @@ import secrets
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.remote.async_only import EitherWay
 from benthic.remote.channel import Channel
@@ -32,7 +33,7 @@ SETUP_SECONDS = 3600
 _SHOWN_SETUP_LINES = 20
 
 
-@dataclass(frozen=True)
+@frozen
 class SetupScript:
     path: Path
     text: str = field(repr=False)
@@ -112,7 +113,7 @@ def _escaped(value: str, quote: str) -> str:
     return inside if quote == "'" or shlex.quote(value) == value else f"'{inside}'"
 
 
-@dataclass(frozen=True)
+@frozen
 class MachineFacts:
     cwd: str
     home: str

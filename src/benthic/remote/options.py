@@ -1,10 +1,10 @@
 """The options of remote sandboxes."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 
 if TYPE_CHECKING:  # the command line imports this module, and must stay quick
     from benthic.settings.load import Configuration, Settings
@@ -17,7 +17,7 @@ _USUAL_LONGEST_MINUTES = 48 * 60
 _ID_PREFIXES = {"dbx_": "runloop", "sb-": "modal"}
 
 
-@dataclass(frozen=True)
+@frozen
 class SandboxOptions:
     kind: str
     id: str | None = None
@@ -39,7 +39,7 @@ class SandboxOptions:
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class SandboxConfig:
     image: str | None
     lifetime_minutes: int

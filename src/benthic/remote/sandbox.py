@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
+
+from benthic.base.frozen import frozen
 
 READY_SECONDS = 300
 
@@ -39,13 +40,13 @@ class AsyncSandbox(Protocol):
     async def aexecute(self, command: str, *, timeout: int | None = None) -> Executed: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Execution:
     output: str
     exit_code: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Transfer:
     content: bytes | None = None
     error: str | None = None

@@ -6,7 +6,7 @@ Each runs a variant of the session's own agent, with nothing saved, so it gets t
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall
@@ -19,6 +19,7 @@ from benthic.agent.spec import PARENT_KEY, RUN_KEY, AgentSpec, OutOfTurns, RunCo
 from benthic.agent.toolbox import Toolbox
 from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import packaged_prompt
 from benthic.policy.actions import Action
 from benthic.policy.gate import Verdict
@@ -49,7 +50,7 @@ class _NoTools:
         return Verdict("refuse", _SIDE_QUESTION)
 
 
-@dataclass(frozen=True)
+@frozen
 class Asides:
     session: "Session"
     spec: AgentSpec

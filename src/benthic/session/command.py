@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted
 from benthic.knowledge.commands import startable
 from benthic.policy.modes import Mode
@@ -34,7 +35,7 @@ TYPED_COMMAND = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
 OWN = "skill:"  # before the name of one of the user's own, it reaches that even if a built-in has the name
 
 
-@dataclass(frozen=True)
+@frozen
 class Prompt:
     text: str  # as typed; this is what transcripts and searches show
     context: Sequence[str] = ()  # goes before the text: mentioned files, a skill's instructions
@@ -48,7 +49,7 @@ class Interrupted(Exception):
     """The user stopped a piece of work."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     value: str
     label: str = ""  # shown in place of the value
@@ -97,7 +98,7 @@ class FrontEnd(Protocol):
         """The conversation is no longer what was shown."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Command(Generic[Front]):
     name: str
     summary: str

@@ -1,11 +1,12 @@
 """What a session will run with. Worked out without the engine, so that mistakes show at once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.knowledge.knowledge import Knowledge
 from benthic.mcp.config import McpConfig, McpOptions, choose_mcp, mcp_grants
 from benthic.models.choice import MissingKey, ModelChoice, Tuning, choose_model
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 LATEST = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class LaunchOptions:
     """What the user asked for."""
 
@@ -57,7 +58,7 @@ class LaunchOptions:
         return replace(self, cwd=cwd, trusted_kinds=(), mcp=replace(self.mcp, trust_project=False))
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     settings: Settings
     model: ModelChoice

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.base.text import counted, one_line
 from benthic.policy.actions import Read
@@ -43,13 +44,13 @@ _IMAGE_END = re.compile(r"\.(png|jpe?g|gif|webp|bmp|tiff?|heic|avif)(?![\w/]|\.\
 _PATH_START = re.compile(r"""(?:(?<![^\s(])|(?<=['"])(?<!@"))(?:/|~/|file://)""")
 
 
-@dataclass(frozen=True)
+@frozen
 class Attached:
     prompt: Prompt
     notes: list[str]  # a line about each file, for the user
 
 
-@dataclass(frozen=True)
+@frozen
 class _Mention:
     name: str
     files: Files

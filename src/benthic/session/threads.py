@@ -9,10 +9,11 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.storage import (
     locked,
     open_sqlite,
@@ -42,7 +43,7 @@ _RECALLED_THREADS = 4
 _RECALLED_CHARACTERS = 700  # of each message
 
 
-@dataclass(frozen=True)
+@frozen
 class Thread:
     id: str
     project: str
@@ -60,7 +61,7 @@ class Thread:
         return cls(thread_id, str(project.root), str(project.user_cwd), settings.agent_name, model)
 
 
-@dataclass(frozen=True)
+@frozen
 class ThreadMatch:
     thread: Thread
     excerpt: str

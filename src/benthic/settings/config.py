@@ -3,11 +3,12 @@
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 
 T = TypeVar("T")
 MAX_FILE_BYTES = 1024 * 1024
@@ -20,7 +21,7 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """One table of a settings file. A value of the wrong type is an error that names the file and key."""
 
@@ -63,7 +64,7 @@ class Table:
         return BenthicError(f"{self.file}: {self.prefix}{key} {problem}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Unused:
     """Something in the user's set-up that is no mistake, but has no effect here."""
 

@@ -6,10 +6,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.settings.config import Table, Unused, read_json, read_small_text
 from benthic.settings.plugins import Plugin
@@ -28,7 +29,7 @@ _JOINED_RULES = re.compile(r"\)\s*[,|&]*\s*[A-Z]\w*\(")
 _PROJECT_VARIABLE = re.compile(r"^\$\{?(CLAUDE|DEEPAGENTS)_PROJECT_DIR\}?/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Hook:
     event: str
     matcher: re.Pattern[str]

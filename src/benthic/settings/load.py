@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.settings import claude
 from benthic.settings.config import Table, Unused, read_json, read_toml
@@ -232,7 +233,7 @@ class _ProjectOffers:
             self.problems.append(f"Skipped: {error}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tracing:
     project: str
     api_key: str = field(repr=False)

@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from benthic.base.errors import BenthicError, UsageError
+from benthic.base.frozen import frozen
 from benthic.base.storage import (
     NewerFormat,
     locked,
@@ -23,7 +23,7 @@ _AGENT_NAME = re.compile(r"\w[\w .@+-]{0,99}")
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class UserPaths:
     home: Path
 
@@ -63,7 +63,7 @@ class UserPaths:
         return self.root / name
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectContext:
     """The folder that the agent works in, and the git project around it, if any."""
 
@@ -130,7 +130,7 @@ def find_file(folder: Path, name: str) -> Path | None:
     return next((folder / each for each in spellings if os.path.lexists(folder / each)), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class JsonStore:
     paths: UserPaths
     name: str

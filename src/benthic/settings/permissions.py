@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.settings.config import Table, read_json, read_toml
 from benthic.settings.paths import main_checkout
@@ -34,7 +34,7 @@ _MAX_PATTERN = 2000
 _MAX_NAMED = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class PermissionRule:
     effect: Effect
     subject: Subject

@@ -1,13 +1,14 @@
 """The plugins that are installed. Each is a private copy, and a record of where its parts are."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from benthic.base.frozen import frozen
 from benthic.settings.paths import JsonStore, UserPaths
 
 
-@dataclass(frozen=True)
+@frozen
 class Plugin:
     name: str
     folder: Path  # a new one at each install, so that trust in the old code doesn't carry over

@@ -1,13 +1,14 @@
 """The providers that work out of the box, and the names of those that need a package."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
+
+from benthic.base.frozen import frozen
 
 Wire = Literal["responses", "chat", "anthropic", "gemini"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Provider:
     name: str
     label: str

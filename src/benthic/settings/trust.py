@@ -3,16 +3,17 @@
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from benthic.base.frozen import frozen
 from benthic.settings.paths import JsonStore, UserPaths, main_checkout
 
 _EVERYWHERE = "*"
 _ADVICE = "`dcode trust` or /trust reviews and allows them."
 
 
-@dataclass(frozen=True)
+@frozen
 class Grant:
     """Something that a project's file asks for."""
 

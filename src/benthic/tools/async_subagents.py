@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import conceal
 from benthic.base.text import counted, one_line
 from benthic.policy.actions import Action, Delegate, Harmless
@@ -39,7 +39,7 @@ def request_headers(url: str, configured: Mapping[str, str], variables: Mapping[
     return headers
 
 
-@dataclass(frozen=True)
+@frozen
 class _Task:
     id: str
     agent: str

@@ -5,13 +5,14 @@ import threading
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, well_formed
 from benthic.policy.actions import Action
 from benthic.tools.display import Display, TodoItem
@@ -56,13 +57,13 @@ class Arguments(BaseModel):
         return cls.model_validate({name: value for name, value in given.items() if value is not None})
 
 
-@dataclass(frozen=True)
+@frozen
 class Image:
     media_type: str
     data: bytes
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolResult:
     text: str
     display: Display | None = None
@@ -76,7 +77,7 @@ class ToolResult:
     todos: list[TodoItem] | None = None  # the new task list
 
 
-@dataclass(frozen=True)
+@frozen
 class CallContext:
     """What one call may know of the conversation that made it."""
 

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line, visible
 from benthic.policy.actions import Action, Harmless, RunCommand
 from benthic.policy.modes import Access
@@ -48,7 +48,7 @@ def shell_tools(
     return [Execute(shell, cwd, confinement, jobs), ReadJob(jobs), WriteJob(jobs, confinement), StopJob(jobs)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Executed(ToolResult):
     printed: str = ""  # the output alone, without our remarks to the model
 

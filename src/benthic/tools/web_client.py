@@ -5,12 +5,12 @@ import threading
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 
 import httpx2
 
 from benthic import network
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.workspace.files import Deadline
 
@@ -29,7 +29,7 @@ def deadline_of(seconds: float, cancelled: threading.Event) -> Deadline:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class WebReply:
     url: str  # after redirects
     status: int

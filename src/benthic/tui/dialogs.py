@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from prompt_toolkit.buffer import Buffer
@@ -14,6 +13,7 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import BufferControl, HSplit, Window
 from prompt_toolkit.layout.processors import BeforeInput, PasswordProcessor, Processor
 
+from benthic.base.frozen import frozen
 from benthic.session.command import Choice
 from benthic.tui.draft import Draft
 from benthic.tui.lines import Line, clean, clip, indent, pad, paragraph, text_width, wrap
@@ -60,7 +60,7 @@ class Dialog:
         return []
 
 
-@dataclass(frozen=True)
+@frozen
 class Option:
     key: str  # pressing it picks the option; also the menu's answer
     label: str

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from benthic.agent.events import Status, ToolStarted
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, duration, one_line
 from benthic.policy.modes import Mode
 from benthic.pricing import dollars
@@ -84,7 +85,7 @@ class RunningCall:
         self.output = (self.output + text)[-_KEPT_OUTPUT:]
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     status: Status
 

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.session.command import Choice, Interrupted
 from benthic.settings.paths import ProjectContext, UserPaths
 from benthic.tools.display import Diff, outcome_line
@@ -22,7 +22,7 @@ from benthic.tui.transcript import Transcript
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Completions:
     start: int = 0  # where the part that a choice replaces begins
     choices: Sequence[Choice] = ()

@@ -4,10 +4,10 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import visible
 from benthic.undo.journal import Journal, Kind, Record
 from benthic.undo.planning import Left, Merge, UndoPlanner
@@ -24,7 +24,7 @@ class NothingToDo(BenthicError):
     """There is no turn to undo, or no undo to redo."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     kind: Kind
     thread: str
@@ -38,7 +38,7 @@ class Plan:
     remarks: list[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     done: list[Change]
     failed: list[Left]

@@ -5,11 +5,11 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.settings.load import Settings
 from benthic.settings.paths import UserPaths
 from benthic.undo import scan
@@ -29,7 +29,7 @@ def snapshots_folder(paths: UserPaths) -> Path:
     return paths.state / "snapshots"
 
 
-@dataclass(frozen=True)
+@frozen
 class UndoSettings:
     enabled: bool
     max_bytes: int  # for all projects together

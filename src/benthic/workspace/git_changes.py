@@ -4,10 +4,11 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 
 MAX_FILE_BYTES = 2_000_000
@@ -21,7 +22,7 @@ _PLAIN_PATCH = (
 _MAIN_BRANCHES = ("origin/HEAD", "main", "master", "origin/main", "origin/master")
 
 
-@dataclass(frozen=True)
+@frozen
 class Git:
     """Git in one folder. Its methods block."""
 
@@ -73,14 +74,14 @@ class Git:
             raise BenthicError(f"git {args[0]} did not finish in {error.timeout:.0f} s.") from None
 
 
-@dataclass(frozen=True)
+@frozen
 class FilePatch:
     path: str  # from the repository's root
     hunks: str
     remarks: tuple[str, ...]  # what the hunks don't show, such as "deleted"
 
 
-@dataclass(frozen=True)
+@frozen
 class Changes:
     title: str  # finishes the phrase "the changes ..."
     revisions: tuple[str, ...]  # what `git diff` was given

@@ -7,7 +7,6 @@ Whole steps go, so no reply is ever sent with altered calls under its reasoning 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
@@ -16,6 +15,7 @@ from benthic.agent.context.compaction import SKILL_FILE, is_summary, since_compa
 from benthic.agent.context.gaps import WHOLE_LOG, calls_in, log_line
 from benthic.agent.messages import Clearing, FrontPart, as_written, marks_of, note
 from benthic.agent.toolbox import record_of
+from benthic.base.frozen import frozen
 from benthic.models.memo import Memo, exchanges
 from benthic.tools.base import Note
 
@@ -33,7 +33,7 @@ _LASTING_NOTES = (None, "briefing", "compaction")
 _FRONTS: Memo[tuple[list[AnyMessage], list[AnyMessage]]] = Memo()
 
 
-@dataclass(frozen=True)
+@frozen
 class Cleared:
     """A thread as a clearing leaves it."""
 
@@ -43,7 +43,7 @@ class Cleared:
     whole: Sequence[AnyMessage]
 
 
-@dataclass(frozen=True)
+@frozen
 class Savings:
     left_out: int = 0  # tokens, of the next request
     spared: int = 0  # tokens, of all requests so far

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
@@ -45,6 +45,7 @@ from benthic.agent.recovery import Recovery
 from benthic.agent.spec import AgentSpec, PromptText, RunControl, Step
 from benthic.agent.toolbox import name_of
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import well_formed
 from benthic.models.build import accepts_images, identity, model_name, with_cache_hints
 from benthic.models.caching import cache_terms
@@ -65,7 +66,7 @@ class NoSmaller(BenthicError):
         super().__init__("Compacting would not make the conversation smaller, so it stays as it is.")
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """The part of a thread that the next request carries, and its size."""
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from benthic.base.errors import UsageError
+from benthic.base.frozen import frozen
 from benthic.base.text import one_line
 from benthic.policy.modes import Access
 from benthic.settings.permissions import PermissionRule
@@ -14,7 +14,7 @@ RULE_WORD = re.compile(r"[\w./:@%+=^-]+")
 _GRANT = re.compile(rf"({'|'.join(Access)}): ?(.*)")
 
 
-@dataclass(frozen=True)
+@frozen
 class AllowList:
     prefixes: frozenset[tuple[str, ...]] = frozenset()
     recommended: bool = False

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.policy.shell.syntax import Uncovered
 
@@ -97,7 +97,7 @@ class Budget:
             )
 
 
-@dataclass(frozen=True)
+@frozen
 class FolderSearch:
     """A folder whose files a command reads without naming them."""
 

@@ -4,14 +4,14 @@ import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from benthic.base.frozen import frozen
 from benthic.policy.shell import disk
 from benthic.policy.shell.disk import Budget, names_in
 from benthic.policy.shell.syntax import LiteralText, Substitution, Variable, Word, unclear
 
 
-@dataclass(frozen=True)
+@frozen
 class Unknown:
     """A value that is known only when the command runs."""
 

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import cast
 
+from benthic.base.frozen import frozen
 from benthic.policy.shell import git, listings
 from benthic.policy.shell.allow_list import RULE_WORD, AllowList
 from benthic.policy.shell.disk import Budget, FolderSearch, secret_in, secret_under
@@ -52,7 +52,7 @@ class Unlisted(Uncovered):
         self.rule = rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Programs:
     allow_list: AllowList
     home: str

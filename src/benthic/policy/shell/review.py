@@ -8,8 +8,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.policy.shell import disk, listings
@@ -48,7 +49,7 @@ _SET_BY_BASH = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Review:
     allowed: bool
     reason: str = ""  # which part is not allowed, and why
@@ -95,7 +96,7 @@ def _sentence(part: str, refusal: Uncovered) -> str:
     return f"`{one_line(part, 100)}` {one_line(str(refusal), 300)}."
 
 
-@dataclass(frozen=True)
+@frozen
 class _State:
     cwd: str
     variables: frozenset[tuple[str, str | None]] = frozenset()  # None: known only when it runs

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from benthic.base.frozen import frozen
+
 NAME = "[A-Za-z_][A-Za-z0-9_]*"
 _VARIABLE = re.compile(rf"\$(?:({NAME}|[0-9?$!#])|\{{({NAME})\}})")
 _ALTERED = re.compile(rf"\$\{{(?:#({NAME})|({NAME})(?::?[-+]|%%?|##?)[\w./*-]*)\}}")
@@ -20,20 +22,20 @@ class Uncovered(Exception):
     """
 
 
-@dataclass(frozen=True)
+@frozen
 class LiteralText:
     text: str
     quoted: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable:
     name: str
     quoted: bool
     altered: bool = False  # ${name%.py} and the like
 
 
-@dataclass(frozen=True)
+@frozen
 class Substitution:
     body: "Statement"
     quoted: bool
@@ -43,7 +45,7 @@ class Substitution:
 Word = tuple[LiteralText | Variable | Substitution, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Redirect:
     operator: str
     target: Word  # for a here-document, its body
@@ -65,34 +67,34 @@ class Compound:
     redirects: list[Redirect] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Steps:
     steps: list["Statement"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain:
     links: list[tuple[str, "Statement"]]  # each with the && or || before it
 
 
-@dataclass(frozen=True)
+@frozen
 class Subshell:
     body: "Statement"
 
 
-@dataclass(frozen=True)
+@frozen
 class Branch:
     """May run or not."""
 
     body: "Statement"
 
 
-@dataclass(frozen=True)
+@frozen
 class Loop:
     body: "Statement"
 
 
-@dataclass(frozen=True)
+@frozen
 class ForEach:
     name: str
     words: list[Word]

@@ -7,10 +7,11 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, well_formed
 from benthic.tools.base import Image
 from benthic.tools.files.text import MAX_OUTPUT_BYTES
@@ -29,7 +30,7 @@ _NOT_TEXT = dict.fromkeys(map(ord, "\r\x02\ufffe"))  # the last two mark a hyphe
 _pdfium = threading.Lock()  # it is not safe between threads
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     """One page, cell or slice."""
 
@@ -37,7 +38,7 @@ class Part:
     images: list[Image] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     name: str
     offset: int  # parts to skip

@@ -3,12 +3,12 @@
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, excerpt
 from benthic.policy.actions import Read
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
@@ -64,7 +64,7 @@ def _entry_line(entry: Entry) -> str:
     return f"{line} ({size_text(entry.size)})" if entry.kind == "file" else line
 
 
-@dataclass(frozen=True)
+@frozen
 class Globbed:
     paths: list[str]
     stopped: str | None  # why there may be more

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.tools.files.line_diff import changes
 from benthic.tools.files.read import numbered
 
@@ -30,7 +30,7 @@ _LOOSER_FORMS: tuple[Callable[[str], str], ...] = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Match:
     spans: list[tuple[int, int]]
     replacement: str

@@ -6,11 +6,12 @@ import secrets
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.policy.actions import Action, Patch, PatchWrite
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
@@ -39,7 +40,7 @@ _HERE_DOCUMENT = re.compile(
 _OTHER_FORM = re.compile(r"\s*(?:[^\n]*[;&|][ \t]*)?apply_?patch\b")
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """What happens to one file. None stands for a file that isn't there."""
 

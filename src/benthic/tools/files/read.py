@@ -4,11 +4,11 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 from pydantic import Field
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.safe_write import MAX_WHOLE_BYTES, require_small
 from benthic.base.text import counted
 from benthic.policy.actions import Harmless, Read
@@ -27,7 +27,7 @@ _CLEARED_PATH = re.compile(rf"\[?({CLEARED}(?:[0-9a-f]{{8}}|(log)))\]?")
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 
 
-@dataclass(frozen=True)
+@frozen
 class FilePage:
     lines: list[str]  # with their LF
     more: bool

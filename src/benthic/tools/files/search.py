@@ -4,11 +4,11 @@ import posixpath
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.secrets import is_secret
 from benthic.tools.files.text import encoding_of, shown, text_chunks
 from benthic.workspace.files import Deadline, Files, Prefilter, Stopped, require_file, shortlist
@@ -39,7 +39,7 @@ _TOKEN = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Pattern:
     compiled: "regex.Pattern[str]"
     needles: list[str]  # ASCII, and in lower case if `folds_case`; empty where nothing is known

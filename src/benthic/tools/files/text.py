@@ -4,11 +4,11 @@ import codecs
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.text import counted, visible
 from benthic.tools.files.line_diff import changes, split_lines
 from benthic.workspace.files import Files
@@ -20,7 +20,7 @@ SHOWN_AS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte)
 MAX_OUTPUT_BYTES = 50_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Encoding:
     bom: bytes
     codec: str

@@ -8,10 +8,10 @@ import tomllib
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from benthic.base.errors import BenthicError
+from benthic.base.frozen import frozen
 from benthic.base.safe_write import require_small
 from benthic.base.secrets import is_secret
 from benthic.base.text import counted
@@ -31,7 +31,7 @@ _ALLOWS_COMMENTS = re.compile(r"/([jt]sconfig[^/]*|\.vscode/[^/]*|\.?devcontaine
 _SOURCE_NAME = "<edited file>"
 
 
-@dataclass(frozen=True)
+@frozen
 class Revision:
     before: bytes | None
     after: bytes
