@@ -14,6 +14,7 @@ _IMPORT_LAZILY = frozenset(
     {"benthic", "langchain", "langchain_core", "langgraph", "langgraph_sdk", "langsmith"}
     | {"langchain_anthropic", "langchain_google_genai", "langchain_openai", "anthropic", "google", "openai"}
     | {"anyio", "dotenv", "httpcore2", "httpx", "httpx2", "pydantic", "requests", "urllib3"}
+    | {"charset_normalizer", "opentelemetry", "PIL", "websockets"}
     | sys.stdlib_module_names
 )
 # Imports make many objects and no garbage, and lazy ones go on until the first reply.
