@@ -1,7 +1,9 @@
 """A program that resumes its thread after a crash doesn't run a call again."""
 
+import asyncio
 import subprocess
 import sys
+from contextlib import aclosing
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -9,6 +11,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import interrupt
 
+from benthic.agent.events import CUT_OFF
 from support.dcode import write
 from support.model_server import Call
 
@@ -94,3 +97,71 @@ def test_a_call_runs_at_once_wherever_the_graph_is_used(make_agent, server, sett
         durability = "exit" if setting == "parent saves at exit" else "async"
         parent.set_entry_point("a").compile(InMemorySaver()).invoke(given, config, durability=durability)
     assert server.requests[-1].results == ["paid"]
+
+
+def leave_a_step_unfinished(make_agent, server, **options):
+    """Cancels a run when two of a reply's three calls have finished."""
+
+    async def linger() -> str:
+        """Never ends."""
+        await asyncio.Event().wait()
+
+    async def run():
+        given, finished = {"messages": [("user", "go")]}, 0
+        async with aclosing(agent.graph.astream(given, agent.config, **options)) as updates:
+            async for update in updates:
+                if (finished := finished + ("tools" in update)) == 2:
+                    break
+
+    agent = make_agent(tools=[linger], auto_approve=True)
+    plan = Call("write_todos", todos=[{"content": "Pay", "status": "completed"}])
+    server.script([Call("execute", command="echo paid"), plan, Call("linger")], "Done.", "Again.")
+    asyncio.run(run())
+    return agent
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("method", ["invoke", "stream", "ainvoke", "astream"])
+def test_a_new_message_keeps_the_results_of_calls_that_had_finished(make_agent, server, method, durability):
+    async def finish(begun):
+        return await begun if method == "ainvoke" else [each async for each in begun]
+
+    agent = leave_a_step_unfinished(make_agent, server, durability=durability)
+    graph = agent.graph.with_config(agent.config)
+    begun = getattr(graph, method)({"messages": [("user", "and now?")]})
+    asyncio.run(finish(begun)) if method.startswith("a") else list(begun)
+    paid, _, lingered = server.requests[-1].results
+    assert paid.startswith("paid") and lingered == CUT_OFF
+    state = agent.say("more")
+    assert " ".join(each.type for each in state["messages"]) == "human ai tool tool human ai human ai"
+    assert state["todos"] == [{"content": "Pay", "status": "completed"}]
+
+
+def test_a_stream_that_is_left_open_ends_quietly(make_agent, caplog):
+    async def begin():
+        await anext(stream)
+
+    agent = make_agent()
+    stream = agent.graph.astream({"messages": [("user", "go")]}, agent.config, stream_mode="values")
+    asyncio.run(begin())
+    assert not caplog.records
+
+
+def test_a_branch_from_an_earlier_checkpoint_gets_no_later_results(make_agent, server):
+    agent = leave_a_step_unfinished(make_agent, server)
+    earlier = next(each for each in agent.graph.get_state_history(agent.config) if each.next == ("model",))
+    agent.graph.invoke({"messages": [("user", "instead")]}, earlier.config)
+    assert server.requests[-1].results == []
+
+
+def test_a_new_message_after_a_crash_keeps_them_too(server, project, home):
+    command = [sys.executable, write(project / "program.py", PROGRAM), "start"]
+    env = server.env("chat") | {"HOME": str(home)}
+    # The second call ends the process, once the first one's result is stored.
+    stored = "select 1 from writes where channel = 'messages' and instr(value, 'Exit code 0')"
+    wait = f"import sqlite3\nwhile not sqlite3.connect('steps.db').execute({stored!r}).fetchone(): pass"
+    crash = f"{sys.executable} {write(project / 'wait.py', wait)}; kill -9 $PPID"
+    server.script([Call("execute", command="echo paid"), Call("execute", command=crash)], "Done.")
+    assert [subprocess.run(command, cwd=project, env=env).returncode for _ in range(2)] == [-9, 0]
+    paid, crashed = server.requests[-1].results
+    assert paid.startswith("paid") and crashed == CUT_OFF

@@ -17,6 +17,7 @@ from benthic.agent.graph import Graph, build_graph
 from benthic.agent.spec import AuthoredTool, Middleware, scratch_folder
 from benthic.agent.tracing import build_tracer
 from benthic.agent.turn import Agent
+from benthic.agent.unfinished import KeepsFinishedCalls
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
@@ -115,7 +116,8 @@ def create_cli_agent(
         checkpointer=checkpointer,
     )
     agent = Agent(replace(agent.spec, middle=[*agent.spec.middle, *middleware])) if middleware else agent
-    graph = build_graph(agent).with_config(run_name=settings.agent_name)
+    built = build_graph(agent).with_config(run_name=settings.agent_name)
+    graph: Graph = KeepsFinishedCalls(**vars(built))  # as LangGraph's own `copy` makes one
     if tracing := choose_tracing(settings):
         graph = graph.with_config(callbacks=[build_tracer(tracing)])
     register_with_deepagents()
