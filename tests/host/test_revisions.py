@@ -14,7 +14,7 @@ import pytest
 
 from support.dcode import write
 from support.hosted_shop import ask, look, order, remember, shop
-from support.hosting import Host, answer, say
+from support.hosting import Host, answer, run_mda, say
 from support.mda import MDA, lend_node_modules, needs_node
 from support.model_server import Failure
 from support.waiting import eventually, is_running
@@ -64,6 +64,22 @@ def test_a_caller_who_hangs_up_cancels_the_run(host, live):
         eventually(gate.with_suffix(".waiting").exists, 60)
     eventually(lambda: live.runs.list(thread)[0]["status"] == "interrupted", 60)
     gate.touch()
+
+
+@pytest.mark.timeout(120, func_only=True)  # heartbeats would keep the read going
+def test_revoking_a_key_ends_its_streams_and_no_others(host, live):
+    key, gate = host.new_key(), host.folder("live-shop") / "home/revoked"
+    body = {"assistant_id": "shop", "input": order("look", wait_for=str(gate))}
+    runs = f"/agents/live-shop/threads/{live.threads.create()['thread_id']}/runs"
+    with host.caller(key).stream("POST", f"{runs}/stream", json=body) as revoked:
+        eventually(gate.with_suffix(".waiting").exists, 60)
+        [run] = host.http.get(runs).json()
+        with host.http.stream("GET", f"{runs}/{run['run_id']}/stream") as other:
+            run_mda("host", "keys", "revoke", key, *host.place, home=host.home)
+            with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
+                revoked.read()
+            gate.touch()
+            assert b"event: values" in other.read()
 
 
 def test_only_its_workspace_may_call_it(host, live):

@@ -3,11 +3,13 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
 import httpx2
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -21,8 +23,9 @@ from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
 WAIT_SECONDS = 60  # for an agent that is starting
-_SESSION_CHECK_SECONDS = 1
+_RECHECK_SECONDS = 2
 Headers = list[tuple[bytes, bytes]]
+Admission = Callable[[], Awaitable[str | None]]  # the workspace of a key or a session, while that lasts
 
 _OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
@@ -50,12 +53,16 @@ class Broken(HttpError):
 
 
 async def serve_agent(request: Request) -> Response:
-    state, key = request.app.state, request.headers.get("x-api-key")
-    workspace = await state.services.store.run(accounts.workspace_of_key, key) if key else None
-    deployment = state.deployed.served_at(request.path_params["name"], workspace)
+    workspace = await _workspace_of_key(request)
+    deployment = request.app.state.deployed.served_at(request.path_params["name"], workspace)
     if not deployment:
         raise _stranger(workspace)
     return await forward(request, deployment, workspace, depth=2)
+
+
+async def _workspace_of_key(request: Request) -> str | None:
+    key = request.headers.get("x-api-key")
+    return await request.app.state.services.store.run(accounts.workspace_of_key, key) if key else None
 
 
 def _stranger(workspace: str | None) -> HttpError:
@@ -74,11 +81,12 @@ async def forward(
     parts = request.scope["raw_path"].split(b"/", depth + 1)
     prefix, target = b"/".join(parts[: depth + 1]), b"/" + b"".join(parts[depth + 1 :])
     target += b"?" + query if (query := request.scope["query_string"]) else b""
-    deadline = time.monotonic() + WAIT_SECONDS
+    began, is_member = time.monotonic(), workspace == deployment.workspace
+    still_admitted = partial(signed_in_to if as_operator else _workspace_of_key, request)
     while True:
         instance = deployment.live
         # Checked for the very revision that gets the request: the next one may not declare identity.
-        if workspace != deployment.workspace and not (instance and instance.facts.has_identity):
+        if not is_member and not (instance and instance.facts.has_identity):
             raise _stranger(workspace)
         if not instance:
             raise AgentDown(f"{deployment.name} has no live revision. `mda list {deployment.name}` says why.")
@@ -87,15 +95,14 @@ async def forward(
             return reply({"assistant_id": instance.facts.assistant, "detail": about})
         if instance.is_up:
             with instance.asking(), suppress(httpx2.ConnectError):  # nothing was sent, so it can go again
-                upstream = await _ask(
-                    instance, request, target, as_operator, workspace == deployment.workspace
-                )
-                if as_operator and not await signed_in_to(request):  # an answer may take long to begin
+                upstream = await _ask(instance, request, target, as_operator, is_member)
+                was_slow = time.monotonic() > began + _RECHECK_SECONDS
+                if is_member and was_slow and await _has_lapsed(still_admitted):
                     await upstream.aclose()
-                    raise Unauthenticated(SIGNED_OUT)
+                    raise Unauthenticated(SIGNED_OUT if as_operator else "That key has been revoked.")
                 _keep_redirect_within(upstream, request, prefix.decode("latin-1"))
-                return _Relay(upstream, request if as_operator else None)
-        if deployment.is_stopping or time.monotonic() > deadline:
+                return _Relay(upstream, still_admitted if is_member else None)
+        if deployment.is_stopping or time.monotonic() > began + WAIT_SECONDS:
             raise AgentDown(f"{deployment.name} is not running. `mda logs {deployment.name}` says why.")
         await asyncio.sleep(0.05)
 
@@ -146,19 +153,26 @@ def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> Heade
     return [(name, value) for name, value in headers if name.lower() not in names]
 
 
-async def _until_signed_out(request: Request) -> None:
+async def _has_lapsed(still_admitted: Admission) -> bool:
+    """An outage of the database must not end every stream, and nothing is revoked during one."""
+    with suppress(SQLAlchemyError):
+        return not await still_admitted()
+    return False
+
+
+async def _until_lapsed(still_admitted: Admission) -> None:
     """It must ask again and again, since another process revokes keys."""
     while True:
-        await asyncio.sleep(_SESSION_CHECK_SECONDS)
-        if not await signed_in_to(request):
+        await asyncio.sleep(_RECHECK_SECONDS)
+        if await _has_lapsed(still_admitted):
             return
 
 
 class _Relay(Response):
     """Either side's going away reaches the other: a run may be cancelled by it, and a client reconnects."""
 
-    def __init__(self, upstream: httpx2.Response, of_session: Request | None) -> None:
-        self._upstream, self._of_session = upstream, of_session
+    def __init__(self, upstream: httpx2.Response, still_admitted: Admission | None) -> None:
+        self._upstream, self._still_admitted = upstream, still_admitted
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def until_disconnected() -> None:
@@ -167,7 +181,7 @@ class _Relay(Response):
 
         sending = asyncio.create_task(self._send(self._upstream.aiter_raw(), send))
         tasks = [sending, asyncio.create_task(until_disconnected())]
-        tasks += [asyncio.create_task(_until_signed_out(self._of_session))] if self._of_session else []
+        tasks += [asyncio.create_task(_until_lapsed(self._still_admitted))] if self._still_admitted else []
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
