@@ -29,8 +29,8 @@ def test_one_command_takes_a_scaffold_to_a_served_url(model, tmp_path):
         thread = agent.threads.create()["thread_id"]
         assert answer(agent.runs.wait(thread, assistant, input=say("Hi"))) == "Hello."
 
-        assert re.search(r"All runs +1 +0 .* \$0\.0", run_mda("usage", "first", "--local", home=home).stdout)
-        assert run_mda("chat", "first", "--local", "-q", "-m", "Hi", home=home).stdout == "Hello.\n"
+        assert re.search(r"All runs +1 +0 .* \$0\.0", run_mda("usage", "first", home=home).stdout)
+        assert run_mda("chat", "first", "-q", "-m", "Hi", home=home).stdout == "Hello.\n"
 
         assert "workspace typo" in run_mda("list", "--local", "--tenant-id", "typo", home=home, code=1).stderr
         assert "Stopped" in run_mda("host", "stop", home=home).stdout

@@ -304,6 +304,38 @@ def test_list_logs_and_delete_work_on_langsmith_too(mda, cloud, root):
     assert "has no deployment named my-agent-2" in mda("logs", root, code=1)
 
 
+def test_commands_go_where_the_project_was_last_deployed(mda, cloud, root, monkeypatch):
+    monkeypatch.delenv("MDA_HOST_URL")
+    monkeypatch.setenv("LANGSMITH_ENDPOINT", f"{cloud.url}/tracing")
+    mda("deploy", root, "--host-url", cloud.url, "--tenant-id", "t-1")
+    assert f"note: using --host-url {cloud.url} --tenant-id t-1" in mda("logs", root)
+    assert cloud.received[-1].headers["x-tenant-id"] == "t-1"
+    mda("logs", root, "--tenant-id", "t-2")
+    assert cloud.received[-1].headers["x-tenant-id"] == "t-2"
+    monkeypatch.chdir(root)
+    assert "my-agent-2" in mda("list") and "The log is empty" in mda("logs", "my-agent-2")
+
+    assert f"{cloud.url}/tracing" in mda("deploy", code=1)
+    assert f"{cloud.url}/flag" in mda("logs", "--host-url", f"{cloud.url}/flag", code=1)
+    monkeypatch.setenv("MDA_HOST_URL", f"{cloud.url}/variable")
+    assert f"{cloud.url}/variable" in mda("logs", code=1)
+    monkeypatch.delenv("MDA_HOST_URL")
+    copy = shutil.copytree(root, root.with_name("copy"))
+    assert f"{cloud.url}/tracing" in mda("logs", copy, code=1)
+
+
+def test_a_host_that_only_the_project_named_is_not_remembered(mda, cloud, root, monkeypatch):
+    """Or the shell's key would go there once the project's .env has dropped its own."""
+    mda("deploy", root)
+    monkeypatch.delenv("MDA_HOST_URL")
+    assert target_of(root).url == cloud.url
+    write(root / ".env", f"{ENV}MDA_HOST_URL={cloud.url}\n")
+    mda("deploy", root)
+    write(root / ".env", "")
+    monkeypatch.setenv("LANGSMITH_API_KEY", KEY)
+    assert target_of(root).is_cloud
+
+
 def test_names_are_normalized():
     assert [deployment_name(name) for name in ("My_Agent 2", "--Café..x--", "a--u--b")] == [
         "my-agent-2",

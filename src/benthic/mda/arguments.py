@@ -108,7 +108,7 @@ def _add_deploy(parser: Parser) -> None:
         default="dev",
         help="the type of a new deployment (default: dev)",
     )
-    _add_target(parser)
+    _add_target(parser, deploying=True)
     add("--no-wait", action="store_true", help="start the remote build, and exit without waiting for it")
 
 
@@ -226,13 +226,14 @@ def _add_deployment(parser: Parser) -> None:
     _add_target(parser)
 
 
-def _add_target(parser: Parser) -> None:
+def _add_target(parser: Parser, *, deploying: bool = False) -> None:
+    last = "" if deploying else "the project's last, "
     parser.add_argument(
         "--tenant-id", "--workspace-id", help="the workspace (default: $LANGSMITH_TENANT_ID, or the key's)"
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "--host-url", metavar="URL", help="the host (default: $MDA_HOST_URL, or US LangSmith Cloud)"
+        "--host-url", metavar="URL", help=f"the host (default: $MDA_HOST_URL, {last}or US LangSmith Cloud)"
     )
     where.add_argument(
         "--local", action="store_true", help="use a host on this machine, starting it if need be"

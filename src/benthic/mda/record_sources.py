@@ -55,12 +55,13 @@ class _Hosted:
     def __init__(self, args: argparse.Namespace) -> None:
         from benthic.mda.compiler.project import is_project
         from benthic.mda.deploying.control_plane import is_own_host, open_deployment
-        from benthic.mda.deploying.target import Variables
+        from benthic.mda.deploying.target import Variables, last_flags
         from benthic.web.client import JsonClient
 
         folder = Path(args.name or ".")
         variables = Variables(folder if is_project(folder) else Path())
-        if not (args.local or args.host_url or variables.find("MDA_HOST_URL", "LANGSMITH_ENDPOINT")):
+        names_host = args.local or args.host_url or last_flags(args, variables).keys() & {"local", "host_url"}
+        if not (names_host or variables.find("MDA_HOST_URL", "LANGSMITH_ENDPOINT")):
             raise BenthicError(
                 f"{_ONLY_OUR_HOST} For a host of your own, pass --host-url or --local. "
                 "For `mda dev` or `mda serve`, pass --dev in the project's folder, or --data."

@@ -38,7 +38,7 @@ from benthic.mda.deploying.control_plane import (
     label,
     remember_name,
 )
-from benthic.mda.deploying.target import Variables, choose_target, deployment_name
+from benthic.mda.deploying.target import Variables, choose_target, deployment_name, remember_target
 from benthic.web.client import JsonClient
 
 Step = Callable[[str, str], None]
@@ -109,6 +109,7 @@ def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folde
         was_there = deployment is not None
         deployment = deployment or plane.create(name, args.deployment_type, given, is_managed=is_managed)
         remember_name(root, name)
+        remember_target(args, variables, target)
         step("Deployment", name if was_there else f"{name}, new, of type {args.deployment_type}")
         step("Upload", f"{os.fstat(archive.fileno()).st_size / 2**20:,.1f} MB")
         revision = plane.start_revision(

@@ -13,6 +13,7 @@ import unicodedata
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -31,6 +32,7 @@ from benthic.host.folder import DEFAULT_PORT, DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
 from benthic.mda.arguments import workspace_id
 from benthic.mda.compiler.langgraph_app import env_file
+from benthic.settings.paths import JsonStore, UserPaths
 from benthic.settings.variables import filled, read_env_file
 
 CLOUD = "https://api.host.langchain.com"
@@ -42,7 +44,7 @@ _START_SECONDS = 120
 
 class Variables:
     def __init__(self, root: Path) -> None:
-        self.file = env_file(root)
+        self.root, self.file = root, env_file(root)
         self.in_file = {name: value for name, value in read_env_file(self.file).items() if value.strip()}
         self.in_shell = filled(os.environ)
 
@@ -102,16 +104,44 @@ class Target:
             )
 
 
+def _last_targets() -> JsonStore:
+    """By project. It is the user's own file, since one in a project could send their key anywhere."""
+    return JsonStore(UserPaths(Path.home()), "targets.json")
+
+
+def remember_target(args: argparse.Namespace, variables: Variables, target: Target) -> None:
+    """Note what the user chose for a deploy. An address that the project's .env gave is not their choice."""
+    is_chosen = args.host_url or (
+        not args.local and "MDA_HOST_URL" in variables.in_shell.keys() - variables.in_file
+    )
+    chosen = {"local": args.local, "host_url": target.url if is_chosen else None, "tenant_id": args.tenant_id}
+    with suppress(OSError, BenthicError), _last_targets().update() as targets:  # the home may be read-only
+        targets[str(variables.root.resolve())] = {flag: value for flag, value in chosen.items() if value}
+
+
+def last_flags(args: argparse.Namespace, variables: Variables) -> dict[str, Any]:
+    """Those of the project's last deploy that no flag or variable overrides."""
+    if args.local or args.host_url is not None or variables.find("MDA_HOST_URL"):
+        return {}
+    last = dict(_last_targets().read().get(str(variables.root.resolve()), {}))
+    if args.tenant_id or (variables.find("LANGSMITH_TENANT_ID") and "local" not in last):
+        last.pop("tenant_id", None)
+    return last
+
+
 def choose_target(args: argparse.Namespace, variables: Variables, *, deploying: bool = False) -> Target:
+    last = {} if deploying else last_flags(args, variables)
+    args = argparse.Namespace(**vars(args) | last)
     flags = "".join(
         f" {flag} {shlex.quote(value)}"
         for flag, value in (("--host-url", args.host_url), ("--tenant-id", args.tenant_id))
         if value
     )
+    flags = f" --local{flags}" if args.local else flags
+    if last:
+        warn(f"note: using{flags}, after this project's last deploy.")
     if args.local:
-        return local_target(
-            args.tenant_id or protocol.DEFAULT_WORKSPACE, f" --local{flags}", may_create=deploying
-        )
+        return local_target(args.tenant_id or protocol.DEFAULT_WORKSPACE, flags, may_create=deploying)
     url, named_by_project = _address(args.host_url, variables)
     is_cloud = bool(_CLOUD_ADDRESS.fullmatch(url))
     found = variables.find(*KEY_VARIABLES)
