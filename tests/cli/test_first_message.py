@@ -1,3 +1,4 @@
+import re
 import shlex
 
 import pytest
@@ -75,3 +76,19 @@ def test_a_headless_job_elsewhere_with_an_image_in_a_worktree(dcode, server, pro
     assert "Kept the worktree" in done.stderr
     assert (worktree / "src" / "b.txt").exists() and git(project, "status", "--short") == ""
     assert "not a PNG" in dcode("-i", write(project / "a.png", "text"), "-n", "look", code=2).stderr
+
+
+def test_a_headless_prompt_attaches_what_it_mentions_but_piped_text_does_not(dcode, server, project, home):
+    for name in ("src/x.py", "piped.txt", "asked.txt", ".env"):
+        write(project / name, f"first of {name}\nsecond of {name}\n")
+    for name in ("given.png", "named.png", "plain.png"):
+        Image.new("RGB", (8, 8)).save(project / name)
+    write(home / ".deepagents/config.toml", '[permissions]\nask = ["Read(asked.txt)"]\n')
+    server.script("Seen.")
+    prompt = f"explain @src/x.py:2, @.env @asked.txt @gone.py @named.png and {project}/plain.png"
+    done = dcode("-q", "-i", "given.png", "-n", prompt, piped="see @piped.txt")
+    [sent] = server.requests[0].user_texts
+    assert re.findall(r"\w+ of [\w./]+\.\w+|of \.env", sent) == ["second of src/x.py"]
+    assert sent.endswith(f"see @piped.txt\n\n{prompt}") and len(server.requests[0].images) == 2
+    assert re.findall(r"note: (\S+) is not attached", done.stderr) == [".env", "asked.txt", "gone.py"]
+    assert done.stdout == "Seen.\n"

@@ -104,6 +104,7 @@ def run_headless(options: LaunchOptions, job: HeadlessJob, printer: Printer) -> 
                 session = resources.enter_context(Session(replace(launch, sandbox=sandbox), listener))
             session.jobs.exit_after_turn(keep=job.keep_jobs)
             prompt = _with_images(prompt, job.images, session)
+            prompt = _with_mentions(prompt, job.text, session, printer) if "@" in job.text else prompt
             return asyncio.run(
                 listener.run(session, replace(prompt, until=job.until, schema=job.schema), deadline)
             )
@@ -145,6 +146,18 @@ def _with_images(prompt: Prompt, files: Sequence[Path], session: "Session") -> P
     read = read_images(files)
     context = [*prompt.context, *(each.text for each in read)]
     return replace(prompt, context=context, images=[image for each in read for image in each.images])
+
+
+def _with_mentions(prompt: Prompt, typed: str, session: "Session", printer: Printer) -> Prompt:
+    """Piped text is often someone else's, so it attaches nothing."""
+    from benthic.session.mentions import attach_mentions
+
+    rules = session.gate.permissions
+    attached = attach_mentions(typed, session.files, session.accepts_images, rules, dropped=False)
+    for note in attached.notes:
+        printer(events.Notice(note))
+    named = attached.prompt
+    return replace(prompt, context=[*prompt.context, *named.context], images=[*prompt.images, *named.images])
 
 
 class _Listener:

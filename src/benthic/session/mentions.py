@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -66,12 +66,15 @@ class _Mention:
             return False
 
 
-def attach_mentions(text: str, files: Files, accepts_images: bool, rules: Permissions) -> Attached:
+def attach_mentions(
+    text: str, files: Files, accepts_images: bool, rules: Permissions, *, dropped: bool = True
+) -> Attached:
+    """Without `dropped`, an image's path counts only after an @."""
     context: list[str] = []
     images: list[Image] = []
     notes = []
     room = MAX_CHARS
-    found, missing = _find(text, files)
+    found, missing = _find(chain(_mentioned(text, files), _dropped(text) if dropped else ()))
     for mention in found:
         try:
             if len(context) >= MAX_FILES:
@@ -99,7 +102,7 @@ def why_withheld(path: str, name: str, rules: Permissions) -> str | None:
     if rule := rules.restriction(Read(path, name)):
         return f"The rule {rule} {'denies' if rule.effect == 'deny' else 'asks about'} reading it."
     if is_secret(path) or is_secret(name):
-        return "It may hold secrets. The agent can ask to read it."
+        return "It may hold secrets, so the agent needs approval to read it."
     return None
 
 
@@ -114,11 +117,11 @@ def read_images(paths: Sequence[Path]) -> list[ToolResult]:
     return [_read(_Mention(str(path), _THIS_MACHINE), accepts_images=True) for path in paths]
 
 
-def _find(text: str, files: Files) -> tuple[list[_Mention], list[str]]:
+def _find(candidates: Iterator[list[_Mention]]) -> tuple[list[_Mention], list[str]]:
     """What exists, and what looks like a file but doesn't. A decorator or a handle is just text."""
     found: dict[str, _Mention] = {}
     missing: dict[str, None] = {}
-    for readings in islice(_readings(text, files), _MAX_LOOKUPS):
+    for readings in islice(candidates, _MAX_LOOKUPS):
         if mention := next(filter(_Mention.exists, readings), None):
             found.setdefault(mention.label, mention)
         elif readings and (readings[-1].lines or _LOOKS_LIKE_FILE.fullmatch(readings[-1].name)):
@@ -126,7 +129,7 @@ def _find(text: str, files: Files) -> tuple[list[_Mention], list[str]]:
     return list(found.values()), list(missing)
 
 
-def _readings(text: str, files: Files) -> Iterator[list[_Mention]]:
+def _mentioned(text: str, files: Files) -> Iterator[list[_Mention]]:
     """For each mention, what it could mean. The last is the one to report if none exists."""
     for quoted, lines, bare in dict.fromkeys(_MENTION.findall(text)):
         name = _unescaped(quoted) + lines if quoted else bare.replace("\\ ", " ")
@@ -136,6 +139,9 @@ def _readings(text: str, files: Files) -> Iterator[list[_Mention]]:
             last = ends[2] or (ends[0].startswith("#") and ends[3]) or ends[1]
             readings.append(_Mention(trimmed[: ends.start()], files, (int(ends[1]), int(last))))
         yield readings
+
+
+def _dropped(text: str) -> Iterator[list[_Mention]]:
     for end in _IMAGE_END.finditer(text):
         line = text[max(0, end.end() - _MAX_PATH_CHARS) : end.end()].rpartition("\n")[2]
         written = [line[start.start() :] for start in _PATH_START.finditer(line)][-4:]
