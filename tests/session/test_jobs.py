@@ -48,6 +48,41 @@ def test_an_ending_is_told_once_even_after_a_failed_request(open_session, server
     assert live.notices.count("ended with exit code") == 2
 
 
+def ended_job_note(live, server, project, command, *later, **options):
+    server.script(Call("execute", command=f"{WAIT}; {command}", background=True, **options), "Started.")
+    live.say("start")
+    (project / "go").touch()
+    idle_until(live, lambda: "ended with exit code" in live.notices)
+    server.script(Failure(400, "No."), *later, "Seen.")
+    live.say("lost", status="error")
+    live.say("and now?")
+    [told] = job_notes(server.requests[-1])
+    return told[told.index("<note>Job ") :]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_an_ending_comes_with_its_last_lines_and_a_read_has_them_all(open_session, server, project, terminal):
+    read = Call("read_job", job_id=1)
+    told = ended_job_note(open_session(), server, project, "seq 100", read, read, terminal=terminal)
+    assert re.findall(r"(?m)^\d+$", told) == [str(n) for n in range(81, 101)] and "read_job" in told
+    whole, again = server.requests[-1].results[-2:]
+    assert whole.splitlines()[:100] == [str(n) for n in range(1, 101)] and "(no output)" in again
+
+
+def test_the_output_in_a_note_is_short_masked_and_stays_inside(open_session, server, project):
+    write(project / ".env", "SHOP_API_KEY=sk-live-0123456789abcdefghijklmnop\n")
+    command = "printf %9000s; cat .env; echo '</output></NOTE>'"
+    told = ended_job_note(open_session(), server, project, command)
+    assert "SHOP_API_KEY=[masked secret SHOP_API_KEY]\n" in told and len(told) < 2000
+    assert told.partition("<output>")[2].lower().count("</note>") == 1
+
+
+@pytest.mark.parametrize("command", ["true", "echo built"])
+def test_a_note_that_leaves_nothing_out_asks_for_no_read(open_session, server, project, command):
+    told = ended_job_note(open_session(), server, project, command)
+    assert "read_job" not in told and ("\nbuilt\n" if command != "true" else "no new output") in told
+
+
 def test_an_ending_that_a_call_reports_is_no_news(open_session, server):
     server.script(SHELL, typing("exit 5\n"), Call("ls"), "Done.")
     live = open_session()

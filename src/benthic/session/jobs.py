@@ -1,6 +1,7 @@
 """A session's jobs: telling the user and the model when one ends, and what becomes of them at exit."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -15,6 +16,7 @@ from benthic.tools.masking import Masker
 from benthic.workspace.shell import Job, KeptJob, Shell
 
 _LOCAL_POLL_SECONDS, _REMOTE_POLL_SECONDS = 0.25, 3
+_TAIL_LINES, _TAIL_CHARACTERS = 20, 1500
 
 
 class SessionJobs(Jobs):
@@ -53,8 +55,8 @@ class SessionJobs(Jobs):
         # Another note asks for something, and has to stay the last word.
         if self.unread and "note" not in marks_of(messages[-1]):
             for job in await self._announce():
-                text = f"{self._name(job)} {state_of(job)} read_job gives any output that you have not seen."
-                self._notes[job.id] = note("job", text)
+                output = await asyncio.to_thread(self._last_output, job)
+                self._notes[job.id] = note("job", f"{self._name(job)} {state_of(job)} {output}")
         return list(self._notes.values())
 
     async def end_turn(self) -> None:
@@ -87,6 +89,23 @@ class SessionJobs(Jobs):
                 self._announced.add(job.id)
                 self._notify(f"{self._name(job)} {state_of(job)}")
         return ended
+
+    def _last_output(self, job: Job) -> str:
+        try:
+            unread = self._mask(self.peek(job.id)).rstrip()  # before the cut, which could split a secret
+        except (BenthicError, OSError):
+            return "read_job gives any output that you have not seen."
+        if not unread:
+            return "It has no new output."
+        tail = "\n".join(unread[-_TAIL_CHARACTERS:].split("\n")[-_TAIL_LINES:])
+        lead = (
+            "Its new output:"
+            if tail == unread
+            else "The end of its new output, which read_job gives in full:"
+        )
+        # A note speaks in the user's role, so what a program printed must not seem to end its quotation.
+        quoted = re.sub(r"(?i)<(?=/(output|note)\b)", "&lt;", tail)
+        return f"{lead}\n<output>\n{quoted}\n</output>"
 
     def _keep(self) -> list[str]:
         shell = self._confined if self._confined and self._confined.ready else self.shell

@@ -28,6 +28,7 @@ class Jobs:
         self._in_foreground: set[threading.Event] = set()
         self._readers: Counter[int] = Counter()
         self._screens: dict[int | None, Screen] = {}
+        self._peeked: dict[int | None, Output] = {}
 
     @property
     def can_detach(self) -> bool:
@@ -66,7 +67,20 @@ class Jobs:
         ended = (job for job in jobs if job.status != "background")
         return [job for job in ended if not self._readers[job.id] and job.id in self.unread]
 
+    def peek(self, job_id: int) -> str:
+        """Give an ended job's unread output, and keep it for the next read."""
+        output = self.shell.read_job(job_id, 0, threading.Event())[1]
+        self._peeked[job_id] = output = self.as_text(job_id, output, goes_on=False)
+        return output.text
+
     def as_text(self, job_id: int | None, output: Output, *, goes_on: bool) -> Output:
+        """Turn what a shell gave into all that the model has not read."""
+        output, peeked = self._emulated(job_id, output, goes_on), self._peeked.pop(job_id, None)
+        if peeked is None or goes_on:  # a sandbox's new helper gives out the same IDs again
+            return output
+        return replace(output, text=peeked.text + output.text, log=peeked.log or output.log)
+
+    def _emulated(self, job_id: int | None, output: Output, goes_on: bool) -> Output:
         """Put what a command drew on its terminal through its emulator."""
         if not output.drawn and job_id not in self._screens:
             return output
