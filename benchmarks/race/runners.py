@@ -26,6 +26,12 @@ def benthic(program, wire, url):
     return Launch([program, "--model", MODELS[wire][1], "-n", TASK, "-q", "-S", "all"])
 
 
+def floor(program, wire, url):
+    """None for Chat Completions, where our client is our own."""
+    script = str(Path(__file__).with_name("floor.py"))
+    return None if wire == "chat" else Launch([program, script, wire, MODELS[wire][1], TASK])
+
+
 def langchain_dcode(program, wire, url):
     provider, model = MODELS[wire]
     provider = {"local": "openai", "google": "google_genai"}.get(provider, provider)
@@ -73,6 +79,7 @@ def installed():
     theirs = shutil.which("deepagents-code")
     found = {
         "Benthic": (ours, benthic),
+        "Floor": (sys.executable, floor),
         "pi": (shutil.which("pi"), pi),
         "Codex": (shutil.which("codex"), codex),
         "opencode": (shutil.which("opencode"), opencode),

@@ -32,13 +32,19 @@ def dcode() -> int:
             project = os.sep
         # The user's own folders stay, since a provider's `class_path` may need them.
         sys.path += [entry for entry in taken if not os.path.join(entry, "").startswith(project)]
+    tune_imports()
+    from benthic.cli.main import main
+
+    code = main()
+    gc.freeze()  # or Python would take the libraries apart, object by object, before it exits
+    return code
+
+
+def tune_imports() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if sys.version_info >= (3, 15):
         sys.set_lazy_imports_filter(_imports_lazily)
         sys.set_lazy_imports("all")
-    from benthic.cli.main import main
-
-    return main()
 
 
 def _imports_lazily(importer: str, *_: object) -> bool:
