@@ -16,7 +16,7 @@ from benthic.db.engines import migrate
 from benthic.db.queries import now
 from benthic.host.folder import DataFolder
 from benthic.host.store import accounts, deployments, logs, tables
-from benthic.host.store.accounts import Vault
+from benthic.host.store.accounts import SecretCipher
 from benthic.host.store.database import VERSION_TABLE, HostStore
 from support.postgres import needs_postgres, new_database
 
@@ -76,17 +76,17 @@ def test_a_folder_stays_with_its_kind_of_database(store, folder, url):
 
 
 def test_a_lost_or_wrong_secret_key_is_noticed(store, folder, monkeypatch):
-    sealed, file = store.transact(Vault, folder).seal({"A": "plain"}), folder.path / "secret.key"
+    sealed, file = store.transact(SecretCipher, folder).seal({"A": "plain"}), folder.path / "secret.key"
     assert "plain" not in sealed and file.stat().st_mode & 0o777 == 0o600
     key = file.read_text()
     file.write_bytes(Fernet.generate_key())
     with pytest.raises(BenthicError, match="is not the key"):
-        store.transact(Vault, folder)
+        store.transact(SecretCipher, folder)
     file.unlink()
     with pytest.raises(BenthicError, match="is missing"):
-        store.transact(Vault, folder)
+        store.transact(SecretCipher, folder)
     monkeypatch.setenv("MDA_HOST_SECRET_KEY", key)
-    assert store.transact(Vault, folder).open(sealed) == {"A": "plain"} and not file.exists()
+    assert store.transact(SecretCipher, folder).open(sealed) == {"A": "plain"} and not file.exists()
 
 
 def test_a_session_ends_with_its_time_or_its_key(store):

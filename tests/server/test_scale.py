@@ -29,13 +29,13 @@ from benthic.server.storage import checkpoints, claims, events, patches, pruning
 from benthic.server.storage.database import JSON_OPTIONS, SEARCHES, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, contains
 from benthic.server.storage.leases import RunLease, under
-from benthic.server.storage.records import Ending
+from benthic.server.storage.records import RecordEnding
 from benthic.server.storage.saver import Saver
 from support.postgres import URL, new_database
 from support.served_apps import say
 
 THREAD = {"configurable": {"thread_id": "1"}}
-ENDED = Ending({"outcome": "success"})
+ENDED = RecordEnding({"outcome": "success"})
 
 
 def upgrade_to_format_2(db, folder):

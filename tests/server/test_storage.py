@@ -29,7 +29,7 @@ from benthic.server.storage import assistants, checkpoints, claims, runs, tables
 from benthic.server.storage.database import JSON_OPTIONS, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, containing, contains
 from benthic.server.storage.leases import EditLease, LeaseLost, RunLease, under
-from benthic.server.storage.records import Ending
+from benthic.server.storage.records import RecordEnding
 from benthic.server.storage.saver import ClockIsBehind, Saver
 from support.postgres import new_database
 
@@ -195,7 +195,7 @@ def test_only_the_latest_attempt_of_a_running_run_may_save(database):
     assert do(claims.enter, "run", 1, "other")
     assert not do(claims.enter, "run", 1, "frozen")
     assert (may_save(1), may_save(2)) == (False, True)
-    record = Ending({"outcome": "success"})
+    record = RecordEnding({"outcome": "success"})
     with pytest.raises(LeaseLost):
         do(runs.finish, RunLease("1", "run", 1), run | {"status": "success"}, {}, [], record)
     do(runs.finish, RunLease("1", "run", 2), run | {"status": "success"}, {}, [], record)

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.tools.screen import Screen
+from benthic.tools.screen import EmulatedScreen
 from benthic.workspace.local_files import LocalFiles
 from benthic.workspace.local_shell import LocalShell
 from support.machine import Tools
@@ -100,7 +100,7 @@ def test_mistakes_say_what_to_send(tools):
 
 
 def test_a_screen_gives_what_changed_and_joins_wrapped_lines():
-    screen = Screen()
+    screen = EmulatedScreen()
     assert (
         screen.show("old\r\n\x1b[1;32m" + "k" * 400 + "\x1b[m\r\n> a\r\n  b") == f"old\n{'k' * 400}\n> a\n  b"
     )
@@ -111,7 +111,7 @@ def test_a_screen_gives_what_changed_and_joins_wrapped_lines():
 
 
 def test_a_server_that_clears_the_screen_does_not_repeat_it():
-    screen, clear = Screen(), "\r\n" * 38 + "\x1b[1;1H\x1b[0J"
+    screen, clear = EmulatedScreen(), "\r\n" * 38 + "\x1b[1;1H\x1b[0J"
     screen.show("one\r\ntwo\r\nthree\r\nfour\r\n")
     assert screen.show(f"{clear}ready\r\n") == "ready" and screen.cursor == (2, 1)
     assert screen.show(f"new\r\n\r\n{clear}again\r\n") == "new\nagain" and screen.cursor is None
@@ -123,7 +123,7 @@ def test_any_output_gives_plain_text_however_it_is_split():
     for _ in range(60):
         codes = [f"\x1b[{chance.choice(['', '?', '2', '9;9;9', '999'])}{end}" for end in "ABHJKLMPSTX@bhlmr"]
         drawn = "\x1b[?1049h" + "".join(chance.choices(pieces * 3 + codes, k=60))
-        whole, split, cut = Screen(), Screen(), chance.randrange(len(drawn))
+        whole, split, cut = EmulatedScreen(), EmulatedScreen(), chance.randrange(len(drawn))
         text = whole.show(drawn)
         split.show(drawn[:cut])
         assert split.show(drawn[cut:]) == text and text.replace("\n", "").isprintable()

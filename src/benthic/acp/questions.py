@@ -53,7 +53,7 @@ class Questions:
             schema.PermissionOption(option_id=key, name=offer.label, kind="allow_always")
             for key, offer in offers.items()
         ]
-        options = [_YES, *[always] * bool(rules), *offered, _NO]
+        options = [_YES, *([always] if rules else []), *offered, _NO]
         if request.count > 1:
             call.title = f"{call.title} ({request.position} of {request.count})"
         if request.position < request.count:

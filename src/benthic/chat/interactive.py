@@ -8,7 +8,7 @@ from pathlib import Path
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
-from benthic.chat.server import Server
+from benthic.chat.server import ServerClient
 from benthic.chat.thread import STOP_SECONDS, ServedThread
 from benthic.session.command import TYPED_COMMAND, Choice
 from benthic.settings.config import read_toml
@@ -17,7 +17,7 @@ from benthic.tui.aliases import ALIASES
 from benthic.tui.commands import COMMON_KEYS, age, copy_reply
 from benthic.tui.driver import Driver
 from benthic.tui.lines import Line, clip, short_count
-from benthic.tui.status import TITLE, Ending, fact_lines
+from benthic.tui.status import TITLE, TurnEnding, fact_lines
 from benthic.tui.suggestions import COMMAND, matching
 from benthic.tui.terminal import Completions, Terminal
 
@@ -31,7 +31,7 @@ _KEYS = [
 class ServedPartner:
     placeholder = "Ask anything · / commands"
 
-    def __init__(self, server: Server, assistants: Sequence[str], paths: UserPaths) -> None:
+    def __init__(self, server: ServerClient, assistants: Sequence[str], paths: UserPaths) -> None:
         self._server = server
         self._assistants = assistants
         self._terminal = terminal = Terminal(os.environ, paths, Path.cwd())
@@ -133,7 +133,7 @@ class ServedPartner:
         terminal = self._terminal
         with terminal.spinner("Working"):
             ended = await self._thread.run(text, terminal.responder)
-        terminal.activity.ended = Ending(ended.status)
+        terminal.activity.ended = TurnEnding(ended.status)
         terminal.set_draft("\n".join(ended.undelivered))
         return ended
 

@@ -14,8 +14,8 @@ from benthic.agent import events
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
 from benthic.chat.places import opened_place
-from benthic.chat.questions import Unanswered
-from benthic.chat.server import Place, Server
+from benthic.chat.questions import LeftPaused
+from benthic.chat.server import Destination, ServerClient
 from benthic.chat.thread import ServedThread
 from benthic.cli.headless import PipedInput, stdin_is_piped
 from benthic.cli.printers import AnswerPrinter, JsonPrinter, Printer, ProgressPrinter
@@ -52,9 +52,9 @@ def _has_terminal() -> bool:
     return not stdin_is_piped() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-async def _chat(place: Place, args: argparse.Namespace, text: str | None, *, is_one_turn: bool) -> int:
+async def _chat(place: Destination, args: argparse.Namespace, text: str | None, *, is_one_turn: bool) -> int:
     paths = UserPaths(Path.home().resolve())
-    async with aclosing(Server(place)) as server:
+    async with aclosing(ServerClient(place)) as server:
         await server.sign_in(paths)
         graph = await server.graph_of(args.thread) if args.thread else None
         assistants = await server.assistants(args.assistant or graph)
@@ -70,7 +70,7 @@ async def _chat(place: Place, args: argparse.Namespace, text: str | None, *, is_
 class _OneTurn:
     """Prints a turn. As its responder, it gives only what the command line says about what was waiting."""
 
-    def __init__(self, server: Server, assistant: str, args: argparse.Namespace) -> None:
+    def __init__(self, server: ServerClient, assistant: str, args: argparse.Namespace) -> None:
         self._server = server
         self._args = args
         self._thread = ServedThread(server, assistant, self._show, args.thread)
@@ -125,7 +125,7 @@ class _OneTurn:
         advice = (
             f"{waits}Nobody is here to ask. To go on, run this in a terminal, or add {flags}:\n  {command}"
         )
-        raise Unanswered("" if self._may_ask else advice)
+        raise LeftPaused("" if self._may_ask else advice)
 
     def _show(self, event: events.Event) -> None:
         if self._is_waiting and isinstance(event, events.ToolFinished):

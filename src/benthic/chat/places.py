@@ -17,7 +17,7 @@ from benthic.base.children import Child, Watchdog
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.proxies import is_loopback
-from benthic.chat.server import Place
+from benthic.chat.server import Destination
 from benthic.host.folder import DataFolder
 from benthic.mda.compiler.project import find_root, is_project, work_folder
 from benthic.mda.deploying.control_plane import agent_url, open_deployment
@@ -31,7 +31,7 @@ _REPEATED = ("host_url", "tenant_id", "user", "user_tenant", "key_env", "token_e
 
 
 @contextmanager
-def opened_place(args: argparse.Namespace) -> Iterator[Place]:
+def opened_place(args: argparse.Namespace) -> Iterator[Destination]:
     """A dev server that had to be started ends with the block."""
     with ExitStack() as started:
         folder, names_host = Path(args.name or "."), args.local or args.host_url or args.tenant_id
@@ -44,15 +44,17 @@ def opened_place(args: argparse.Namespace) -> Iterator[Place]:
                 find_root(folder)  # it can't be a deployment's name, so say what is wrong with the folder
             place = _deployment(args, None)
         elif not names_host and (url := running_url(folder)):
-            place = Place(url, "mda dev", "")
+            place = Destination(url, "mda dev", "")
         elif names_host or (folder / ".mda/deployed.json").exists() or Variables(folder).find("MDA_HOST_URL"):
             place = _deployment(args, folder)
         else:
-            place = Place(started.enter_context(_dev_server(folder.resolve())), "mda dev, for this chat", "")
+            place = Destination(
+                started.enter_context(_dev_server(folder.resolve())), "mda dev, for this chat", ""
+            )
         yield _with_caller(place, args)
 
 
-def _at_url(url: str, args: argparse.Namespace) -> Place:
+def _at_url(url: str, args: argparse.Namespace) -> Destination:
     """A workspace key goes along only if the address is on the host that the key is for."""
     url = url.strip().rstrip("/")
     if not _origin(url) or re.search(r"[\s@?#]", url):
@@ -62,7 +64,7 @@ def _at_url(url: str, args: argparse.Namespace) -> Place:
     origin, variables = _origin(url), Variables(Path())
     is_local = origin == _origin(DataFolder().running_url() or "")
     is_named = origin == _origin(args.host_url or variables.get("MDA_HOST_URL") or "")
-    place = Place(url, "", f"--url {shlex.quote(url)}")
+    place = Destination(url, "", f"--url {shlex.quote(url)}")
     if args.key_env or not (is_local or is_named):
         return place
     with suppress(BenthicError):  # the agent may need no key
@@ -71,7 +73,7 @@ def _at_url(url: str, args: argparse.Namespace) -> Place:
     return place
 
 
-def _deployment(args: argparse.Namespace, project: Path | None) -> Place:
+def _deployment(args: argparse.Namespace, project: Path | None) -> Destination:
     try:
         plane, deployment = open_deployment(args)
     except BenthicError as error:
@@ -96,14 +98,14 @@ def _deployment(args: argparse.Namespace, project: Path | None) -> Place:
         if variables.expands_others():
             target.refuse_shell_value("whatever its ${...} names")
         headers["x-mda-ingress-secret"] = _header_value(_SECRET, secret)
-    return Place(url, f"the deployment {name}", "", headers)
+    return Destination(url, f"the deployment {name}", "", headers)
 
 
 def _key_headers(target: Target) -> dict[str, str]:
     return {"x-api-key": target.key} | ({"x-tenant-id": target.tenant} if target.tenant else {})
 
 
-def _with_caller(place: Place, args: argparse.Namespace) -> Place:
+def _with_caller(place: Destination, args: argparse.Namespace) -> Destination:
     """Add what the command line says of the caller. A variable is named there, to keep its value out."""
     if (args.user_tenant or args.secret_env) and not args.user:
         raise UsageError("--user-tenant and --secret-env need --user.")

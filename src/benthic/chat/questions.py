@@ -11,12 +11,12 @@ from benthic.base.frozen import frozen
 from benthic.chat.translate import UNKNOWN, Json, as_text, checked_display, subject_of
 
 
-class Unanswered(BenthicError):
+class LeftPaused(BenthicError):
     """The thread stays paused."""
 
 
 @frozen
-class Review:
+class PendingReview:
     request: events.ApprovalRequest
     allowed: Sequence[str]  # the types of decision
 
@@ -64,7 +64,7 @@ class Pause:
         return answers
 
     async def _decide(
-        self, reviews: Sequence[Review], responder: events.Responder, typed: list[str]
+        self, reviews: Sequence[PendingReview], responder: events.Responder, typed: list[str]
     ) -> list[Json]:
         decisions: list[Json] = []
         for_the_rest = None
@@ -85,7 +85,7 @@ class Pause:
                 self.rejected.add(request.id)
         return decisions
 
-    def _reviews_in(self, id: str, value: Any) -> Iterator[Review]:
+    def _reviews_in(self, id: str, value: Any) -> Iterator[PendingReview]:
         """Those of an interrupt in LangChain's human-in-the-loop format, which need not have their IDs."""
         requests = value.get("action_requests") if isinstance(value, dict) else None
         if not (isinstance(requests, list) and all(isinstance(r, dict) and "name" in r for r in requests)):
@@ -106,10 +106,10 @@ class Pause:
                 rules=(),
                 parent=asked.get("parent") or (call.parent if call else None),
             )
-            yield Review(request, allowed.get(name, ("approve", "reject")))
+            yield PendingReview(request, allowed.get(name, ("approve", "reject")))
 
 
-def _on_the_wire(decision: events.Decision, review: Review) -> Json:
+def _on_the_wire(decision: events.Decision, review: PendingReview) -> Json:
     request, allowed = review.request, review.allowed
     if decision.approved and "approve" in allowed:
         return {"type": "approve"}
@@ -117,7 +117,7 @@ def _on_the_wire(decision: events.Decision, review: Review) -> Json:
         return {"type": "edit", "edited_action": {"name": request.name, "args": request.args}}
     if not decision.approved and "reject" in allowed:
         return {"type": "reject"} | ({"message": decision.message} if decision.message else {})
-    raise Unanswered(
+    raise LeftPaused(
         f"Nothing was sent or run: for {request.name}, this agent takes only {', '.join(allowed)}."
     )
 

@@ -27,7 +27,7 @@ _HOW_TO_SIGN_IN = {
 
 
 @frozen
-class Place:
+class Destination:
     url: str
     kind: str  # in words, for the banner
     flags: str  # what `mda chat` needs to come back to it
@@ -39,8 +39,8 @@ class Place:
         return " ".join(filter(None, ["mda chat", self.flags, "-t", shlex.quote(thread_id)]))
 
 
-class Server:
-    def __init__(self, place: Place) -> None:
+class ServerClient:
+    def __init__(self, place: Destination) -> None:
         self.url, self.place, self.caller = place.url, place, place.caller
         self._ids: dict[str, str] = {}  # of assistants, by the names that runs take
         headers = {name.encode(): value.encode() for name, value in place.headers.items()}

@@ -16,8 +16,8 @@ from langgraph_sdk.schema import StreamPart
 from benthic.agent import events
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line, well_formed
-from benthic.chat.questions import Pause, Unanswered
-from benthic.chat.server import Server, is_passing
+from benthic.chat.questions import LeftPaused, Pause
+from benthic.chat.server import ServerClient, is_passing
 from benthic.chat.translate import STREAM_MODES, Json, Translator, messages_in, missing_result
 from benthic.network import unreachable_behind
 
@@ -32,7 +32,11 @@ class ServedThread:
     """It is made on the server with its first message. Use it from one event loop."""
 
     def __init__(
-        self, server: Server, assistant: str, emit: Callable[[events.Event], None], id: str | None = None
+        self,
+        server: ServerClient,
+        assistant: str,
+        emit: Callable[[events.Event], None],
+        id: str | None = None,
     ) -> None:
         self.id = id
         self.assistant = assistant
@@ -78,7 +82,7 @@ class ServedThread:
                 else:
                     status = "interrupted"
                     await self._cancel(turn)
-        except Unanswered as unanswered:
+        except LeftPaused as unanswered:
             status = "interrupted"
             if str(unanswered):
                 self.emit(events.Notice(str(unanswered)))
@@ -183,7 +187,7 @@ class ServedThread:
         question = events.Question(f"The graph paused before {', '.join(self._state['next'])}.", [_GO_ON])
         if (answer := await responder.answer(question)) != _GO_ON:
             self._unsent.append(answer)
-            raise Unanswered
+            raise LeftPaused
         await self._start()
 
     async def _start(self, **what: Any) -> None:

@@ -65,7 +65,8 @@ class DataFolder:
             print(url, file=lock)
 
     def running_pid(self) -> int | None:
-        return next((int(pid) for pid in self._holder()[:1]), None)
+        holder = self._holder()
+        return int(holder[0]) if holder else None
 
     def running_url(self) -> str | None:
         """Never that of an earlier host, whose port another program may have taken to collect keys."""

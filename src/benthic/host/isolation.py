@@ -1,6 +1,6 @@
 """Keeps each deployment to its own files and processes, with the OS sandbox.
 
-A process sees the system's folders, the programs that it needs, and what its `View` names. It shares the
+A process sees the system's folders, the programs that it needs, and what its `ProcessView` names. It shares the
 host's network. Whatever a deployment can write may hold links, so the host must never follow one there.
 """
 
@@ -53,7 +53,7 @@ except OSError as error:
 
 
 @dataclass(frozen=True)
-class View:
+class ProcessView:
     """What one process gets. No deployment may be able to put a link in the place of one of these."""
 
     cwd: Path
@@ -65,7 +65,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProcessLaunch:
     command: Sequence[str | Path]
     variables: Mapping[str, str]
     cwd: Path
@@ -113,17 +113,21 @@ class Isolation:
             "PATH": os.pathsep.join([str(self.tools / "bin"), *path] if self.confines else path)
         }
 
-    def launch(self, command: Sequence[str | Path], variables: Mapping[str, str], view: View) -> Launch:
+    def launch(
+        self, command: Sequence[str | Path], variables: Mapping[str, str], view: ProcessView
+    ) -> ProcessLaunch:
         for folder in (view.temp, *view.writable):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         variables = {**variables, "TMPDIR": str(view.temp)}
         return (
             self._confined(command, variables, view)
             if self.confines
-            else Launch(command, variables, view.cwd)
+            else ProcessLaunch(command, variables, view.cwd)
         )
 
-    def _confined(self, command: Sequence[str | Path], variables: Mapping[str, str], view: View) -> Launch:
+    def _confined(
+        self, command: Sequence[str | Path], variables: Mapping[str, str], view: ProcessView
+    ) -> ProcessLaunch:
         policy = self._policy(view)
         if sys.platform == "darwin":
             wrapper = seatbelt_argv(policy)
@@ -136,9 +140,9 @@ class Isolation:
             variables = {**variables, "TMPDIR": "/tmp"}  # short enough for a socket's path
         disguised = {_DISGUISE + name: value for name, value in variables.items()}
         inner = [PYTHON, "-I", "-S", "-X", "utf8", "-c", _UNDISGUISE, *command]
-        return Launch([*wrapper, *inner], disguised, Path("/"), is_nested=sys.platform != "darwin")
+        return ProcessLaunch([*wrapper, *inner], disguised, Path("/"), is_nested=sys.platform != "darwin")
 
-    def _policy(self, view: View) -> Policy:
+    def _policy(self, view: ProcessView) -> Policy:
         private = outermost(
             {*map(os.path.realpath, [*_private_folders(), str(Path.home()), self._data])} - {"/"}
         )
@@ -198,7 +202,9 @@ class Isolation:
         except BenthicError as error:
             return str(error)
         with tempfile.TemporaryDirectory(prefix="trial-", dir=self._data) as scratch:
-            trial = self._confined([PYTHON, "-I", "-c", ""], {}, View(Path(scratch), Path(scratch), ()))
+            trial = self._confined(
+                [PYTHON, "-I", "-c", ""], {}, ProcessView(Path(scratch), Path(scratch), ())
+            )
             try:
                 done = subprocess.run(
                     trial.command,

@@ -28,7 +28,7 @@ from benthic.host.folder import DataFolder
 from benthic.host.isolation import Isolation
 from benthic.host.running.deployment import HostServices
 from benthic.host.running.registry import Deployments
-from benthic.host.store.accounts import Vault
+from benthic.host.store.accounts import SecretCipher
 from benthic.host.store.database import HostStore
 from benthic.hub.store import DatabaseHub, open_database
 from benthic.web import logs
@@ -57,7 +57,7 @@ def serve(
         stack.enter_context(folder.locked())
         listener = stack.enter_context(listen(hostname, port))
         store = stack.enter_context(closing(HostStore(folder, database_url)))
-        vault = store.transact(Vault, folder)
+        vault = store.transact(SecretCipher, folder)
         isolation = Isolation(folder, store)
         isolation.prepare()
         hub = DatabaseHub(open_database(database_url or f"sqlite:///{folder.path / 'hub.db'}"))

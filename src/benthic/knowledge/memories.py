@@ -115,7 +115,7 @@ class Versions:
         with locked(self._folder / "lock"):
             before, kept = self.current(), self.newest_first()
             # Numbered past the newest, in case the clock was set back.
-            number = max([time.time_ns(), *(int(version.copy.name) + 1 for version in kept[:1])])
+            number = max(time.time_ns(), int(kept[0].copy.name) + 1 if kept else 0)
             copy = self._folder / f"{number:020}"
             if before:
                 update_file(str(copy), lambda _: before)

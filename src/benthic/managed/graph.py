@@ -15,7 +15,7 @@ from benthic.agent.toolbox import Toolbox, name_of
 from benthic.agent.turn import Agent
 from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
-from benthic.managed.judge import Permissions, ServedJudge
+from benthic.managed.judge import PathRules, ServedJudge
 from benthic.managed.models import ShareCache, declared_model
 from benthic.managed.scope import GivenPrompt, LogFailures, ServeModel, ServeTool, fixed_part
 from benthic.managed.services import ProjectServices
@@ -44,7 +44,7 @@ def project_graph(services: ProjectServices) -> Graph:
     graph = _build(services, spec, lead_only, has_connectors=True)
     services.connector_tools.expect(
         {name for each in (lead, *declared) for name in each.get("interrupt_on", ())},
-        {*(tool.name for tool in (*_shared_tools(services, Permissions()), *lead_only))}
+        {*(tool.name for tool in (*_shared_tools(services, PathRules()), *lead_only))}
         | {name for each in (lead, *declared) for name in _authored_names(each)},
     )
     return graph.with_config(metadata=dict(lead.get("metadata", {})))
@@ -71,7 +71,7 @@ def _build(
     services: ProjectServices, spec: Mapping[str, Any], extra: list[Tool[Any]], *, has_connectors: bool
 ) -> Graph:
     model, has_sandbox = spec["model"], services.sandboxes is not None
-    permissions = Permissions(map(permission_fields, spec.get("permissions", ())))
+    permissions = PathRules(map(permission_fields, spec.get("permissions", ())))
     judge = ServedJudge(spec.get("interrupt_on", {}), permissions, has_sandbox=has_sandbox)
     tools = [*_shared_tools(services, permissions), *extra]
     toolbox = Toolbox(
@@ -104,7 +104,7 @@ def _build(
     return build_graph(Agent(agent))
 
 
-def _shared_tools(services: ProjectServices, permissions: Permissions) -> list[Tool[Any]]:
+def _shared_tools(services: ProjectServices, permissions: PathRules) -> list[Tool[Any]]:
     sandbox = services.declared.sandbox
     return [*served_file_tools(permissions), *(sandbox_tools(sandbox.options) if sandbox else ())]
 

@@ -23,7 +23,7 @@ Operation = Literal["read", "write"]
 
 class ServedJudge:
     def __init__(
-        self, interrupt_on: Mapping[str, Any], permissions: "Permissions", *, has_sandbox: bool
+        self, interrupt_on: Mapping[str, Any], permissions: "PathRules", *, has_sandbox: bool
     ) -> None:
         guarded = (path for rule in permissions.rules if rule["mode"] != "allow" for path in rule["paths"])
         implied = (
@@ -56,7 +56,7 @@ class ServedJudge:
         )
 
 
-class Permissions:
+class PathRules:
     """The first rule that matches a path decides, and what none matches is allowed."""
 
     def __init__(self, rules: Iterable[Mapping[str, Any]] = ()) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from benthic.agent.toolbox import compact_schema
 from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
-from benthic.managed.judge import Permissions
+from benthic.managed.judge import PathRules
 from benthic.managed.mounts import MEMORY, is_mounted
 from benthic.policy.actions import Action, Harmless, Read, RunCommand, Write
 from benthic.tools.base import CallContext, Tool, ToolResult, WrappedTool
@@ -18,7 +18,7 @@ from benthic.tools.shell_tools import DEFAULT_TIMEOUT, Execute, ExecuteArguments
 from benthic.workspace.files import Deadline, Entry, Files, MountedFiles
 
 
-def served_file_tools(permissions: Permissions) -> list[Tool[Any]]:
+def served_file_tools(permissions: PathRules) -> list[Tool[Any]]:
     return [_KeepsUnreadMemory(tool) for tool in file_tools(ServedFiles(permissions))]
 
 
@@ -36,7 +36,7 @@ class ServedFiles(MountedFiles):
 
     cwd = "/."  # no path starts with this, so that tools show each one whole
 
-    def __init__(self, permissions: Permissions) -> None:
+    def __init__(self, permissions: PathRules) -> None:
         self._permissions = permissions
 
     def resolve(self, path: str) -> str:

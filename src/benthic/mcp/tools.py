@@ -170,29 +170,29 @@ class CallMcpTool(Tool[CallArguments]):
         return self._catalog.call(self._catalog.find(args.name), args.arguments, context)
 
 
-class SearchArguments(Arguments):
+class ToolSearchArguments(Arguments):
     query: str = ""
     server: str = ""
 
 
-class SearchMcpTools(Tool[SearchArguments]):
+class SearchMcpTools(Tool[ToolSearchArguments]):
     name = SEARCH
     description = (
         "Find MCP tools that you were not given directly, by name or keywords, and get their parameters. "
         "`server` looks only there, and first waits for it to connect."
     )
-    arguments = SearchArguments
+    arguments = ToolSearchArguments
 
     def __init__(self, catalog: ToolCatalog) -> None:
         self._catalog = catalog
 
-    def subject(self, args: SearchArguments) -> str:
+    def subject(self, args: ToolSearchArguments) -> str:
         return f"{args.server} {args.query}".strip()
 
-    def action(self, args: SearchArguments, context: CallContext) -> Action:
+    def action(self, args: ToolSearchArguments, context: CallContext) -> Action:
         return Harmless()
 
-    def run(self, args: SearchArguments, context: CallContext) -> ToolResult:
+    def run(self, args: ToolSearchArguments, context: CallContext) -> ToolResult:
         pool = self._catalog.pool
         servers = [pool.server(args.server)] if args.server else list(pool.servers.values())
         if args.server:

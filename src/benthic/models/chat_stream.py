@@ -152,7 +152,8 @@ class ReplyStream:
         if event.get("error") or event.get("object") == "error":
             raise ServerError(event, None)
         self._usage = event.get("usage") or (event.get("x_groq") or {}).get("usage") or self._usage
-        for choice in (event.get("choices") or [])[:1]:
+        if choices := event.get("choices"):
+            choice = choices[0]
             if choice.get("error"):
                 raise ServerError(choice["error"], None)
             self._finish_reason = choice.get("finish_reason") or self._finish_reason

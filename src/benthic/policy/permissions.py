@@ -144,11 +144,11 @@ class Permissions:
                     found.append(rule)
             return bool(found)
 
-        budget = disk.Budget()
+        budget = disk.WorkBudget()
         for place in places:
             with suppress(Uncovered):  # a folder that is remote, or too large to go through
                 if isinstance(place, str) and "\0" not in place:
-                    disk.secret_in(place, cwd, self.env.get("HOME", ""), disk.Budget(), covered)
+                    disk.secret_in(place, cwd, self.env.get("HOME", ""), disk.WorkBudget(), covered)
                 elif isinstance(place, disk.FolderSearch) and "\0" not in place.root:
                     disk.secret_under(place, cwd, budget, covered)
             if found:
@@ -167,7 +167,7 @@ def _path_regex(rule: PermissionRule, project: str, cwd: str, home: str, remote:
         "//": ["/"],
         "~/": [home],
         # Many write an absolute path with one slash.
-        "/": [*projects, "/", *[str(rule.file.parent)] * of_user] if forbids else [project],
+        "/": [*projects, "/", *([str(rule.file.parent)] if of_user else [])] if forbids else [project],
         "./": [cwd, *projects] if forbids else [cwd],
         "": [cwd, *projects] if forbids else [cwd],
     }

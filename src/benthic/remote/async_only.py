@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from benthic.base.errors import BenthicError
-from benthic.remote.sandbox import Downloaded, Executed, Transfer, Uploaded
+from benthic.remote.sandbox import Downloaded, SandboxResult, Transfer, Uploaded
 
 
 class EitherWay:
@@ -22,8 +22,8 @@ class EitherWay:
         self.id, self._sandbox = str(sandbox.id), sandbox
         self._missing: set[str] = set()
 
-    def execute(self, command: str, *, timeout: int | None = None) -> Executed:
-        result: Executed = self._call("execute", command, timeout=timeout)
+    def execute(self, command: str, *, timeout: int | None = None) -> SandboxResult:
+        result: SandboxResult = self._call("execute", command, timeout=timeout)
         return result
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> Sequence[Uploaded]:

@@ -108,7 +108,7 @@ def _refusals(failed_assertion: type[HttpError]) -> Iterator[None]:
 
 
 @dataclass
-class Access:
+class CallerAccess:
     auth: Auth | None
     user: User | None
     authorized: bool = False
@@ -137,9 +137,9 @@ class Access:
         return scope
 
 
-async def authenticate(auth: Auth | None, request: Request) -> Access:
+async def authenticate(auth: Auth | None, request: Request) -> CallerAccess:
     if auth is None:
-        return Access(None, None)
+        return CallerAccess(None, None)
     handler = authenticator(auth)
     assert handler
     offered = {
@@ -160,7 +160,7 @@ async def authenticate(auth: Auth | None, request: Request) -> Access:
         returned = await returned if inspect.isawaitable(returned) else returned
     if not returned or not (user := User.of(returned)).is_authenticated:
         raise Unauthenticated("Not authenticated.")
-    return Access(auth, user)
+    return CallerAccess(auth, user)
 
 
 async def _json_or_none(request: Request) -> Any:

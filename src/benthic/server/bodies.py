@@ -299,7 +299,7 @@ class RunCreate(RunSettings, Addressed):
         return self
 
 
-class Command(Body):
+class ProtocolCommand(Body):
     """A command of the thread protocol."""
 
     id: int
@@ -307,13 +307,13 @@ class Command(Body):
     params: Json = {}
 
 
-class Answer(Body):
+class InterruptAnswer(Body):
     interrupt_id: str
     response: Any = None
 
 
 class Answers(Body):
-    responses: list[Answer] = Field(min_length=1)
+    responses: list[InterruptAnswer] = Field(min_length=1)
     config: Config = Field(default_factory=Config)
 
 

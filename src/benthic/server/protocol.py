@@ -25,7 +25,7 @@ _GROWING = {
 _ARGUMENTS_GROWTH = 1.1
 
 
-class Notice(NamedTuple):
+class ProtocolEvent(NamedTuple):
     """One event of the protocol."""
 
     method: str
@@ -54,12 +54,12 @@ class _Reply:
     metadata: Json = field(default_factory=dict)
     alias: str | None = None  # the id of its later chunks, if the provider names only the first
 
-    def notice(self, event: str, **data: Any) -> Notice:
+    def notice(self, event: str, **data: Any) -> ProtocolEvent:
         # Clients tell parallel replies apart by these: Python by the first, JavaScript by the second.
         names = {"id": self.id, "run_id": self.id}
-        return Notice("messages", self.namespace, {"event": event, **names, **data}, self.node)
+        return ProtocolEvent("messages", self.namespace, {"event": event, **names, **data}, self.node)
 
-    def add(self, message: AIMessage) -> Iterator[Notice]:
+    def add(self, message: AIMessage) -> Iterator[ProtocolEvent]:
         self.metadata |= message.response_metadata
         for name, count in (message.usage_metadata or {}).items():
             self.usage[name] = self.usage.get(name, 0) + count if isinstance(count, int) else count
@@ -79,7 +79,7 @@ class _Reply:
                 self.blocks[key][growing] += piece
                 yield from self._delta(key, growing, piece)
 
-    def _delta(self, key: Any, growing: str, piece: str) -> Iterator[Notice]:
+    def _delta(self, key: Any, growing: str, piece: str) -> Iterator[ProtocolEvent]:
         block, index = self.blocks[key], list(self.blocks).index(key)
         if growing != "args":
             yield self.notice(
@@ -92,7 +92,7 @@ class _Reply:
                 "content-block-delta", index=index, delta={"type": "block-delta", "fields": dict(block)}
             )
 
-    def finish(self) -> Iterator[Notice]:
+    def finish(self) -> Iterator[ProtocolEvent]:
         for index, block in enumerate(self.blocks.values()):
             yield self.notice("content-block-finish", index=index, content=_finished(block))
         usage = {"usage": self.usage} if self.usage else {}
@@ -123,9 +123,9 @@ class Translation:
         self._is_paused = False
         self._error: Json | None = None
         self._has_checkpoints = False
-        self._held: list[Notice] = []
+        self._held: list[ProtocolEvent] = []
 
-    def of(self, name: str, data: bytes) -> Iterator[Notice]:
+    def of(self, name: str, data: bytes) -> Iterator[ProtocolEvent]:
         mode, *path = name.split("|")
         namespace = tuple(path)
         # LangGraph streams a state before its checkpoint, and clients want them the other way round.
@@ -145,23 +145,23 @@ class Translation:
                     yield from state
             case "checkpoints":
                 self._has_checkpoints = True
-                yield Notice(mode, namespace, _checkpoint(from_json(data)))
+                yield ProtocolEvent(mode, namespace, _checkpoint(from_json(data)))
                 yield from held
             case "updates":
                 for node, values in self._without_questions(from_json(data)).items():
-                    yield Notice(mode, namespace, {"node": node, "values": values}, node)
+                    yield ProtocolEvent(mode, namespace, {"node": node, "values": values}, node)
             case "messages":
                 yield from self._message(namespace, *from_json(data))
             case "tools":
-                yield Notice(mode, namespace, from_json(data))
+                yield ProtocolEvent(mode, namespace, from_json(data))
             case "custom":
-                yield Notice(mode, namespace, _custom(from_json(data)))
+                yield ProtocolEvent(mode, namespace, _custom(from_json(data)))
             case "tasks":
                 yield from self._task(namespace, from_json(data))
             case "error":
                 self._error = from_json(data)
 
-    def end(self, *, was_stopped: bool) -> Iterator[Notice]:
+    def end(self, *, was_stopped: bool) -> Iterator[ProtocolEvent]:
         """Questions come only now, when the thread is free to take an answer."""
         yield from self._held
         status = "failed" if self._error else "interrupted" if was_stopped or self._is_paused else "completed"
@@ -171,27 +171,27 @@ class Translation:
         yield from self._subgraphs_ended((), {"event": status})
         for interrupt_id, value in self._questions.items() if status == "interrupted" else ():
             # JavaScript's client reads `payload`, and Python's `value`.
-            yield Notice(
+            yield ProtocolEvent(
                 "input.requested", (), {"interrupt_id": interrupt_id, "payload": value, "value": value}
             )
         cause = {"error": f"{self._error['error']}: {self._error['message']}"} if self._error else {}
         yield self._lifecycle(status, **cause)
 
-    def _lifecycle(self, event: str, **more: Any) -> Notice:
-        return Notice(
+    def _lifecycle(self, event: str, **more: Any) -> ProtocolEvent:
+        return ProtocolEvent(
             "lifecycle", (), {"event": event, "graph_name": self.run["metadata"]["graph_id"], **more}
         )
 
-    def _started(self) -> Iterator[Notice]:
+    def _started(self) -> Iterator[ProtocolEvent]:
         yield from self._break_off()  # what an attempt that crashed had begun
         yield self._lifecycle("running")
         resume = (self.run["kwargs"]["command"] or {}).get("resume")
         if isinstance(resume, dict) and "brief" in self.run["kwargs"]["stream_mode"]:
-            yield Notice("input.answered", (), {"interrupt_ids": list(resume)})
+            yield ProtocolEvent("input.answered", (), {"interrupt_ids": list(resume)})
 
-    def _state(self, namespace: Namespace, data: bytes) -> list[Notice]:
+    def _state(self, namespace: Namespace, data: bytes) -> list[ProtocolEvent]:
         state = self._without_questions(from_json(data)) if b'"__interrupt__"' in data else data
-        return [Notice("values", namespace, state)] if state else []
+        return [ProtocolEvent("values", namespace, state)] if state else []
 
     def _without_questions(self, values: Any) -> Any:
         if isinstance(values, dict) and "__interrupt__" in values:
@@ -199,7 +199,7 @@ class Translation:
             self._questions |= {asked["id"]: asked["value"] for asked in values.pop("__interrupt__")}
         return values
 
-    def _message(self, namespace: Namespace, given: Json, metadata: Json) -> Iterator[Notice]:
+    def _message(self, namespace: Namespace, given: Json, metadata: Json) -> Iterator[ProtocolEvent]:
         """Only what models say is streamed. Other messages arrive with the state."""
         is_chunk = given["type"] == "AIMessageChunk"
         if not is_chunk and not (given["type"] == "ai" and (given["content"] or "ls_model_type" in metadata)):
@@ -227,16 +227,16 @@ class Translation:
                 return reply
         return None
 
-    def _finish(self, replies: list[_Reply]) -> Iterator[Notice]:
+    def _finish(self, replies: list[_Reply]) -> Iterator[ProtocolEvent]:
         for reply in list(replies):
             self._replies.remove(reply)
             yield from reply.finish()
 
-    def _break_off(self) -> Iterator[Notice]:
+    def _break_off(self) -> Iterator[ProtocolEvent]:
         while self._replies:
             yield self._replies.pop().notice("error", message="The run stopped before this message ended.")
 
-    def _task(self, namespace: Namespace, task: Json) -> Iterator[Notice]:
+    def _task(self, namespace: Namespace, task: Json) -> Iterator[ProtocolEvent]:
         if "result" not in task:
             if task.get("tool_call_id"):
                 self._tool_calls[task["id"]] = task["tool_call_id"]
@@ -247,20 +247,20 @@ class Translation:
             else:
                 yield from self._finish([reply for reply in self._replies if reply.task.endswith(task["id"])])
             yield from self._subgraphs_ended((*namespace, f"{task['name']}:{task['id']}"), ending)
-        yield Notice("tasks", namespace, task)
+        yield ProtocolEvent("tasks", namespace, task)
 
-    def _subgraph_started(self, namespace: Namespace, first_task: Json) -> Notice:
+    def _subgraph_started(self, namespace: Namespace, first_task: Json) -> ProtocolEvent:
         node, _, task_id = next(part for part in reversed(namespace) if not part.isdigit()).partition(":")
         name = self._subgraphs[namespace] = first_task.get("metadata", {}).get("lc_agent_name") or node
         call = self._tool_calls.get(task_id)
         cause = {"cause": {"type": "toolCall", "tool_call_id": call}} if call else {}
-        return Notice("lifecycle", namespace, {"event": "started", "graph_name": name, **cause})
+        return ProtocolEvent("lifecycle", namespace, {"event": "started", "graph_name": name, **cause})
 
-    def _subgraphs_ended(self, under: Namespace, ending: Json) -> Iterator[Notice]:
+    def _subgraphs_ended(self, under: Namespace, ending: Json) -> Iterator[ProtocolEvent]:
         for namespace, name in reversed(self._subgraphs.items()):
             if name and namespace[: len(under)] == under:
                 self._subgraphs[namespace] = None
-                yield Notice("lifecycle", namespace, ending | {"graph_name": name})
+                yield ProtocolEvent("lifecycle", namespace, ending | {"graph_name": name})
 
 
 def _checkpoint(payload: Json) -> Json:

@@ -20,7 +20,7 @@ from benthic.server.running.engine import Engine, detached
 from benthic.server.running.feeds import Feeds
 from benthic.server.running.quotas import Quotas
 from benthic.server.running.runner import Runner, take_over, until
-from benthic.server.running.schedules import Schedules
+from benthic.server.running.schedules import Scheduler
 from benthic.server.storage import assistants, charges, crons, events, pruning, runs, threads
 from benthic.server.storage.database import ANYTHING, CANCELS, EVENTS, QUEUE, Backend
 from benthic.server.storage.filters import EVERYTHING, Scope
@@ -55,7 +55,7 @@ class ServerServices:
         self.admission = Admission(self.database, self.graphs, application.thread_ttl, self.quotas)
         self.records = Records(self.database, recording)
         self.runner = Runner(self.database, self.replicas, self.graphs, self.feeds, self.records, self.quotas)
-        self._schedules = Schedules(self.database, self.admission, self.runner, application.auth)
+        self._schedules = Scheduler(self.database, self.admission, self.runner, application.auth)
         self._engine = Engine(
             backend.engine_config, self.replicas.me, self.runner.execute, self._schedules.tick
         )

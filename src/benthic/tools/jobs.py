@@ -11,7 +11,7 @@ from benthic.workspace.local_command import HEAD_CHARACTERS, MAX_LOG_BYTES, TAIL
 from benthic.workspace.shell import Job, Output, Shell
 
 if TYPE_CHECKING:
-    from benthic.tools.screen import Screen
+    from benthic.tools.screen import EmulatedScreen
 
 LOG_FULL = f"its output passed the log's limit of {MAX_LOG_BYTES // 1_000_000} MB or filled the disk."
 
@@ -27,7 +27,7 @@ class Jobs:
         self._lock = threading.Lock()
         self._in_foreground: set[threading.Event] = set()
         self._readers: Counter[int] = Counter()
-        self._screens: dict[int | None, Screen] = {}
+        self._screens: dict[int | None, EmulatedScreen] = {}
         self._peeked: dict[int | None, Output] = {}
 
     @property
@@ -84,10 +84,10 @@ class Jobs:
         """Put what a command drew on its terminal through its emulator."""
         if not output.drawn and job_id not in self._screens:
             return output
-        from benthic.tools.screen import Screen
+        from benthic.tools.screen import EmulatedScreen
 
         with self._lock:
-            screen = self._screens.pop(job_id, None) or Screen()
+            screen = self._screens.pop(job_id, None) or EmulatedScreen()
             if goes_on:
                 self._screens[job_id] = screen
             text, cursor = screen.show(output.drawn), screen.cursor

@@ -80,7 +80,7 @@ class _Stream(pyte.Stream):
     events = pyte.Stream.events | set(csi.values())
 
 
-class Screen:
+class EmulatedScreen:
     def __init__(self) -> None:
         self._lines = _Grid()
         self._full: _Grid | None = None  # the alternate screen

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from benthic.session.command import MAX_MESSAGE_CHARS
-from benthic.tui.status import Ending
+from benthic.tui.status import TurnEnding
 from benthic.tui.terminal import Partner, Terminal
 
 _LONG_SECONDS = 10  # after this long without a key, the end of any command is news
@@ -83,10 +83,10 @@ class Inbox:
             self._arrived.clear()
             while self._queued:
                 activity, began = self._terminal.activity, time.monotonic()
-                activity.ended, ending = None, Ending("error")
+                activity.ended, ending = None, TurnEnding("error")
                 with self.occupied(), self._terminal.showing_errors():
                     await self._partner.carry_out(self._queued.pop(0))
-                    ending = Ending("done")
+                    ending = TurnEnding("done")
                 if not activity.ended and time.monotonic() - max(began, activity.seen_at) > _LONG_SECONDS:
                     activity.ended = ending
 

@@ -13,7 +13,7 @@ from benthic.settings.paths import UserPaths
 from benthic.tui import lines
 from benthic.tui.images import LABEL, HeldImages
 from benthic.tui.sessions import Sessions
-from benthic.tui.status import Ending, banner
+from benthic.tui.status import TurnEnding, banner
 from benthic.tui.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class SessionTerminal(Terminal):
         prompt = await self.attach(prompt)
         with self.activity.spinner("Working"):
             ended = await self.session.run(prompt)
-        self.activity.ended = Ending(ended.status)
+        self.activity.ended = TurnEnding(ended.status)
         self.set_draft("\n".join(ended.undelivered))
         return ended
 

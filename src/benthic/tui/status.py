@@ -86,11 +86,11 @@ class RunningCall:
 
 
 @frozen
-class Ending:
+class TurnEnding:
     status: Status
 
 
-class Activity:
+class TurnActivity:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._labels: list[tuple[str, float]] = []
@@ -98,7 +98,7 @@ class Activity:
         self.todos: Sequence[TodoItem] = ()
         self.steering: list[str] = []
         self.queued: list[str] = []
-        self.ended: Ending | None = None  # of the last piece of work, until a key is pressed
+        self.ended: TurnEnding | None = None  # of the last piece of work, until a key is pressed
         self.seen_at = 0.0  # when one last was
         self.can_background = False
 

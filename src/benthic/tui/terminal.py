@@ -16,7 +16,7 @@ from benthic.tui.approvals import ApprovalDialogs
 from benthic.tui.dialogs import Focus, Menu, Option, Picker, TextField
 from benthic.tui.draft import Draft, PromptHistory, edit_file
 from benthic.tui.screen import Screen
-from benthic.tui.status import Activity
+from benthic.tui.status import TurnActivity
 from benthic.tui.transcript import Transcript
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class Terminal:
     def __init__(self, env: Mapping[str, str], paths: UserPaths, cwd: Path) -> None:
         self.env = env
         self.screen = Screen(env)
-        self.activity = Activity(self.screen)
+        self.activity = TurnActivity(self.screen)
         self.transcript = Transcript(self.screen, self.activity)
         self.draft = Draft(PromptHistory(paths, ProjectContext.from_user_cwd(cwd), self.warn))
         self.focus = Focus(self.screen, self.draft)

@@ -10,7 +10,7 @@ from benthic.tools.display import Display, diffs_in, outcome_line
 from benthic.tui import blocks
 from benthic.tui.lines import Line, paragraph
 from benthic.tui.screen import Screen
-from benthic.tui.status import Activity, RunningCall
+from benthic.tui.status import RunningCall, TurnActivity
 
 if TYPE_CHECKING:
     from benthic.tui.markdown import MarkdownStream
@@ -28,7 +28,7 @@ _ENDINGS = {
 
 
 class Transcript:
-    def __init__(self, screen: Screen, activity: Activity) -> None:
+    def __init__(self, screen: Screen, activity: TurnActivity) -> None:
         self._screen = screen
         self._activity = activity
         self._reply: MarkdownStream | None = None

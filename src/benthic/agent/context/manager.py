@@ -309,7 +309,8 @@ class ContextManager:
         return summary, usage + more
 
     async def _summary(self, view: View, in_place: ModelRequest[Any] | None, step: Step) -> tuple[str, Usage]:
-        earlier = next((marks_of(m)["compaction"]["summary"] for m in view.shown[:1] if is_summary(m)), "")
+        was_compacted = view.shown and is_summary(view.shown[0])
+        earlier = marks_of(view.shown[0])["compaction"]["summary"] if was_compacted else ""
         fresh, room = [message for message in view.shown if not is_summary(message)], self._room(view)
         summary, usage = await self._ask_for_summary(in_place, earlier, fresh, step)
         if not summary:

@@ -146,13 +146,13 @@ class DeploymentSearch(ListQuery):
     name_contains: Text = ""
 
 
-class Secret(BaseModel):
+class SecretInput(BaseModel):
     name: Variable
     value: Text
 
 
 class WithSecrets(BaseModel):
-    secrets: list[Secret] | None = None
+    secrets: list[SecretInput] | None = None
 
     def values(self) -> dict[str, str]:
         given = {each.name: each.value for each in self.secrets or ()}

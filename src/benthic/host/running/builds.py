@@ -17,7 +17,7 @@ from benthic.base.children import Watchdog
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.host import protocol
-from benthic.host.isolation import PYTHON, Isolation, Launch, View
+from benthic.host.isolation import PYTHON, Isolation, ProcessLaunch, ProcessView
 from benthic.host.running.process import Process, RevisionLog
 from benthic.host.uv import uv_sync
 from benthic.managed.environment import Pin
@@ -81,7 +81,7 @@ class HostedBuild:
         self,
         isolation: Isolation,
         variables: Mapping[str, str],
-        view: View,
+        view: ProcessView,
         journal: RevisionLog,
         watchdog: Watchdog,
     ) -> None:
@@ -123,7 +123,7 @@ class HostedBuild:
     def _stamped(self) -> str | None:
         return self.stamp.read_text() if self.stamp.exists() else None
 
-    async def _run(self, name: str, launch: Launch, journal: RevisionLog, watchdog: Watchdog) -> None:
+    async def _run(self, name: str, launch: ProcessLaunch, journal: RevisionLog, watchdog: Watchdog) -> None:
         journal.note(f"Installing dependencies with {name}.")
         process = Process(launch, journal, watchdog)
         try:

@@ -26,7 +26,7 @@ from benthic.host.running.instance import DRAIN_SECONDS, Instance
 from benthic.host.running.process import RevisionLog
 from benthic.host.running.quarters import Quarters
 from benthic.host.store import accounts, deployments, logs, repos
-from benthic.host.store.accounts import Vault
+from benthic.host.store.accounts import SecretCipher
 from benthic.host.store.database import HostStore
 from benthic.hub.store import Changes, DatabaseHub, revise
 from benthic.managed.context import ORG_MEMORY, mirror, read_context
@@ -42,7 +42,7 @@ _NEWER_BENTHIC = "The data is in a newer format than this build knows, so it run
 class HostServices:
     folder: DataFolder
     store: HostStore
-    vault: Vault
+    vault: SecretCipher
     hub: DatabaseHub
     url: str  # by which a revision reaches the hub
     sockets: Path

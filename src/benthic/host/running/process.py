@@ -17,7 +17,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.secrets import Redactor
 from benthic.base.text import visible
 from benthic.db.queries import Row, now
-from benthic.host.isolation import Launch
+from benthic.host.isolation import ProcessLaunch
 from benthic.host.protocol import LOG_LEVELS
 from benthic.host.store import logs
 from benthic.host.store.database import HostStore
@@ -125,7 +125,7 @@ class RevisionLog:
 
 
 class Process:
-    def __init__(self, launch: Launch, journal: RevisionLog, watchdog: Watchdog) -> None:
+    def __init__(self, launch: ProcessLaunch, journal: RevisionLog, watchdog: Watchdog) -> None:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         try:
             self.child = Child(launch.command, watchdog, cwd=launch.cwd, env=launch.variables, **pipes)

@@ -12,7 +12,7 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.base.storage import write_private
 from benthic.base.text import one_line
-from benthic.host.isolation import PYTHON, Isolation, Launch, View, uv_pythons
+from benthic.host.isolation import PYTHON, Isolation, ProcessLaunch, ProcessView, uv_pythons
 from benthic.host.running.builds import HostedBuild
 
 _LAYING_SECONDS = 600
@@ -29,7 +29,7 @@ class Quarters:
         shutil.rmtree(self._temp, ignore_errors=True)
 
     @contextmanager
-    def installer(self, build: HostedBuild) -> Iterator[tuple[dict[str, str], View]]:
+    def installer(self, build: HostedBuild) -> Iterator[tuple[dict[str, str], ProcessView]]:
         """Yield the variables and the view for installing a build's packages. They hold no secret or thread.
 
         Each deployment has a cache of its own. Environments are hard links into it, so with a shared one a
@@ -58,7 +58,10 @@ class Quarters:
         # Naming the app's folder and the stamp keeps the build from putting links in their place.
         writable = [build.folder, build.app, self._pythons]
         try:
-            yield variables, View(build.app, self.folder / "build-tmp", writable, settings, [build.stamp])
+            yield (
+                variables,
+                ProcessView(build.app, self.folder / "build-tmp", writable, settings, [build.stamp]),
+            )
         finally:
             with suppress(OSError):
                 cache.rename(self._cache)
@@ -67,7 +70,7 @@ class Quarters:
 
     def server(
         self, build: HostedBuild, arguments: Sequence[str | Path], given: Mapping[str, str], sockets: Path
-    ) -> Launch:
+    ) -> ProcessLaunch:
         """Say how to run the build's Python as the agent."""
         variables = self._isolation.variables("BENTHIC_PRIVATE_")  # where the operator lets webhooks go
         variables |= {
@@ -84,7 +87,7 @@ class Quarters:
             readable.append(build.python.resolve().parents[1])
         else:
             writable.append(build.venv)  # for bytecode
-        view = View(self.files, self._temp, writable, readable, sockets=sockets)
+        view = ProcessView(self.files, self._temp, writable, readable, sockets=sockets)
         return self._isolation.launch([build.python, *arguments], {**variables, **given}, view)
 
     def lay_out(
@@ -95,7 +98,7 @@ class Quarters:
         older = dict.fromkeys(each.app for each in builds if each.is_from_unconfined_host)
         script = (resources.files(__package__) / "working_folder.py").read_text()
         arguments = (self.files, build.app if build else "", "alone" if is_alone else "shared", *older)
-        view = View(self.files, self._temp, [self.files], [each.folder for each in builds])
+        view = ProcessView(self.files, self._temp, [self.files], [each.folder for each in builds])
         launch = self._isolation.launch([PYTHON, "-I", "-X", "utf8", "-c", script, *arguments], {}, view)
         try:
             done = subprocess.run(

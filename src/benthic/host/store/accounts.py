@@ -105,7 +105,7 @@ def revise_secrets(db: sa.Connection, workspace: str, change: Callable[[str | No
     db.execute(workspaces.update().where(it).values(secrets=change(sealed)))
 
 
-class Vault:
+class SecretCipher:
     def __init__(self, db: sa.Connection, folder: DataFolder) -> None:
         file, given = folder.path / "secret.key", os.environ.get(KEY_VARIABLE)
         proof = db.scalar(sa.select(seal.c.proof))

@@ -53,7 +53,7 @@ def check_current(selection: Selection, modules: Mapping[str, Module]) -> list[s
     if manifest := selection.files.get("pyproject.toml"):
         notes += [
             f"pyproject.toml: tool.mda.{key} is not read."
-            + " requires-python and .python-version choose the Python." * (key == "python-version")
+            + (" requires-python and .python-version choose the Python." if key == "python-version" else "")
             for key in read_toml(manifest).table("tool").table("mda").values
         ]
     return list(dict.fromkeys(notes))

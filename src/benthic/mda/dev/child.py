@@ -26,7 +26,7 @@ from benthic.base.storage import (
     write_private,
 )
 from benthic.host.pages import HEADERS, page_file
-from benthic.server.api.guard import Guard
+from benthic.server.api.guard import RequestGuard
 from benthic.server.options import ServeOptions
 from benthic.web.logs import logger
 
@@ -35,7 +35,7 @@ READY = "ready"
 _GRACE_SECONDS = 1  # a run that needs longer goes on in the next process
 
 
-class Layout:
+class DevFolders:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.build = root / ".mda" / "build"
@@ -118,7 +118,7 @@ def _packages_changed_at(python: str) -> list[int]:
     return [folder.stat().st_mtime_ns for folder in Path(python).parents[1].glob("lib/*/site-packages")]
 
 
-def page_routes(layout: Layout, job: DevJob) -> list[Route]:
+def page_routes(layout: DevFolders, job: DevJob) -> list[Route]:
     revision = uuid.uuid4().hex
 
     async def status(request: Request) -> Response:
@@ -144,7 +144,7 @@ def main(listener: socket.socket, channel: socket.socket, modules: Sequence[str]
         if not (line := lines.readline()):  # `mda dev` has ended
             return 0
     job = DevJob(**json.loads(line))
-    layout = Layout(Path(job.root))
+    layout = DevFolders(Path(job.root))
     logger.addFilter(_is_not_about_the_page)
     if job.assistant is None:
         _serve_problem(layout, job, listener)
@@ -177,13 +177,13 @@ def _is_not_about_the_page(record: logging.LogRecord) -> bool:
     return not getattr(record, "fields", {}).get("path", "").startswith("/_mda/")
 
 
-def _serve_problem(layout: Layout, job: DevJob, listener: socket.socket) -> None:
+def _serve_problem(layout: DevFolders, job: DevJob, listener: socket.socket) -> None:
     async def refuse(scope: Scope, receive: Receive, send: Send) -> None:
         detail = f"The agent can't start. {layout.problem()}"
         await JSONResponse({"detail": detail}, 503)(scope, receive, send)
 
     app = Starlette(routes=[*page_routes(layout, job), Mount("", refuse)])
-    uvicorn.Server(uvicorn.Config(Guard(app, [job.hostname], None), log_level="error")).run([listener])
+    uvicorn.Server(uvicorn.Config(RequestGuard(app, [job.hostname], None), log_level="error")).run([listener])
 
 
 if __name__ == "__main__":

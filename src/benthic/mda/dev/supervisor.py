@@ -28,7 +28,7 @@ from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.langgraph_app import env_file
 from benthic.mda.compiler.project import find_root, select_files
 from benthic.mda.dev.address import published
-from benthic.mda.dev.child import READY, DevJob, Layout, ServerProcess
+from benthic.mda.dev.child import READY, DevFolders, DevJob, ServerProcess
 from benthic.mda.dev.environment import python_for
 from benthic.mda.serving import announce_studio
 from benthic.web.serving import is_exposed, listen, url_of
@@ -82,7 +82,7 @@ def _open_browser(url: str) -> None:
 
 class Supervisor:
     def __init__(self, job: DevJob, listener: socket.socket, reload: bool) -> None:
-        self._layout = Layout(Path(job.root))
+        self._layout = DevFolders(Path(job.root))
         self._job = job
         self._listener = listener
         self._watcher = Watcher(self._layout.root) if reload else None

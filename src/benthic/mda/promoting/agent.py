@@ -14,7 +14,7 @@ from benthic.knowledge.subagents import discover_subagents
 from benthic.knowledge.texts import real
 from benthic.mcp.config import mcp_grants
 from benthic.mda.promoting.code import Code
-from benthic.mda.promoting.knowledge import Knowledge
+from benthic.mda.promoting.knowledge import KnowledgeCopier
 from benthic.mda.promoting.report import Report
 from benthic.mda.promoting.secrets import Secrets
 from benthic.mda.promoting.servers import mcp_servers, remote_subagents
@@ -43,7 +43,7 @@ def promote(agent: str, name: str, language: str, model: str) -> Promoted:
         secrets = Secrets(settings, report)
         servers = mcp_servers(settings, secrets, report)
         remote = {each["name"]: each for each in remote_subagents(settings, secrets, report)}
-        knowledge = Knowledge(settings, secrets, report)
+        knowledge = KnowledgeCopier(settings, secrets, report)
         files = {"instructions.md": f"{text}\n"} if (text := knowledge.instructions()) else {}
         skills = knowledge.skill_files()
         subagents = list(knowledge.subagents(model, servers, has_skills=bool(skills)))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benthic.base.text import well_formed
-from benthic.mda.promoting.secrets import Variable
+from benthic.mda.promoting.secrets import EnvReference
 from benthic.mda.promoting.servers import Declaration
 
 _VARIABLE = {
@@ -91,7 +91,7 @@ class Code:
         match value:
             case bool():
                 return str(value) if self._is_python else json.dumps(value)
-            case Variable(name):
+            case EnvReference(name):
                 self._reads_variables = True
                 return f"variable({_quoted(name)})"
             case str() if "\n" in value:

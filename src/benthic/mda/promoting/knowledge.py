@@ -44,7 +44,7 @@ _WRITERS, _READERS = ("write_file", "edit_file"), ("read_file", "grep")
 _SERVED_TOOLS = (*_WRITERS, *_READERS, "ls", "glob")
 
 
-class Knowledge:
+class KnowledgeCopier:
     def __init__(self, settings: Settings, secrets: Secrets, report: Report) -> None:
         self._settings = settings
         self._secrets = secrets

@@ -35,11 +35,11 @@ _USUAL_PATH = re.compile(r"(/(mcp|sse|api|http|stream|docs|server|public|readonl
 
 
 @dataclass(frozen=True)
-class Variable:
+class EnvReference:
     name: str
 
 
-Value = list[str | Variable]  # text that is put together when the agent starts
+Value = list[str | EnvReference]  # text that is put together when the agent starts
 
 
 class Secrets:
@@ -106,7 +106,7 @@ class Secrets:
             about += f", after {scheme.strip()}" if scheme else ""
             value = _parts(given)
             is_harmless = _HARMLESS_HEADER.fullmatch(name) and self._redact(given) == given
-            if is_harmless or all(isinstance(part, Variable) for part in value):
+            if is_harmless or all(isinstance(part, EnvReference) for part in value):
                 self.learn_text("" if is_harmless else given)  # a variable's default
                 value = self._noted(value, about)
             else:
@@ -117,17 +117,17 @@ class Secrets:
             found[name] = [scheme, *value] if scheme else value
         return found
 
-    def variable(self, wanted: str, purpose: str) -> Variable:
+    def variable(self, wanted: str, purpose: str) -> EnvReference:
         """A new one, whose name no other has, and which a deployment can be given."""
         name = re.sub(r"[^A-Z\d]+", "_", wanted.upper()).strip("_")
         name = f"AGENT_{name}" if is_reserved(name) or name[0].isdigit() else name
         while name in self._report.variables:
             name += "_2"
         self._report.variables[name] = purpose
-        return Variable(name)
+        return EnvReference(name)
 
     def _noted(self, value: Value, purpose: str) -> Value:
-        def noted(variable: Variable) -> Variable:
+        def noted(variable: EnvReference) -> EnvReference:
             if is_reserved(variable.name):
                 return self.variable(variable.name, f"what {variable.name} is for {purpose}")
             self._report.variables.setdefault(variable.name, f"for {purpose}")
@@ -144,4 +144,4 @@ class Secrets:
 def _parts(text: str) -> Value:
     """Split text at its ${VARIABLES}. Their defaults are dropped, since one may be a key."""
     marked = expand(text.replace("\0", ""), {name: f"\0{name}\0" for name in referenced(text)})
-    return [Variable(part) if at % 2 else part for at, part in enumerate(marked.split("\0")) if part]
+    return [EnvReference(part) if at % 2 else part for at, part in enumerate(marked.split("\0")) if part]

@@ -70,7 +70,7 @@ def _text(node: Node | None) -> str:
 class _Finder:
     found: Calls
     variables: dict[str, list[str]]
-    budget: disk.Budget = field(default_factory=disk.Budget)
+    budget: disk.WorkBudget = field(default_factory=disk.WorkBudget)
 
     def script(self, source: str, depth: int) -> None:
         if depth > _MAX_NESTING:
@@ -145,13 +145,14 @@ class _Finder:
                 (at for at, word in enumerate(arguments) if re.fullmatch("-[a-z]*c[a-z]*", word)), None
             )
             scripts = [] if flag is None else [word for word in arguments[flag:] if not word.startswith("-")]
-            for script in scripts[:1]:
-                self.script(script, depth + 1)
+            if scripts:
+                self.script(scripts[0], depth + 1)
         elif runner and not "".join(arguments[runner[0].count(" ") :]).startswith("-"):
             self.call(arguments[runner[0].count(" ") :], depth)
         elif name in WRAPPERS and words[:2] not in (["command", "-v"], ["command", "-V"]):
             try:
-                self.call(unwrap(name, arguments)[1] + [UNKNOWN] * (name == "xargs"), depth)
+                wrapped = unwrap(name, arguments)[1]
+                self.call([*wrapped, UNKNOWN] if name == "xargs" else wrapped, depth)
             except Uncovered:
                 self.launch(arguments, depth)
         elif name in LAUNCHERS or runner:

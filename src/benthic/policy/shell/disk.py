@@ -83,7 +83,7 @@ def listdir(folder: str) -> list[str]:
     return _ask(os.listdir, folder, [])
 
 
-class Budget:
+class WorkBudget:
     """Bounds one review's work: a unit is a folder entry, or a character of an expanded word."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class FolderSearch:
     visits: Callable[[str, bool], bool] = lambda path, is_folder: True
 
 
-def entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
+def entries(folder: str, budget: WorkBudget) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
             for entry in listing:
@@ -116,7 +116,7 @@ def entries(folder: str, budget: Budget) -> Iterator[os.DirEntry[str]]:
         return  # what we can't list, the command can't either
 
 
-def names_in(folder: str, budget: Budget) -> list[str]:
+def names_in(folder: str, budget: WorkBudget) -> list[str]:
     if not is_remote():
         return [entry.name for entry in entries(folder, budget)]
     names = listdir(folder)
@@ -131,7 +131,7 @@ def leads_to_secret(path: str, cwd: str, is_secret: IsSecret = is_secret) -> boo
 
 
 def secret_in(
-    argument: str, cwd: str, home: str, budget: Budget, is_secret: IsSecret = is_secret
+    argument: str, cwd: str, home: str, budget: WorkBudget, is_secret: IsSecret = is_secret
 ) -> str | None:
     """Look in every place where programs take a path: `x`, `--file=x`, `-fx`, `@x`, `HEAD:x`, `a,x`."""
     if len(argument) > _PATH_MAX:
@@ -150,7 +150,7 @@ def secret_in(
 
 
 def secret_under(
-    search: FolderSearch, cwd: str, budget: Budget, is_secret: IsSecret = is_secret
+    search: FolderSearch, cwd: str, budget: WorkBudget, is_secret: IsSecret = is_secret
 ) -> str | None:
     pending, seen = [os.path.join(cwd, search.root)], set()
     if is_remote():

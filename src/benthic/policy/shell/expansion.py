@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from benthic.base.frozen import frozen
 from benthic.policy.shell import disk
-from benthic.policy.shell.disk import Budget, names_in
+from benthic.policy.shell.disk import WorkBudget, names_in
 from benthic.policy.shell.syntax import LiteralText, Substitution, Variable, Word, unclear
 
 
@@ -32,7 +32,7 @@ _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _PLAIN_BRACKET = re.compile(r"\[!?[A-Za-z0-9_.-]+\]")
 
 
-def expand(word: Word, cwd: str, lookup: Lookup, budget: Budget) -> list[Argument]:
+def expand(word: Word, cwd: str, lookup: Lookup, budget: WorkBudget) -> list[Argument]:
     arguments: list[Argument] = []
     for choice in _braces(word, budget):
         texts = _substituted(choice, lookup)
@@ -43,7 +43,7 @@ def expand(word: Word, cwd: str, lookup: Lookup, budget: Budget) -> list[Argumen
     return arguments
 
 
-def value_of(word: Word, lookup: Lookup, budget: Budget) -> str | None:
+def value_of(word: Word, lookup: Lookup, budget: WorkBudget) -> str | None:
     """What an assignment stores: nothing is split or globbed."""
     texts = _substituted(word, lookup)
     if texts is None or ":~" in _shape(word):
@@ -59,7 +59,7 @@ def _shape(word: Word) -> str:
     )
 
 
-def _braces(word: Word, budget: Budget) -> list[Word]:
+def _braces(word: Word, budget: WorkBudget) -> list[Word]:
     shape = _shape(word)
     if not re.search(r",|\.\.", shape[shape.find("{") : shape.rfind("}") + 1]) or "{" not in shape:
         return [word]
@@ -102,7 +102,7 @@ def _substituted(word: Word, lookup: Lookup) -> list[LiteralText] | None:
     return texts
 
 
-def _fields(texts: list[LiteralText], budget: Budget) -> Iterator[list[LiteralText]]:
+def _fields(texts: list[LiteralText], budget: WorkBudget) -> Iterator[list[LiteralText]]:
     field: list[LiteralText] = []
     for part in texts:
         budget.spend(len(part.text))
@@ -117,7 +117,7 @@ def _fields(texts: list[LiteralText], budget: Budget) -> Iterator[list[LiteralTe
         yield field
 
 
-def _globbed(field: list[LiteralText], cwd: str, budget: Budget) -> list[Argument]:
+def _globbed(field: list[LiteralText], cwd: str, budget: WorkBudget) -> list[Argument]:
     text = "".join(part.text for part in field)
     shape = "".join(re.sub("[^/]", _QUOTED, part.text) if part.quoted else part.text for part in field)
     if not _WILDCARD.search(shape):
@@ -143,7 +143,7 @@ def _globbed(field: list[LiteralText], cwd: str, budget: Budget) -> list[Argumen
     return [Matched(path) for path in paths] or [text]
 
 
-def _matches(folder: str, pattern: str, budget: Budget) -> list[str]:
+def _matches(folder: str, pattern: str, budget: WorkBudget) -> list[str]:
     names = names_in(folder, budget)
     if pattern.startswith("."):
         return fnmatch.filter([".", "..", *names], pattern)  # bash before 5.2 matches those two

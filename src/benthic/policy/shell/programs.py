@@ -9,7 +9,7 @@ from typing import cast
 from benthic.base.frozen import frozen
 from benthic.policy.shell import git, listings
 from benthic.policy.shell.allow_list import RULE_WORD, AllowList
-from benthic.policy.shell.disk import Budget, FolderSearch, secret_in, secret_under
+from benthic.policy.shell.disk import FolderSearch, WorkBudget, secret_in, secret_under
 from benthic.policy.shell.expansion import Argument, Matched, Unknown
 from benthic.policy.shell.options import Use, scan
 from benthic.policy.shell.readers import ANY_ARGUMENTS, MEASURE_FILES, PRINT_FILES, READERS, prints_version
@@ -56,7 +56,7 @@ class Unlisted(Uncovered):
 class Programs:
     allow_list: AllowList
     home: str
-    budget: Budget
+    budget: WorkBudget
     guards_secrets: bool = True
 
     def check(

@@ -15,7 +15,7 @@ from benthic.base.secrets import is_secret_variable
 from benthic.base.text import one_line
 from benthic.policy.shell import disk, listings
 from benthic.policy.shell.allow_list import AllowList
-from benthic.policy.shell.disk import Budget
+from benthic.policy.shell.disk import WorkBudget
 from benthic.policy.shell.expansion import Argument, Lookup, expand, value_of
 from benthic.policy.shell.parser import parse
 from benthic.policy.shell.programs import Programs, Unlisted, is_harmless
@@ -113,7 +113,7 @@ class _Walk:
         self, allow_list: AllowList, env: Mapping[str, str], command: str, guards_secrets: bool
     ) -> None:
         self.env = env
-        self.budget = Budget()
+        self.budget = WorkBudget()
         self.programs = Programs(allow_list, env.get("HOME", ""), self.budget, guards_secrets)
         self.part = command  # the one being judged
         self.missing: dict[str, str] = {}  # rule to reason

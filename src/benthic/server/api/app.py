@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from benthic.server import bodies
 from benthic.server.access import authenticate
 from benthic.server.api import assistants, crons, protocol, runs, state, store, streams, threads
-from benthic.server.api.guard import Guard
+from benthic.server.api.guard import RequestGuard
 from benthic.server.api.routing import ApiCall, Endpoint
 from benthic.server.application import Application
 from benthic.server.manifest import Cors, Http
@@ -54,7 +54,7 @@ def endpoints(http: Http) -> list[Endpoint]:
 
 def build_app(
     services: ServerServices, extra_routes: Sequence[BaseRoute], hosts: Sequence[str], origins: Sequence[str]
-) -> Guard:
+) -> RequestGuard:
     http = services.application.http
     app = services.application.custom or Starlette(exception_handlers={HTTPException: error_response})
     app.add_exception_handler(HttpError, error_response)
@@ -71,13 +71,13 @@ def build_app(
         app.user_middleware.append(Middleware(_EarlyAuth, services, public, custom_routes))
     prefix = (http.mount_prefix or "").rstrip("/")
     if not http.cors and not origins:
-        return Guard(app, hosts, None, prefix)
+        return RequestGuard(app, hosts, None, prefix)
     cors = (http.cors or Cors()).model_copy(deep=True)
     cors.allow_origins += origins
     cors.expose_headers += ["Content-Location", "Location", "X-Pagination-Next", "Retry-After"]
     # A public page must ask before it calls this machine. Naming its origin is the answer, and `*` is not.
     with_cors = CORSMiddleware(app, **cors.model_dump(), allow_private_network="*" not in cors.allow_origins)
-    return Guard(with_cors, hosts, cors, prefix)
+    return RequestGuard(with_cors, hosts, cors, prefix)
 
 
 class _EarlyAuth:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from benthic.db.queries import Row
 from benthic.server import bodies
 from benthic.server.api.routing import ApiCall
-from benthic.server.protocol import Notice, Translation
+from benthic.server.protocol import ProtocolEvent, Translation
 from benthic.server.services import ServerServices
 from benthic.server.storage import events, runs, threads
 from benthic.server.storage.filters import Scope
@@ -39,7 +39,7 @@ async def latest_seq(services: ServerServices, thread: Row) -> int:
     return _seq(thread, await services.feeds.latest(thread["thread_id"]), _SLOTS)
 
 
-def _is_wanted(notice: Notice, wish: bodies.Subscription) -> bool:
+def _is_wanted(notice: ProtocolEvent, wish: bodies.Subscription) -> bool:
     if notice.channel not in wish.channels and notice.method not in wish.channels:
         return False
     return not wish.namespaces or any(
@@ -107,7 +107,7 @@ class Follower:
         if run_ids and (first := await self._feeds.read(self._thread_id, run_ids[0], 0)):
             self._after = first[0].sequence - 1
 
-    async def _read(self) -> AsyncGenerator[tuple[Row, int, Notice]]:
+    async def _read(self) -> AsyncGenerator[tuple[Row, int, ProtocolEvent]]:
         """The next notices, each with its run and its slot in the event that `_after` numbers."""
         batch = await self._feeds.read(self._thread_id, None, self._after)
         for event in batch:
@@ -147,21 +147,21 @@ class Follower:
             progress = await self._database.run(runs.progress, run_id)
             return None if progress else self._translation
         questions = open_questions(self._thread)
-        for run in (await self._runs())[:1]:
-            if run["run_id"] != self._ended and (run["status"] == "interrupted" or questions):
-                progress = await self._database.run(runs.progress, run["run_id"])
-                if progress and progress["status"] not in UNFINISHED and not progress["events_expire_at"]:
-                    return Translation(run, questions)
+        run = next(iter(await self._runs()), None)
+        if run and run["run_id"] != self._ended and (run["status"] == "interrupted" or questions):
+            progress = await self._database.run(runs.progress, run["run_id"])
+            if progress and progress["status"] not in UNFINISHED and not progress["events_expire_at"]:
+                return Translation(run, questions)
         return None
 
-    def _abandon(self, translation: Translation) -> list[tuple[Row, int, Notice]]:
+    def _abandon(self, translation: Translation) -> list[tuple[Row, int, ProtocolEvent]]:
         self._translation, self._ended = None, translation.run["run_id"]
         self._after = max(self._after, _origin(self._thread))
         notices = enumerate(translation.end(was_stopped=True), _SLOTS)
         return [(translation.run, slot, notice) for slot, notice in notices]
 
 
-def _encoded(notice: Notice, run: Row, seq: int, slot: int) -> bytes:
+def _encoded(notice: ProtocolEvent, run: Row, seq: int, slot: int) -> bytes:
     moment = time.time() if run["status"] in UNFINISHED else run["updated_at"].timestamp()
     # JavaScript's client learns an event's run from an id of this form.
     head = {"type": "event", "event_id": f"synth:{run['run_id']}:{seq}:{slot}", "seq": seq}

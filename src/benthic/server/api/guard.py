@@ -19,7 +19,7 @@ FROM_NAMED_ORIGIN = "benthic.from_named_origin"  # a key of the scope
 _ROUTINE = re.compile("/ok|/metrics|/_host/.*")
 
 
-class Guard:
+class RequestGuard:
     def __init__(self, app: ASGIApp, hosts: Sequence[str], cors: Cors | None, prefix: str = "") -> None:
         self.app = app
         self._hosts = hosts

@@ -40,7 +40,7 @@ class Refusal(Exception):
 
 
 @routes.on("POST", "/threads/{thread_id}/commands")
-async def send_command(call: ApiCall, thread_id: str, body: bodies.Command) -> Json:
+async def send_command(call: ApiCall, thread_id: str, body: bodies.ProtocolCommand) -> Json:
     try:
         if body.method not in ("run.start", "input.respond"):
             raise Refusal("unknown_command", f"Send run.start or input.respond, not {body.method[:100]}.")
@@ -55,7 +55,7 @@ def _failure(command_id: int | None, problem: Exception) -> Json:
     return {"type": "error", "id": command_id, "error": code, "message": message}
 
 
-async def _start_run(call: ApiCall, thread_id: str, command: bodies.Command) -> Json:
+async def _start_run(call: ApiCall, thread_id: str, command: bodies.ProtocolCommand) -> Json:
     scope = await call.authorize("threads", "read", thread_id=thread_id)
     thread = await call.database.run(threads.find, scope, thread_id)
     asked = list(open_questions(thread)) if thread else []
@@ -160,7 +160,7 @@ class _Socket:
         command_id = None
         try:
             require_within(len(text), limits.BODY_BYTES)
-            command = bodies.Command.model_validate(parse_json(text))
+            command = bodies.ProtocolCommand.model_validate(parse_json(text))
             command_id, success = command.id, {"type": "success", "id": command.id}
             if command.method == "subscription.subscribe":
                 follower = await Follower.of(await self._call(self._socket.scope["path"], text), thread_id)

@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from benthic.db.queries import Row
 from benthic.server import metrics, wire
-from benthic.server.access import Access, authenticate
+from benthic.server.access import CallerAccess, authenticate
 from benthic.server.api.guard import FROM_NAMED_ORIGIN
 from benthic.server.bodies import Page
 from benthic.server.running.admission import Admission
@@ -33,7 +33,7 @@ _UUID_PARAMETERS = ("thread_id", "run_id", "cron_id", "checkpoint_id")
 class ApiCall:
     """A handler's only way to the server's data, which stays shut until the caller is authorized."""
 
-    def __init__(self, request: Request, caller: Access, services: ServerServices) -> None:
+    def __init__(self, request: Request, caller: CallerAccess, services: ServerServices) -> None:
         self.request = request
         self.caller = caller
         self.admission: Admission = services.admission  # it authorizes by itself

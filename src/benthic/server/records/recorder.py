@@ -26,7 +26,7 @@ from benthic.server.storage.runs import Run
 from benthic.web.logs import log
 
 if TYPE_CHECKING:
-    from benthic.server.records.tracing import Tracing
+    from benthic.server.records.tracing import TraceExporter
 
 LAST_REPLY_SECONDS = 0.04  # how long it waits to share the round trip that ends its run
 SAVE_SECONDS = 1.0
@@ -40,11 +40,11 @@ class Records:
 
     def __init__(self, database: Database, settings: RecordSettings) -> None:
         self.database, self.settings = database, settings
-        self.tracing: Tracing | None = None
+        self.tracing: TraceExporter | None = None
         if settings.exports_spans:
             from benthic.server.records import tracing
 
-            self.tracing = tracing.Tracing(settings)
+            self.tracing = tracing.TraceExporter(settings)
         self._prices: asyncio.Future[None] | None = None
 
     def prices(self) -> asyncio.Future[None]:
@@ -60,7 +60,7 @@ class Records:
             self.tracing.close()
 
 
-class Recorder:
+class RunRecorder:
     def __init__(
         self, shared: Records, run: Run, run_data: Callable[[], object], budget: SpanWatcher | None
     ) -> None:
@@ -100,7 +100,7 @@ class Recorder:
         if span.kind == "model" or self._is_over:
             self._loop.call_soon_threadsafe(self._save_after, span, context=Context())
 
-    async def ending(self, outcome: str, error: BaseException | None = None) -> records.Ending:
+    async def ending(self, outcome: str, error: BaseException | None = None) -> records.RecordEnding:
         """What to store in the transaction that ends the attempt."""
         self._timer.cancel()
         self._spans.stop_all()
@@ -110,7 +110,7 @@ class Recorder:
         self._ending = {"outcome": outcome, "error": error and self._spans.cause_of(error)}
         changes = self._ending | {"ms": None if outcome == "pending" else ms}
         spans = self._rows(set(self._unsaved.copy())) if self._has_spans else None
-        return records.Ending(changes | {"revision": self._shared.settings.revision}, spans)
+        return records.RecordEnding(changes | {"revision": self._shared.settings.revision}, spans)
 
     def close(self, *, is_stored: bool) -> None:
         """An attempt that lost its run may store no outcome, but what it spent still counts."""

@@ -62,7 +62,7 @@ def _exporter() -> SpanExporter | None:
     return None
 
 
-class Tracing:
+class TraceExporter:
     def __init__(self, settings: RecordSettings) -> None:
         usual = {"service.name": os.environ.get("MDA_HOST_DEPLOYMENT", "benthic")}
         usual |= {"service.version": str(settings.revision)} if settings.revision else {}

@@ -7,7 +7,7 @@ from uuid_utils import uuid7
 
 from benthic.db.queries import Row, now
 from benthic.server import access
-from benthic.server.access import Access
+from benthic.server.access import CallerAccess
 from benthic.server.bodies import RunCreate
 from benthic.server.graphs import Graphs, merged, unreserved
 from benthic.server.running.quotas import Quotas
@@ -37,7 +37,7 @@ class Admission:
                 f"Invalid assistant '{name[:100]}'. Give an assistant's id, or one of: {known}."
             ) from None
 
-    async def assistant(self, caller: Access, name: str) -> Row:
+    async def assistant(self, caller: CallerAccess, name: str) -> Row:
         assistant_id, scope = self.assistant_id(name), EVERYTHING
         if assistant_id not in map(
             assistants.default_id, [*self._graphs.sources, *self._graphs.former_names]
@@ -50,7 +50,7 @@ class Admission:
 
     async def admit(
         self,
-        caller: Access,
+        caller: CallerAccess,
         thread_id: str | None,
         body: RunCreate,
         cron_id: str | None = None,

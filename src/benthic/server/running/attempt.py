@@ -20,7 +20,7 @@ from benthic.langgraph_compat import STRICT_RESUME_KEY
 from benthic.server import access, limits, metrics, wire
 from benthic.server.graphs import Graph, Graphs, context_for, runnable, unreserved
 from benthic.server.records.causes import is_limit
-from benthic.server.records.recorder import Recorder, Records
+from benthic.server.records.recorder import Records, RunRecorder
 from benthic.server.running.budget import Budget
 from benthic.server.running.engine import detached
 from benthic.server.running.feeds import Feeds, Writer
@@ -161,7 +161,7 @@ class Attempt:
         self._cut_short = False
         self._error: BaseException | None = None
         self._summary: Json = {}
-        self._recorder = Recorder(records, run, self._private_data, budget)
+        self._recorder = RunRecorder(records, run, self._private_data, budget)
         self._budget = budget
 
     def _private_data(self) -> object:

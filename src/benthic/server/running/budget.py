@@ -25,7 +25,7 @@ from benthic.base.text import counted
 from benthic.pricing import SPEC_KEY, Usage, price
 from benthic.server import access
 from benthic.server.graphs import Graph
-from benthic.server.records.recorder import Recorder
+from benthic.server.records.recorder import RunRecorder
 from benthic.server.records.spans import NarrowHandler, Span
 from benthic.server.running.open_calls import answer_open_calls
 from benthic.server.running.quotas import Quotas, explain, report
@@ -93,7 +93,7 @@ class Budget:
         return budget if budget._meters or quotas.declared.prices else None
 
     @asynccontextmanager
-    async def enforcing(self, recorder: Recorder) -> AsyncIterator[None]:
+    async def enforcing(self, recorder: RunRecorder) -> AsyncIterator[None]:
         """Gate the model calls that are made within, in any task or thread."""
         self._spans = recorder.spans
         if not self._meters:

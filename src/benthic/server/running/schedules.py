@@ -11,7 +11,7 @@ from langgraph_sdk import Auth
 from benthic.base.errors import BenthicError
 from benthic.db.queries import Row
 from benthic.server import access, metrics
-from benthic.server.access import Access
+from benthic.server.access import CallerAccess
 from benthic.server.bodies import CronCreate, DeclaredCron, RunCreate, RunSettings
 from benthic.server.running.admission import Admission
 from benthic.server.running.quotas import refusing
@@ -41,7 +41,7 @@ def run_request(cron: Row) -> RunCreate:
     return RunCreate.model_validate(cron["payload"] | own)
 
 
-class Schedules:
+class Scheduler:
     def __init__(self, database: Database, admission: Admission, runner: Runner, auth: Auth | None) -> None:
         self._database = database
         self._admission = admission
@@ -55,7 +55,7 @@ class Schedules:
             if cron.name in wanted:
                 raise BenthicError(f"crons.json has two crons named '{cron.name}'. Rename one.")
             try:
-                assistant = await self._admission.assistant(Access(None, None), cron.assistant_id)
+                assistant = await self._admission.assistant(CallerAccess(None, None), cron.assistant_id)
             except HttpError as problem:
                 raise BenthicError(f"crons.json, '{cron.name}': {problem}") from problem
             cron_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"benthic:cron:{cron.name}"))
@@ -80,7 +80,7 @@ class Schedules:
         cron = await self._database.run(crons.advance, cron_id)
         if not cron["enabled"] or (cron["end_time"] and moment > cron["end_time"]):
             return
-        caller = Access(None if cron["declared"] else self._auth, access.restored(cron["caller"]))
+        caller = CallerAccess(None if cron["declared"] else self._auth, access.restored(cron["caller"]))
         run = await self._admission.admit(
             caller, cron["thread_id"], run_request(cron), cron_id, is_declared=cron["declared"]
         )

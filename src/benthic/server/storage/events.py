@@ -10,7 +10,7 @@ from benthic.db.queries import Row, now
 from benthic.server.storage import patches
 from benthic.server.storage.database import unwrapped
 from benthic.server.storage.leases import ROWS_PER_STATEMENT, RunLease
-from benthic.server.storage.patches import Patch
+from benthic.server.storage.patches import StoredPatch
 from benthic.server.storage.tables import events, runs
 
 PAGE = 200
@@ -26,7 +26,7 @@ class Event(NamedTuple):
     run_id: str
     name: str
     data: bytes
-    patch: Patch[int] | None = None  # what is stored in place of `data`
+    patch: StoredPatch[int] | None = None  # what is stored in place of `data`
 
 
 # A batch whose commit was not heard of is sent again.
@@ -68,7 +68,7 @@ def _stored(event: Event) -> Row:
 
 def _loaded(row: Any) -> Event:
     event = Event(row.thread_id, row.sequence, row.run_id, row.name, row.data)
-    return event if row.size is None else event._replace(data=b"", patch=Patch(row.base, row.data))
+    return event if row.size is None else event._replace(data=b"", patch=StoredPatch(row.base, row.data))
 
 
 def append(db: sa.Connection, lease: RunLease, batch: Sequence[Event]) -> None:

@@ -14,7 +14,7 @@ STRIDE = 32
 SERIES_KEPT = 8
 
 
-class Patch(NamedTuple, Generic[Id]):
+class StoredPatch(NamedTuple, Generic[Id]):
     base: Id | None  # the version that it changes; None if it stands alone
     data: bytes
 
@@ -37,7 +37,7 @@ class Patcher(Generic[Id]):
     def __init__(self) -> None:
         self._series: OrderedDict[tuple[str, int], _Series[Id]] = OrderedDict()
 
-    def patch(self, kind: str, id: Id, data: bytes) -> Patch[Id] | None:
+    def patch(self, kind: str, id: Id, data: bytes) -> StoredPatch[Id] | None:
         if len(data) < SMALLEST_BYTES:
             return None
         # By size too: `debug` and `tasks` send whole states and small results under one name.
@@ -46,13 +46,13 @@ class Patcher(Generic[Id]):
             self._series[key] = _Series(version, version)
             if len(self._series) > SERIES_KEPT:
                 self._series.popitem(last=False)
-            return Patch(None, _difference(b"", data))
+            return StoredPatch(None, _difference(b"", data))
         self._series.move_to_end(key)
         base, series.last = series.last, version
         series.count += 1
         if series.count % STRIDE == 0:
             base, series.anchor = series.anchor, version
-        return Patch(base.id, _difference(base.data, data))
+        return StoredPatch(base.id, _difference(base.data, data))
 
 
 def _difference(base: bytes, data: bytes) -> bytes:

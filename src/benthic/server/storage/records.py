@@ -48,7 +48,7 @@ _TALLY_MODELS = sa.text(f"""
 
 
 @dataclass(frozen=True)
-class Ending:
+class RecordEnding:
     changes: Row
     spans: Sequence[Row] | None = None  # those not yet stored. None if the run has none at all
 
@@ -93,7 +93,7 @@ def progress(db: sa.Connection, run_id: str, revision: int | None, spans: Sequen
     _tally(db, _TALLY_RUN, {"id": run_id, "is_over": False}, spans)
 
 
-def end(db: sa.Connection, run_id: str, ending: Ending) -> None:
+def end(db: sa.Connection, run_id: str, ending: RecordEnding) -> None:
     if ending.spans is None:
         db.execute(_UPDATE, ending.changes | {"id": run_id})
     else:

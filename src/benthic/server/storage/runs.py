@@ -162,7 +162,7 @@ def cancel(db: sa.Connection, targets: Sequence[Row], action: str, reason: str) 
         else:
             db.execute(_UPDATE, changes | {"status": "interrupted", "caller": None})
         if not run["claims"]:
-            records.end(db, run["run_id"], records.Ending({"outcome": "stopped"}))
+            records.end(db, run["run_id"], records.RecordEnding({"outcome": "stopped"}))
         cancelled.append(run | {"cancel_action": chosen})
     return cancelled
 
@@ -179,7 +179,7 @@ def cancel_matching(db: sa.Connection, scope: Scope, body: CancelMany, reason: s
 
 
 def park(
-    db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event], record: records.Ending
+    db: sa.Connection, lease: RunLease, last_events: Sequence[events.Event], record: records.RecordEnding
 ) -> None:
     events.append(db, lease, last_events)
     records.end(db, lease.run_id, record)
@@ -192,7 +192,7 @@ def finish(
     run: Run,
     thread_changes: Row,
     last_events: Sequence[events.Event],
-    record: records.Ending,
+    record: records.RecordEnding,
 ) -> None:
     """Store a run's outcome, its last events, and what it changed in its thread."""
     thread = threads.find(db, EVERYTHING, lease.thread_id, lock=True)  # first, as `accept` does
@@ -205,7 +205,7 @@ def finish(
         threads.change(db, thread, thread_changes | _binding(thread, run))
 
 
-def roll_back(db: sa.Connection, lease: RunLease, record: records.Ending) -> None:
+def roll_back(db: sa.Connection, lease: RunLease, record: records.RecordEnding) -> None:
     checkpoints.roll_back(db, lease)
     records.end(db, lease.run_id, record)
     erase(db, lease.run_id)

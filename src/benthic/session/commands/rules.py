@@ -41,7 +41,8 @@ def _written_rules(front: FrontEnd) -> list[tuple[str, str, str]]:
             str(rule.file).replace(f"{settings.project.root}/", "").replace(f"{settings.paths.home}/", "~/")
         )
         rows += [] if is_replaced else [(str(rule.effect), one_line(rule.text, 200), place)]
-    entries = [*["all"] * allowed.allows_all, *["recommended"] * allowed.recommended]
+    entries = ["all"] if allowed.allows_all else []
+    entries += ["recommended"] if allowed.recommended else []
     entries += sorted([*map(" ".join, allowed.prefixes), *map(":".join, allowed.grants)])
     return rows + [("allow", entry, "the shell allow-list") for entry in entries]
 

@@ -41,7 +41,7 @@ _OTHER_FORM = re.compile(r"\s*(?:[^\n]*[;&|][ \t]*)?apply_?patch\b")
 
 
 @frozen
-class Change:
+class FileChange:
     """What happens to one file. None stands for a file that isn't there."""
 
     path: str
@@ -121,10 +121,10 @@ class ApplyPatch(Tool[PatchArguments]):
             yield PatchWrite(path, named, "remove")
             yield PatchWrite(moved_to, target, "write", section.text("+"), old, new, source=path)
 
-    def _plan(self, args: PatchArguments, context: CallContext) -> list[Change]:
+    def _plan(self, args: PatchArguments, context: CallContext) -> list[FileChange]:
         """Work out every change without making one. Each section sees what those before it did."""
         require_unicode(args.input)
-        plan: list[Change] = []
+        plan: list[FileChange] = []
         planned: dict[str, bytes | None] = {}
 
         def content(write: PatchWrite, *, to_be_lost: bool) -> bytes | None:
@@ -147,7 +147,7 @@ class ApplyPatch(Tool[PatchArguments]):
                 change = _change(section, write, content(write, to_be_lost=section.kind != "update"), context)
                 for move in moves:
                     if (replaced := content(move, to_be_lost=True)) is not None:
-                        plan.append(Change(move.path, replaced, None))
+                        plan.append(FileChange(move.path, replaced, None))
                     change = replace(change, moved_to=move.path)
             except BenthicError as error:
                 raise BenthicError(f"No file was changed. {section.path}: {error}") from None
@@ -164,7 +164,7 @@ class ApplyPatch(Tool[PatchArguments]):
         if any(entry.name == name and entry.link for entry in self._files.entries(folder)):
             raise BenthicError(f"{write.named} is a symbolic link. Move or remove it with a command.")
 
-    def _diff(self, change: Change) -> Diff:
+    def _diff(self, change: FileChange) -> Diff:
         name = short_path(self._files, change.moved_to or change.path)
         shown = diff(name, as_text(change.before), as_text(change.after) or "")
         if change.moved_to:
@@ -174,14 +174,14 @@ class ApplyPatch(Tool[PatchArguments]):
         return shown
 
 
-def _change(section: Section, write: PatchWrite, before: bytes | None, context: CallContext) -> Change:
+def _change(section: Section, write: PatchWrite, before: bytes | None, context: CallContext) -> FileChange:
     if section.kind == "add":
-        return Change(write.path, before, plan_write(before, write.added).after)
+        return FileChange(write.path, before, plan_write(before, write.added).after)
     if before is None:
         advice = " Create it with `*** Add File:`." if section.kind == "update" else ""
         raise BenthicError(f"{write.path} does not exist.{advice}")
     if section.kind == "delete" or not section.hunks:
-        return Change(write.path, before, None if section.kind == "delete" else before)
+        return FileChange(write.path, before, None if section.kind == "delete" else before)
     document = editable(write.path, before)
     try:
         edits, exact = place_hunks(
@@ -191,10 +191,10 @@ def _change(section: Section, write: PatchWrite, before: bytes | None, context: 
         if is_secret(write.path) or is_secret(write.named):  # the usual advice quotes the file
             raise BenthicError("the patch doesn't fit. Read the file, and quote it exactly.") from None
         raise
-    return Change(write.path, before, document.replaced(edits), exact=exact)
+    return FileChange(write.path, before, document.replaced(edits), exact=exact)
 
 
-def commit(files: MovableFiles, plan: Sequence[Change]) -> None:
+def commit(files: MovableFiles, plan: Sequence[FileChange]) -> None:
     """Make every change, or take back those that were made. What is deleted stays aside until the end."""
     reversals: list[tuple[str, Callable[[], None]]] = []
     set_aside: list[str] = []

@@ -254,6 +254,7 @@ def _as_spans(
     for first, last, new in parts:
         start, end, replacement = offsets[first], offsets[last], "".join(f"{line}\n" for line in new)
         if end > len(text):  # the file has no final newline, and gets none
-            start, end, replacement = max(0, start - 1), len(text), ("\n" * bool(start) + replacement)[:-1]
+            replacement = f"\n{replacement}" if start else replacement
+            start, end, replacement = max(0, start - 1), len(text), replacement[:-1]
         edits.append(((start, end), replacement))
     return edits
