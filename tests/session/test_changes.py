@@ -129,6 +129,17 @@ def test_a_review_leaves_out_what_may_not_be_read(open_session, server, project,
     assert "+fresh" in server.requests[0].text and "hunter2" not in server.requests[0].text
 
 
+@pytest.mark.parametrize("folder", ["clés", 'a "b"', "plain"])
+def test_a_review_leaves_out_a_renamed_secret_whatever_its_folder(open_session, server, project, folder):
+    write(project / folder / ".env", "hunter2\n" * 9)
+    commit(project, a_py="old\n")
+    git(project, "mv", f"{folder}/.env", "public.txt")
+    write(project / "public.txt", "hunter2\n" * 10)
+    server.script("No findings.")
+    Front(open_session())("review")
+    assert "public.txt" in server.requests[0].text and "hunter2" not in server.requests[0].text
+
+
 def test_a_review_that_fails_leaves_nothing_behind(open_session, server, project):
     commit(project, a_py="one\n")
     live = open_session()

@@ -79,6 +79,7 @@ class FilePatch:
     path: str  # from the repository's root
     hunks: str
     remarks: tuple[str, ...]  # what the hunks don't show, such as "deleted"
+    old_path: str | None = None  # if it was renamed
 
 
 @frozen
@@ -136,12 +137,21 @@ def _patches(git: Git, *revisions: str) -> list[FilePatch]:
         header, mark, hunks = section.removesuffix("\n").partition("\n@@")
         names, *facts = header.split("\n")
         # Unless the file was renamed, its name is written twice.
-        renamed = (fact.removeprefix("rename to ") for fact in facts if fact.startswith("rename to "))
-        path = next(renamed, names[: len(names) // 2])
-        if path.startswith('"'):
-            path = os.fsdecode(os.fsencode(path[1:-1]).decode("unicode_escape").encode("latin-1"))
-        patches.append(FilePatch(path, f"@@{hunks}\n" if mark else "", tuple(_remarks(facts))))
+        path = _named(facts, "rename to ") or _unquoted(names[: len(names) // 2])
+        old_path = _named(facts, "rename from ")
+        remarks = (*_remarks(facts), f"renamed from {old_path}") if old_path else tuple(_remarks(facts))
+        patches.append(FilePatch(path, f"@@{hunks}\n" if mark else "", remarks, old_path))
     return patches
+
+
+def _named(facts: list[str], label: str) -> str | None:
+    return next((_unquoted(fact.removeprefix(label)) for fact in facts if fact.startswith(label)), None)
+
+
+def _unquoted(path: str) -> str:
+    if not path.startswith('"'):
+        return path
+    return os.fsdecode(os.fsencode(path[1:-1]).decode("unicode_escape").encode("latin-1"))
 
 
 def _remarks(facts: list[str]) -> Iterator[str]:
@@ -153,7 +163,5 @@ def _remarks(facts: list[str]) -> Iterator[str]:
                 yield "deleted"
             case ["new", "mode", mode]:
                 yield f"mode {mode[-3:]}"
-            case ["rename", "from", old]:
-                yield f"renamed from {old}"
             case ["Binary", "files", _]:
                 yield "binary or too large to show"

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 MAX_FILES = 200
 MAX_REVIEWED_CHARS = 200_000
 _MAX_SHOWN_LINES = 1000  # of each file
-_RENAMED = "renamed from "
 _HUNK = re.compile(r"@@ -[\d,]+ \+(\d+)")
 
 
@@ -96,10 +96,10 @@ def _brief(session: "Session", base: str) -> tuple[str, str]:
     # A character for each token leaves about three quarters of the window for reading around.
     room, parts, unseen = min(session.context_window or MAX_REVIEWED_CHARS, MAX_REVIEWED_CHARS), [], []
     for patch in _patches(git, changes):
-        old = [each.removeprefix(_RENAMED) for each in patch.remarks if each.startswith(_RENAMED)]
-        if any(map(is_secret, (patch.path, *old))):
+        names = {patch.path, patch.old_path or patch.path}
+        if any(map(is_secret, names)):
             parts.append(f"## {patch.path}\nNot shown, since it may hold secrets.")
-        elif any(session.gate.permissions.hides(str(git.folder / name)) for name in (patch.path, *old)):
+        elif any(session.gate.permissions.hides(str(git.folder / name)) for name in names):
             parts.append(f"## {patch.path}\nNot shown, since the user's rules don't let you read it.")
         elif len(part := _numbered(patch)) <= room:
             room -= len(part)
@@ -134,7 +134,7 @@ def _numbered(patch: FilePatch) -> str:
 def _patches(git: Git, changes: Changes) -> Iterator[FilePatch]:
     untracked = (_new_file(git, name) for name in changes.untracked)
     for patch in islice(chain(changes.patches, untracked), MAX_FILES):
-        yield FilePatch(patch.path, os.fsencode(patch.hunks).decode(errors="replace"), patch.remarks)
+        yield replace(patch, hunks=os.fsencode(patch.hunks).decode(errors="replace"))
 
 
 def _new_file(git: Git, name: str) -> FilePatch:
