@@ -11,9 +11,11 @@ from langgraph._internal import _constants
 from langgraph.prebuilt import ToolRuntime
 from langgraph.runtime import Runtime
 from langgraph_sdk import Auth
+from openai import OpenAI
 from prompt_toolkit.renderer import Renderer
 
 from benthic import langgraph_compat
+from benthic.base.console import Parser, arguments_of
 from benthic.base.errors import BenthicError
 from benthic.server import sdk_compat
 
@@ -44,6 +46,8 @@ def test_the_attributes_that_we_add_to_runtimes_are_free():
         ("langchain_anthropic:ChatAnthropic", "_get_request_payload", ["input_"]),
         ("langchain_google_genai:ChatGoogleGenerativeAI", "_prepare_request", ["messages"]),
         ("langchain_google_genai:ChatGoogleGenerativeAI", "_format_tools", ["tools"]),
+        ("langchain_google_genai:ChatGoogleGenerativeAI", "_raise_if_stream_incomplete", ["chunks"]),
+        ("openai:AsyncOpenAI", "_process_response_data", ["data", "cast_to", "response"]),
         ("langchain_core.tools:BaseTool", "_to_args_and_kwargs", ["tool_input", "tool_call_id"]),
         ("langgraph.store.sqlite:SqliteStore", "_cursor", ["transaction"]),
         ("langgraph.store.postgres:PostgresStore", "_cursor", ["pipeline"]),
@@ -53,6 +57,14 @@ def test_the_methods_that_we_override_are_still_there(owner, method, first_param
     module, name = owner.split(":")
     parameters = list(inspect.signature(getattr(getattr(import_module(module), name), method)).parameters)
     assert parameters[1 : 1 + len(first_parameters)] == first_parameters
+
+
+def test_openais_client_still_keeps_its_headers_where_we_replace_them():
+    assert OpenAI(api_key="none", default_headers={"a": "b"})._custom_headers == {"a": "b"}
+
+
+def test_argparse_still_lists_its_arguments():
+    assert [each.dest for each in arguments_of(Parser())] == ["help"]
 
 
 def test_prompt_toolkits_renderer_still_keeps_its_size_and_cursor():

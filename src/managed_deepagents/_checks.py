@@ -21,11 +21,12 @@ def table(field: str, value: object, keys: Collection[str] | None = None) -> dic
     """Without the keys that are None."""
     if not isinstance(value, Mapping):
         raise ValueError(f"{field} must be a dict, not {type(value).__name__}.")
-    for key in value if keys is not None else ():
-        if keys is not None and key not in keys:
-            raise ValueError(
-                f"{field} has no key {key!r}.{suggestion(key, keys)} It takes: {', '.join(keys)}."
-            )
+    if keys is not None:
+        for key in value:
+            if key not in keys:
+                raise ValueError(
+                    f"{field} has no key {key!r}.{suggestion(key, keys)} It takes: {', '.join(keys)}."
+                )
     return given(**value)
 
 

@@ -289,3 +289,11 @@ def test_any_thread_keeps_its_users_words_in_order_and_logs_every_cleared_call(s
     assert re.findall(r"words (\d+);", text) == list(map(str, range(60)))
     old_calls = [call for message in thread[:count] if message.type == "ai" for call in message.tool_calls]
     assert len(set(re.findall(r"\[cleared:\w+\]", text))) == len(old_calls)
+
+
+def test_the_log_tells_a_command_that_went_on_as_a_job(open_session, server):
+    calls = [Call("execute", command="sleep 60", background=True), Call("execute", command="true")]
+    server.script(calls, Call("read_file", file_path="cleared:log"), "Done.")
+    open_session().say("go")
+    log = server.requests[-1].results[-1]
+    assert "sleep 60 (went on as a background job)" in log and "true (went on" not in log

@@ -192,11 +192,12 @@ class ResultRecord:
     notes: Mapping[str, str] = field(default_factory=dict)
     changed: Sequence[str] | None = None
     ran_command: bool = False
+    goes_on: bool = False
     todos: list[TodoItem] | None = None
 
 
 def to_message(call: ToolCall, result: ToolResult, subject: str = "") -> ToolMessage:
-    effects = {"changed": result.changed, "ran_command": result.ran_command, "todos": result.todos}
+    effects = {name: getattr(result, name) for name in ("changed", "ran_command", "goes_on", "todos")}
     stored = {"subject": subject[:_STORED_SUBJECT], "display": result.display, "notes": dict(result.notes)}
     # A file name can hold bytes that are not text, which neither storage nor a provider would take.
     text, artifact = well_formed(result.text), well_formed({**stored, "effects": effects})
@@ -237,6 +238,7 @@ def _effects_in_first_format(display: Mapping[str, Any], notes: Mapping[str, str
     return {
         "changed": changed,
         "ran_command": display.get("kind") == "command",
+        "goes_on": display.get("status") == "background",
         "todos": display.get("todos"),
     }
 

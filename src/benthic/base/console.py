@@ -64,6 +64,10 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
+def arguments_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:
+    return parser._actions  # argparse has no public list of them
+
+
 def run_subcommand(package: str, modules: Mapping[str, str], command: str, args: argparse.Namespace) -> int:
     """Import only the one of `modules` that lists this command, and call its `run_COMMAND`."""
     module = next(module for module, commands in modules.items() if command in commands.split())

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
-from benthic.base.console import Parser
+from benthic.base.console import Parser, arguments_of
 
 # What people bring from other agents.
 _OUR_FLAGS = {"-p": "-n", "--print": "-n", "--prompt": "-n", "-c": "-r", "--continue": "-r", "--yolo": "-y"}
@@ -40,7 +40,7 @@ def _parse_options(options: Parser, argv: Sequence[str]) -> argparse.Namespace:
     args, unknown = options.parse_known_args(argv)
     if unknown:
         flag = unknown[0].partition("=")[0]
-        flags = [flag for action in options._actions for flag in action.option_strings]
+        flags = [flag for action in arguments_of(options) for flag in action.option_strings]
         options.error(f"there is no option {flag}{_near(flag, flags, _OUR_FLAGS)}")
     return args
 

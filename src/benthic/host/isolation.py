@@ -1,7 +1,8 @@
 """Keeps each deployment to its own files and processes, with the OS sandbox.
 
-A process sees the system's folders, the programs that it needs, and what its `ProcessView` names. It shares the
-host's network. Whatever a deployment can write may hold links, so the host must never follow one there.
+A process sees the system's folders, the programs that it needs, and what its `ProcessView` names. It
+shares the host's network. Whatever a deployment can write may hold links, so the host must never follow
+one there.
 """
 
 import os

@@ -135,8 +135,9 @@ class Definition:
             body = parse(text.content).body + rest
         except Unreadable as reason:
             raise Unreadable(f"Can't use {self.file}: {reason}.") from reason
-        for name, value in self.plugin.variables.items() if self.plugin else ():
-            body = body.replace(f"${{{name}}}", value)
+        if self.plugin:
+            for name, value in self.plugin.variables.items():
+                body = body.replace(f"${{{name}}}", value)
         return body
 
 

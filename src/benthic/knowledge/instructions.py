@@ -107,11 +107,12 @@ def passed_over(settings: Settings, loaded: Iterable[Instructions]) -> Iterator[
 def subfolders(path: Path, root: Path) -> Iterator[Path]:
     """The project's own folders on the way from its root to this path."""
     folder = root
-    for name in path.relative_to(root).parts if path.is_relative_to(root) else ():
-        if name in _NOT_THE_PROJECTS:
-            return
-        folder /= name
-        yield folder
+    if path.is_relative_to(root):
+        for name in path.relative_to(root).parts:
+            if name in _NOT_THE_PROJECTS:
+                return
+            folder /= name
+            yield folder
 
 
 def _down_to(path: Path, root: Path) -> Iterator[Path]:

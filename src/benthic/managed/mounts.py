@@ -35,12 +35,13 @@ def _merge(files: Mapping[str, Stored] | None, updates: Sequence[Any]) -> dict[s
     """Clients write here too, and may give a file as plain text."""
     merged = dict(files or {})
     for update in updates:
-        for name, value in update.items() if isinstance(update, Mapping) else ():
-            path = "/" + str(name).lstrip("/")
-            if value is None:
-                merged.pop(path, None)
-            elif not _is_outdated(value, merged.get(path)):
-                merged[path] = _normal(value, merged.get(path))
+        if isinstance(update, Mapping):
+            for name, value in update.items():
+                path = "/" + str(name).lstrip("/")
+                if value is None:
+                    merged.pop(path, None)
+                elif not _is_outdated(value, merged.get(path)):
+                    merged[path] = _normal(value, merged.get(path))
     return merged
 
 

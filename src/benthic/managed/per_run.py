@@ -167,15 +167,16 @@ async def _allowed_layers(
     services: ProjectServices, caller: Caller | None, run: _FactoryRuntime
 ) -> frozenset[str]:
     declared, allowed = services.declared, set()
-    for name, layer in declared.memory.layers.items() if declared.memory else ():
-        if name == "user" and caller and caller.realm == SERVICE:  # the developer, or a schedule
-            is_allowed = caller.is_person
-        elif layer.allow:
-            is_allowed = await _ask(layer.allow, run)
-        else:
-            is_allowed = name == "agent" or "memory" in declared.agent.selections
-        if is_allowed:
-            allowed.add(name)
+    if declared.memory:
+        for name, layer in declared.memory.layers.items():
+            if name == "user" and caller and caller.realm == SERVICE:  # the developer, or a schedule
+                is_allowed = caller.is_person
+            elif layer.allow:
+                is_allowed = await _ask(layer.allow, run)
+            else:
+                is_allowed = name == "agent" or "memory" in declared.agent.selections
+            if is_allowed:
+                allowed.add(name)
     return frozenset(allowed)
 
 

@@ -78,13 +78,14 @@ class McpOffer:
 
     def _listing(self, server: Server) -> _Listing:
         listing = _Listing(server, server.tools, {})
-        for tool in listing.tools if len(listing.tools) <= MAX_DIRECT_TOOLS else ():
-            try:
-                listing.schemas[tool.name] = portable_schema(tool.schema)
-            except NotPortable as reason:
-                self.notices.append(
-                    f"MCP server {server.name}: {one_line(tool.name)} is left to search, as {reason}."
-                )
+        if len(listing.tools) <= MAX_DIRECT_TOOLS:
+            for tool in listing.tools:
+                try:
+                    listing.schemas[tool.name] = portable_schema(tool.schema)
+                except NotPortable as reason:
+                    self.notices.append(
+                        f"MCP server {server.name}: {one_line(tool.name)} is left to search, as {reason}."
+                    )
         return listing
 
 

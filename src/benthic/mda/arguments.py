@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from benthic.base.console import Parser
+from benthic.base.console import Parser, arguments_of
 from benthic.base.errors import UsageError
 from benthic.base.text import one_line
 from benthic.host.folder import DEFAULT_PORT
@@ -296,7 +296,7 @@ def completion_script(parser: argparse.ArgumentParser, shell: str) -> str:
 
 
 def _complete_paths(parser: argparse.ArgumentParser, how: object) -> None:
-    for action in parser._actions:
+    for action in arguments_of(parser):
         if isinstance(action.choices, dict):
             for command in action.choices.values():
                 _complete_paths(command, how)

@@ -172,8 +172,9 @@ class ReplyStream:
             readable = "".join(detail.get("text") or detail.get("summary") or "" for detail in details)
             yield from self._reasoning(readable, "reasoning")
         content = delta.get("content")
-        for part in content if isinstance(content, list) else ():
-            yield from self._reasoning(_text(part.get("thinking")), IN_CONTENT_PARTS)
+        if isinstance(content, list):
+            for part in content:
+                yield from self._reasoning(_text(part.get("thinking")), IN_CONTENT_PARTS)
         yield from self._content(_text(content))
 
     def _reasoning(self, text: str, field: str) -> Iterator[AIMessageChunk]:

@@ -222,11 +222,12 @@ def _addresses(words: list[str]) -> Iterator[str]:
     from benthic.policy.shell.readers import READERS
 
     name = os.path.basename(words[0])
-    for word in words[1:] if name not in READERS or name == "git" else ():
-        if url := re.fullmatch(r"(?:[\w-]+=|git\+)?(https?://\S+)", word):
-            yield url[1]
-        elif name in ("curl", "wget") and not word.startswith("-"):
-            yield f"http://{word}"
+    if name not in READERS or name == "git":
+        for word in words[1:]:
+            if url := re.fullmatch(r"(?:[\w-]+=|git\+)?(https?://\S+)", word):
+                yield url[1]
+            elif name in ("curl", "wget") and not word.startswith("-"):
+                yield f"http://{word}"
 
 
 def _read_by(calls: "Calls", cwd: str) -> Iterator[_Place]:

@@ -73,17 +73,18 @@ def _fill_here_documents(lines: list[str], values: Mapping[str, str]) -> list[st
     remaining = iter(lines)
     for line in remaining:
         filled.append(line)
-        for opening in () if line.lstrip().startswith("#") else _HERE_DOCUMENT.finditer(line):
-            strips_tabs, *quoted, plain = opening.groups()
-            delimiter = plain or next(filter(None, quoted))
-            for body in remaining:
-                is_end = (body.lstrip("\t") if strips_tabs else body) == delimiter
-                if not is_end and not plain:
-                    for_shell = bool(_FOR_A_SHELL.search(line)) or body.lstrip().startswith("export ")
-                    body = _fill(body, values, for_shell, delimiter)
-                filled.append(body)
-                if is_end:
-                    break
+        if not line.lstrip().startswith("#"):
+            for opening in _HERE_DOCUMENT.finditer(line):
+                strips_tabs, *quoted, plain = opening.groups()
+                delimiter = plain or next(filter(None, quoted))
+                for body in remaining:
+                    is_end = (body.lstrip("\t") if strips_tabs else body) == delimiter
+                    if not is_end and not plain:
+                        for_shell = bool(_FOR_A_SHELL.search(line)) or body.lstrip().startswith("export ")
+                        body = _fill(body, values, for_shell, delimiter)
+                    filled.append(body)
+                    if is_end:
+                        break
     return filled
 
 

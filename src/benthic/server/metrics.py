@@ -43,9 +43,10 @@ def count_call(graph: str, span: Span) -> None:
     _names.add(name := name if name in _names or len(_names) < _MAX_NAMES else "other")
     _series(CALLS, graph, span.kind, name, span.outcome).inc()
     _series(CALL_SECONDS, span.kind, name).observe((span.ms or 0) / 1000)
-    for kind, count in vars(span.usage).items() if span.usage else ():
-        if count > 0:
-            _series(TOKENS, graph, name, kind.removesuffix("_tokens")).inc(count)
+    if span.usage:
+        for kind, count in vars(span.usage).items():
+            if count > 0:
+                _series(TOKENS, graph, name, kind.removesuffix("_tokens")).inc(count)
     if span.cost:
         _series(COST, graph, name).inc(span.cost)
     elif span.kind == "model" and span.cost is None:

@@ -169,11 +169,12 @@ class Translation:
             yield from self._finish(self._replies)
         yield from self._break_off()
         yield from self._subgraphs_ended((), {"event": status})
-        for interrupt_id, value in self._questions.items() if status == "interrupted" else ():
-            # JavaScript's client reads `payload`, and Python's `value`.
-            yield ProtocolEvent(
-                "input.requested", (), {"interrupt_id": interrupt_id, "payload": value, "value": value}
-            )
+        if status == "interrupted":
+            for interrupt_id, value in self._questions.items():
+                # JavaScript's client reads `payload`, and Python's `value`.
+                yield ProtocolEvent(
+                    "input.requested", (), {"interrupt_id": interrupt_id, "payload": value, "value": value}
+                )
         cause = {"error": f"{self._error['error']}: {self._error['message']}"} if self._error else {}
         yield self._lifecycle(status, **cause)
 

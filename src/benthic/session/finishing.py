@@ -90,6 +90,8 @@ class Finish:
         return (self.until and await self._failed_check(self.until, step)) or self._wrong_answer(answer, step)
 
     async def _failed_check(self, command: str, step: "Step") -> str | None:
+        from benthic.tools.shell_tools import Executed  # this module loads before the engine does
+
         call_id = f"until_{uuid.uuid4().hex}"
         step.emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
         result = await step.io.blocking(self.run, command, call_id, step)
@@ -98,7 +100,7 @@ class Finish:
         if not result.failed:
             return None
         self._failed_checks += 1
-        if result.display and result.display.get("exit_code") == _NOT_FOUND:
+        if isinstance(result, Executed) and result.exit_code == _NOT_FOUND:
             self._times_not_found += 1  # once is no mistake of the user's: the agent may have to install it
         if self._times_not_found >= _MAX_NOT_FOUND:
             raise BenthicError(f"`{command}` names a program that isn't found. Check its spelling.")

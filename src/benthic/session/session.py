@@ -71,6 +71,7 @@ class Session:
         self._stop_command = threading.Event()
         self._admitting: list[Prompt] = []
         self._notes: list[str] = []
+        self._interruption: list[str] = []  # a note too, but one that a rewind drops
         self._choice, self._chat_model = launch.model, build_model(launch.model)
         self.served_models: dict[str, list[str]] = {}  # by provider, once it has been asked
 
@@ -149,7 +150,8 @@ class Session:
         await self.jobs.end_turn()
         if status == "interrupted" and control.turns:
             so_far = turn.unfinished_reply
-            self.note(f"{_INTERRUPTED} Your reply had got this far:\n{so_far}" if so_far else _INTERRUPTED)
+            told = f"{_INTERRUPTED} Your reply had got this far:\n{so_far}" if so_far else _INTERRUPTED
+            self._interruption = [told]
         undelivered = [
             *map(typed_text, control.steering),
             *(queued.text for queued in self._admitting),
@@ -191,7 +193,7 @@ class Session:
 
     def take_over(self, old: "Session", ended_jobs: Sequence[str]) -> None:
         """Go on from a session that was closed only to read the settings again."""
-        self.tally, self.context_tokens = old.tally, old.context_tokens
+        self.tally, self.context_tokens, self._interruption = old.tally, old.context_tokens, old._interruption
         self._notes += [*old._notes, *(f"This background job was ended: {job}" for job in ended_jobs)]
 
     def set_mode(self, mode: Mode) -> None:
@@ -252,7 +254,7 @@ class Session:
         """Drop this turn and all later ones."""
         await (await self._conversation()).drop_from(turn_id)
         self.confinement.forget_note()
-        self._notes = [note for note in self._notes if not note.startswith(_INTERRUPTED)]
+        self._interruption = []
 
     async def compact(self) -> None:
         """Compact the conversation, between turns. Cancelling it changes nothing."""
@@ -376,7 +378,8 @@ class Session:
         if note := self.confinement.take_note():
             self.note(note)
         attached = list(map(self._coding.workspace.mask, prompt.context))
-        notes, self._notes = [*self.undo.take_notes(), *self._notes], []
+        notes = [*self.undo.take_notes(), *self._interruption, *self._notes]
+        self._interruption, self._notes = [], []
         return to_message(replace(prompt, context=attached), notes)
 
     def _notify(self, text: str) -> None:

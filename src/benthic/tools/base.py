@@ -74,6 +74,7 @@ class ToolResult:
     halt: str | None = None  # why a hook ends the turn here
     changed: Sequence[str] | None = None  # for a write, the files that now differ, which may be none
     ran_command: bool = False
+    goes_on: bool = False  # the command is still running, as a job
     todos: list[TodoItem] | None = None  # the new task list
 
 

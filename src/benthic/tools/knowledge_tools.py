@@ -100,14 +100,15 @@ class WithFolderInstructions(WrappedTool):
                 yield str(real(found.file)), "given", found.section
             elif found.notice:
                 yield found.notice if found.is_imported else str(real(found.file)), "skipped", found.notice
-        for package in instructions.subfolders(place, project.root) if self._knowledge.has_skills else ():
-            if package not in project.folders and (own := skills.package_skills(package, settings)):
-                listing = fit(own, [])
-                text = (
-                    skills.skills_section(listing.skills)
-                    or f"{len(own)} skills are under {own[0].folder.parent}"
-                )
-                yield f"{package}/", "given", text
+        if self._knowledge.has_skills:
+            for package in instructions.subfolders(place, project.root):
+                if package not in project.folders and (own := skills.package_skills(package, settings)):
+                    listing = fit(own, [])
+                    text = (
+                        skills.skills_section(listing.skills)
+                        or f"{len(own)} skills are under {own[0].folder.parent}"
+                    )
+                    yield f"{package}/", "given", text
 
     def _places(self, args: Any, context: CallContext, result: ToolResult) -> Iterator[Path]:
         match context.action:

@@ -51,6 +51,7 @@ def shell_tools(
 @frozen
 class Executed(ToolResult):
     printed: str = ""  # the output alone, without our remarks to the model
+    exit_code: int | None = None
 
 
 class ExecuteArguments(Arguments):
@@ -137,7 +138,9 @@ class Execute(Tool[ExecuteArguments]):
             failed=result.status != "background" and result.exit_code != 0,
             notes={self._note: new_cwd},
             ran_command=True,
+            goes_on=result.status == "background",
             printed=output.text,
+            exit_code=result.exit_code,
         )
 
     def _shell_for(self, confined: bool, access: Collection[Access] = ()) -> Shell:
@@ -282,13 +285,14 @@ def _how_it_goes_on(result: CommandResult, args: ExecuteArguments, by_user: bool
 
 
 def _job_result(jobs: Jobs, job: Job, output: Output, typed: str = "") -> ToolResult:
-    output = jobs.as_text(job.id, output, goes_on=job.status == "background")
+    goes_on = job.status == "background"
+    output = jobs.as_text(job.id, output, goes_on=goes_on)
     remarks = [f"Job {job.id} {state_of(job)}"]
-    if job.status != "background":
+    if not goes_on:
         jobs.unread.discard(job.id)
     elif typed and typed.isprintable() and output.text.endswith(typed[-20:]):
         remarks.append(r"Enter was not pressed; send \n for that.")
-    return ToolResult(_text(output, remarks), _display(job, output), ran_command=True)
+    return ToolResult(_text(output, remarks), _display(job, output), ran_command=True, goes_on=goes_on)
 
 
 def entered_folder(folder: str, start: str) -> str:

@@ -85,8 +85,9 @@ class Menu(Dialog):
         if multiple:
             self.keys.add(" ")(lambda event: self._press(options[self._index].key))
         for option in options:
-            for key in {option.key, option.key.upper()} if len(option.key) == 1 else ():
-                self.keys.add(key, filter=undecided)(lambda event: self._press(event.data))
+            if len(option.key) == 1:
+                for key in {option.key, option.key.upper()}:
+                    self.keys.add(key, filter=undecided)(lambda event: self._press(event.data))
 
     def _move(self, step: int) -> None:
         self._index = (self._index + step) % len(self._options)

@@ -45,7 +45,7 @@ def log_line(reply: AnyMessage, call: ToolCall, result: ToolMessage | None) -> s
         outcome = "cut off"
     elif record.changed:
         outcome = "done"
-    elif record.display and record.display.get("status") == "background":
+    elif record.goes_on:
         outcome = "went on as a background job"
     else:
         size = "an image" if images_in(result) else counted(result.text.count("\n") + 1, "line")

@@ -237,11 +237,12 @@ def _check_run(caller: Caller, run: dict[str, Any]) -> None:
             raise Refusal(403, "Only a trusted backend may stream events. Use messages-tuple or updates.")
     # A tool that reads these must not take a client's word for them.
     for values in ((run.get("config") or {}).get("configurable"), run.get("context")):
-        for key in list(values) if isinstance(values, dict) else ():
-            if key == "mda_schedule" and caller.source == "schedule":
-                continue
-            if key in ("actor_id", "tenant_id") or key.startswith(("mda_", "x-mda-")):
-                del values[key]  # type: ignore[union-attr]
+        if isinstance(values, dict):
+            for key in list(values):
+                if key == "mda_schedule" and caller.source == "schedule":
+                    continue
+                if key in ("actor_id", "tenant_id") or key.startswith(("mda_", "x-mda-")):
+                    del values[key]
 
 
 def _check_namespace(prefix: tuple[str, ...], value: Mapping[str, Any]) -> bool:

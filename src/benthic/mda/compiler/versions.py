@@ -42,9 +42,10 @@ def lock_notes(lock: Path | None) -> list[str]:
     """Say which locked packages the build moves. uv keeps the others where it can, and reports a bad lock."""
     ours, moved = _our_ranges(), {}
     with suppress(ValueError, KeyError, TypeError):
-        for package in tomllib.loads(lock.read_text(encoding="utf-8-sig"))["package"] if lock else ():
-            if (name := package["name"]) in ours and not ours[name].contains(package["version"], True):
-                moved[name] = f"{name} {package['version']}"
+        if lock:
+            for package in tomllib.loads(lock.read_text(encoding="utf-8-sig"))["package"]:
+                if (name := package["name"]) in ours and not ours[name].contains(package["version"], True):
+                    moved[name] = f"{name} {package['version']}"
     if not moved:
         return []
     first = sorted(moved, key=lambda name: (name != "langgraph", not name.startswith("lang"), name))

@@ -117,8 +117,9 @@ class _Finder:
         if any(SHELLS.fullmatch(os.path.basename(words[0])) for words in self.found.commands[before:]):
             # What a shell may be given as its input.
             feeder = node.prev_named_sibling if node.parent and node.parent.type == "pipeline" else None
-            for script in self.words(feeder.children_by_field_name("argument")) if feeder else ():
-                self.script(script, depth + 1)
+            if feeder:
+                for script in self.words(feeder.children_by_field_name("argument")):
+                    self.script(script, depth + 1)
             for each in (child for redirect in redirects for child in redirect.named_children):
                 if each.type in ("heredoc_body", "raw_string", "string"):
                     self.script(_text(each) if each.type == "heredoc_body" else _text(each)[1:-1], depth + 1)

@@ -99,9 +99,10 @@ class Programs:
         raise Uncovered("has too many wrappers to check")
 
     def check_files(self, arguments: Sequence[str], cwd: str) -> None:
-        for argument in arguments if self.guards_secrets else ():
-            if secret := secret_in(argument, cwd, self.home, self.budget):
-                raise Uncovered(f"could read {secret}, which may hold secrets")
+        if self.guards_secrets:
+            for argument in arguments:
+                if secret := secret_in(argument, cwd, self.home, self.budget):
+                    raise Uncovered(f"could read {secret}, which may hold secrets")
 
     def _check_on_found(self, command: list[str], find_arguments: Sequence[str], cwd: str) -> None:
         """Judge a command whose `{}` stands for the files that find selects."""
@@ -112,7 +113,9 @@ class Programs:
                 self._check_searches([search], cwd)
 
     def _check_searches(self, searches: Sequence[FolderSearch], cwd: str) -> None:
-        for search in searches if self.guards_secrets else ():
+        if not self.guards_secrets:
+            return
+        for search in searches:
             if secret := secret_under(search, cwd, self.budget):
                 raise Uncovered(
                     f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"

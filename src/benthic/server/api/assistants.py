@@ -83,12 +83,11 @@ async def update_assistant(call: ApiCall, assistant_id: str, body: bodies.Assist
 async def delete_assistant(call: ApiCall, assistant_id: str, body: bodies.AssistantDelete) -> Response:
     scope, assistant_id = await _may_change(call, "delete", assistant_id, {})
     await call.database.run(assistants.delete, scope, assistant_id)
-    for thread_id in (
-        await call.database.run(threads.of_assistant, assistant_id) if body.delete_threads else ()
-    ):
-        with suppress(NotFound, Forbidden):  # other people's threads stay
-            thread_scope = await call.authorize("threads", "delete", thread_id=thread_id)
-            await call.services.delete_thread(thread_scope, thread_id)
+    if body.delete_threads:
+        for thread_id in await call.database.run(threads.of_assistant, assistant_id):
+            with suppress(NotFound, Forbidden):  # other people's threads stay
+                thread_scope = await call.authorize("threads", "delete", thread_id=thread_id)
+                await call.services.delete_thread(thread_scope, thread_id)
     return no_content()
 
 

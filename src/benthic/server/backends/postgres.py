@@ -163,8 +163,9 @@ class NetworkReplicas(Replicas):
                     hear(ANYTHING)
                     async for message in connection.notifies():
                         sender, *batch = message.payload.split(" ")
-                        for notification in batch if sender != self.me else ():
-                            hear(notification)
+                        if sender != self.me:
+                            for notification in batch:
+                                hear(notification)
             await asyncio.sleep(BEAT_SECONDS)
 
     def close(self) -> None:

@@ -84,10 +84,11 @@ class Engine:
         """Has the live replicas re-enter a dead one's workflows, and returns the claims in them."""
         ids = [handle.workflow_id for handle in await DBOS.recover_workflows_async([replica])]
         recovered: set[Claim] = set()
-        for workflow in await DBOS.list_workflows_async(workflow_ids=ids, name="run") if ids else ():
-            if workflow.input:
-                run_id, claim, *others = workflow.input["args"]
-                recovered |= {(run_id, claim), *map(tuple, others)}
+        if ids:
+            for workflow in await DBOS.list_workflows_async(workflow_ids=ids, name="run"):
+                if workflow.input:
+                    run_id, claim, *others = workflow.input["args"]
+                    recovered |= {(run_id, claim), *map(tuple, others)}
         return recovered
 
     async def schedule(self, read_crons: Callable[[], Awaitable[Sequence[Row]]], only: str | None) -> None:

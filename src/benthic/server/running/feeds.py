@@ -100,9 +100,10 @@ class Feeds:
     def hand_over(self, saved: Sequence[Event]) -> None:
         """Gives a run's result, once it is committed, to those who wait here. That spares them reading it."""
         for event in saved:
-            for watch in self._watches.get(event.thread_id, ()) if event.name == events.RESULT else ():
-                if watch.result_of == event.run_id:
-                    watch.result = event.data
+            if event.name == events.RESULT:
+                for watch in self._watches.get(event.thread_id, ()):
+                    if watch.result_of == event.run_id:
+                        watch.result = event.data
 
     def wake_all(self) -> None:
         for thread_id in self._watches:
@@ -159,9 +160,10 @@ class Feeds:
 
     async def _read_again(self, event: Event) -> bytes:
         writer = self.writers.get(event.thread_id)
-        for unsaved in writer.unsaved_after(event.sequence - 1) if writer else ():
-            if unsaved.sequence == event.sequence:
-                return unsaved.data
+        if writer:
+            for unsaved in writer.unsaved_after(event.sequence - 1):
+                if unsaved.sequence == event.sequence:
+                    return unsaved.data
         if data := await self._data_of(event):
             return data
         raise Unavailable("The event is no longer kept.")

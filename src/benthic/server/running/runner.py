@@ -85,9 +85,10 @@ class Runner:
     def enforce(self, cancelled: Sequence[Row]) -> None:
         """Acts on a change to the queue that has been committed."""
         actions = {run["run_id"]: run["cancel_action"] for run in cancelled}
-        for attempt in self._attempts if actions else ():
-            if action := actions.pop(attempt.lease.run_id, None):
-                attempt.stop(action)
+        if actions:
+            for attempt in self._attempts:
+                if action := actions.pop(attempt.lease.run_id, None):
+                    attempt.stop(action)
         for run in cancelled:
             self._feeds.notify(run["thread_id"])
         if actions:

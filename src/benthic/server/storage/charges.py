@@ -93,13 +93,14 @@ def hold(db: sa.Connection, meters: Sequence[Meter], call_id: str, dollars: floa
         if used >= meter.limit:
             raise Exhausted(meter, midnight)
         is_free &= used + held < meter.limit
-    for meter in meters if is_free else ():
-        if meter.counts_dollars:
-            own = {"meter": meter.key, "charge_id": call_id, "amount": dollars}
-            db.execute(_REMOVE, {"of": meter.key, "id": call_id})  # of a commit that was not heard of
-            db.execute(_INSERT, own | {"expires_at": midnight, "held_until": moment + _HELD_FOR})
-        else:
-            _add(db, meter, 1, midnight + _STEPS_KEPT)
+    if is_free:
+        for meter in meters:
+            if meter.counts_dollars:
+                own = {"meter": meter.key, "charge_id": call_id, "amount": dollars}
+                db.execute(_REMOVE, {"of": meter.key, "id": call_id})  # of a commit that was not heard of
+                db.execute(_INSERT, own | {"expires_at": midnight, "held_until": moment + _HELD_FOR})
+            else:
+                _add(db, meter, 1, midnight + _STEPS_KEPT)
     return is_free
 
 

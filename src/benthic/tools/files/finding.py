@@ -92,13 +92,14 @@ def find_files(files: Files, pattern: str, path: str | None, limit: int, deadlin
     found: list[str] = []
     unreadable: list[str] = []
     try:
-        for relative in files.walk(folder, deadline) if entry and entry.kind == "folder" else ():
-            if relative.endswith("/"):
-                unreadable.append(posixpath.join(folder, relative))
-            elif matcher.fullmatch(relative):
-                if len(found) == limit:
-                    raise Stopped(f"Stopped at {counted(limit, 'file')}.")
-                found.append(posixpath.join(folder, relative))
+        if entry and entry.kind == "folder":
+            for relative in files.walk(folder, deadline):
+                if relative.endswith("/"):
+                    unreadable.append(posixpath.join(folder, relative))
+                elif matcher.fullmatch(relative):
+                    if len(found) == limit:
+                        raise Stopped(f"Stopped at {counted(limit, 'file')}.")
+                    found.append(posixpath.join(folder, relative))
     except Stopped as reason:
         return Globbed(found, str(reason), unreadable)
     return Globbed(found, None, unreadable)

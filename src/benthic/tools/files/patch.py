@@ -142,8 +142,9 @@ class ApplyPatch(Tool[PatchArguments]):
             if isinstance(context.action, Patch) and not {write, *moves} <= set(context.action.writes):
                 raise BenthicError(f"Nothing was changed: {section.path} has just become another file.")
             try:
-                for each in (write, *moves) if write.kind == "remove" else ():
-                    self._refuse_link(each)
+                if write.kind == "remove":
+                    for each in (write, *moves):
+                        self._refuse_link(each)
                 change = _change(section, write, content(write, to_be_lost=section.kind != "update"), context)
                 for move in moves:
                     if (replaced := content(move, to_be_lost=True)) is not None:

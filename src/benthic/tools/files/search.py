@@ -247,18 +247,19 @@ class Search:
             encoding = encoding_of(head)
             unfinished: list[str] = []
             length = 0
-            for chunk in text_chunks(encoding, head, chunks) if encoding else ():
-                self._deadline.check()
-                whole, ending, rest = chunk.rpartition("\n")
-                if ending:
-                    if length > MAX_SEARCHED_LINE_CHARS:
-                        whole = "".join(whole.partition("\n")[1:])
-                    yield shown("".join(unfinished) + whole)
-                    unfinished, length = [], 0
-                if length <= MAX_SEARCHED_LINE_CHARS:
-                    unfinished.append(rest)
-                    length += len(rest)
-                    self.overlong += length > MAX_SEARCHED_LINE_CHARS
+            if encoding:
+                for chunk in text_chunks(encoding, head, chunks):
+                    self._deadline.check()
+                    whole, ending, rest = chunk.rpartition("\n")
+                    if ending:
+                        if length > MAX_SEARCHED_LINE_CHARS:
+                            whole = "".join(whole.partition("\n")[1:])
+                        yield shown("".join(unfinished) + whole)
+                        unfinished, length = [], 0
+                    if length <= MAX_SEARCHED_LINE_CHARS:
+                        unfinished.append(rest)
+                        length += len(rest)
+                        self.overlong += length > MAX_SEARCHED_LINE_CHARS
             if length:
                 yield shown("".join(unfinished))
         except Stopped:
