@@ -55,11 +55,15 @@ def locked(
 
 def write_private(file: Path, text: str) -> None:
     """Replace a file, whole or not at all, with one that only this user can read."""
-    with tempfile.NamedTemporaryFile(dir=file.parent, prefix=f".{file.name}.", delete=False) as draft:
-        draft.write(text.encode(errors="backslashreplace"))
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, file)
+    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
+    try:
+        with open(handle, "wb") as stream:
+            stream.write(text.encode(errors="backslashreplace"))
+            stream.flush()
+            os.fsync(handle)
+        os.replace(draft, file)
+    finally:
+        Path(draft).unlink(missing_ok=True)  # it may hold keys
 
 
 def open_sqlite(file: Path, **options: Any) -> sqlite3.Connection:
@@ -94,6 +98,8 @@ def set_up(db: sqlite3.Connection, file: Path, version: int, tables: str = "", p
 def storage_error(
     what: object, error: sqlite3.Error, if_damaged: str = "Restore it from a backup, or move it away"
 ) -> BenthicError:
-    damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    # An error that Python raises itself has no code. A code's high bits only add detail.
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     fix = if_damaged if damaged else "Check the disk's space and permissions"
     return BenthicError(f"Can't use {what}: {error}. {fix}.")
