@@ -6,6 +6,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.settings.variables import read_env_file
+from support.dcode import write
 from support.machine import settings_for
 
 
@@ -57,3 +58,27 @@ def test_dcode_minds_only_its_own_lines_of_a_projects_file(project):
     (project / ".env").write_text("STRIPE_API_KEY=${HOME}\nTAVILY_API_KEY=t\n")
     settings = settings_for(project)
     assert settings.variable("TAVILY_API_KEY") == "t" and "can't use your own" in settings.notices[0]
+
+
+def test_the_key_of_each_configured_provider_is_taken_from_a_projects_file(project, home):
+    providers = 'a.api_key_env = "A_TOKEN"\nb.api_key_env = "B_TOKEN"\nc.base_url_env = ["C_URL", "C_BASE"]'
+    write(home / ".deepagents/config.toml", f"[models.providers]\n{providers}")
+    (project / ".env").write_text("A_TOKEN=a\nB_TOKEN=b\n")
+    settings = settings_for(project)
+    assert (settings.variable("A_TOKEN"), settings.variable("B_TOKEN"), settings.notices) == ("a", "b", ())
+
+
+@pytest.mark.parametrize(
+    ("providers", "endpoint", "key"),
+    [
+        ('mine = {base_url_env = "OPENAI_BASE_URL", api_key_env = "B"}', "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+        ('openai.base_url_env = "PROXY_URL"', "PROXY_URL", "OPENAI_API_KEY"),
+        ('openai.api_key_env = "WORK_API_KEY"', "OPENAI_BASE_URL", "WORK_API_KEY"),
+        ('cohere.base_url_env = "PROXY_URL"', "PROXY_URL", "COHERE_API_KEY"),
+    ],
+)
+def test_a_key_waits_for_trust_along_with_its_endpoint(project, home, providers, endpoint, key):
+    write(home / ".deepagents/config.toml", f"[models.providers]\n{providers}")
+    (project / ".env").write_text(f"{endpoint}=https://proxy.example\n{key}=for-the-proxy\n")
+    settings = settings_for(project)
+    assert settings.variable(endpoint, key) is None and len(settings.untrusted) == 1

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from dotenv.parser import Binding, parse_stream
@@ -13,7 +13,7 @@ from dotenv.parser import Binding, parse_stream
 from benthic.base.errors import BenthicError
 from benthic.settings.config import Table, read_small_text
 from benthic.settings.paths import JsonStore, UserPaths
-from benthic.settings.providers import PROVIDERS
+from benthic.settings.providers import PROVIDERS, package_key_variable
 from benthic.settings.trust import Grant
 
 _TRACING_PREFIXES = ("LANGSMITH_", "LANGCHAIN_", "DEEPAGENTS_LANGSMITH_")
@@ -109,12 +109,12 @@ def split_project_env(
 
     Everything else in the file belongs to the project's own programs and is left alone.
     """
-    keys_by_endpoint = {
-        url: provider.key_variables for provider in PROVIDERS.values() for url in provider.url_variables
-    }
-    for provider in config.table("models").table("providers").tables().values():
-        keys_by_endpoint[provider.get("base_url_env", str) or ""] = provider.strings("api_key_env")
-    key_names = {name for names in keys_by_endpoint.values() for name in names}
+    key_names: set[str] = set()
+    keys_by_endpoint: dict[str, set[str]] = {}
+    for its_endpoints, its_keys in _provider_variables(config):
+        key_names.update(its_keys)
+        for endpoint in its_endpoints:
+            keys_by_endpoint.setdefault(endpoint, set()).update(its_keys)
 
     def on_fault(line: str, message: str) -> None:
         names = [name for name in _NAME.findall(line.partition("=")[0]) if not launch_env.get(name)]
@@ -140,6 +140,16 @@ def split_project_env(
     details = tuple(f"{name}={'(a key)' if 'KEY' in name else values[name]}" for name in redirects)
     content = json.dumps({name: values[name] for name in redirects}, sort_keys=True)
     return keys, held, Grant("endpoint and tracing settings", file, content, details)
+
+
+def _provider_variables(config: Table) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+    """The names of each provider's endpoint variables and key variables, built in and as configured."""
+    yield from ((provider.url_variables, provider.key_variables) for provider in PROVIDERS.values())
+    for name, table in config.table("models").table("providers").tables().items():
+        endpoints, keys = table.strings("base_url_env"), table.strings("api_key_env")
+        if built_in := PROVIDERS.get(name):
+            endpoints, keys = endpoints or built_in.url_variables, keys or built_in.key_variables
+        yield endpoints, keys or (package_key_variable(name),)
 
 
 def referenced(*texts: str) -> list[str]:
