@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from benthic.policy.actions import Delegate, Harmless, Network, Read, RunCommand, Write
@@ -7,6 +9,7 @@ from benthic.policy.shell.allow_list import AllowList
 from benthic.policy.zones import Zones
 from benthic.settings.load import load_settings
 from benthic.settings.paths import ProjectContext
+from support.dcode import write
 
 
 def make_gate(project, mode):
@@ -124,3 +127,11 @@ def test_the_users_config_is_still_config_in_a_dotfiles_project(project, home, n
     (home / name).parent.mkdir(exist_ok=True)
     (home / name).symlink_to(project / "kept")
     assert make_gate(project, Mode.HEADLESS).judge(Write(f"{project}/kept")).outcome == "refuse"
+
+
+@pytest.mark.parametrize("word", ["完" * 100, "loop"], ids=["too long for a name", "a link to itself"])
+def test_a_hooks_word_that_can_be_no_file_is_no_script(project, home, word):
+    (project / "loop").symlink_to("loop")
+    hooks = {"Stop": [{"hooks": [{"command": f"echo {word}"}]}]}
+    write(home / ".deepagents/hooks.json", json.dumps({"hooks": hooks}))
+    assert make_gate(project, Mode.HEADLESS).judge(Write(f"{project}/a")).outcome == "allow"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -106,13 +107,14 @@ def hook_scripts(hooks: list[Hook], project: Path) -> list[Path]:
             words = shlex.split(hook.command)[:2]
         except ValueError:
             continue
-        paths = [(project / _PROJECT_VARIABLE.sub("", word)).resolve() for word in words if len(word) < 250]
+        paths = [Path(os.path.realpath(project / _PROJECT_VARIABLE.sub("", word))) for word in words]
         scripts |= {path for path in paths if path.is_relative_to(project) and _is_script(path)}
     return sorted(scripts)
 
 
 def _is_script(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size < 1_000_000
+    # `Path.is_file` would raise for a word that is too long for a name, or in a closed folder.
+    return os.path.isfile(path) and path.stat().st_size < 1_000_000
 
 
 class _Reader:
