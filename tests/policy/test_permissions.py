@@ -280,3 +280,19 @@ def test_saved_rules_follow_a_repository_into_its_worktrees(project, home, tmp_p
     assert (
         side.change(add=["run: pytest"], remove=["run: tox", "run: make"]) == main.load() == {"run: pytest"}
     )
+
+
+@pytest.mark.parametrize("rule", ["WebFetch(https://git.test/secret)", "WebFetch(domain:git.test:443)"])
+def test_a_denied_address_is_known_with_a_login_or_its_default_port(project, rule):
+    claude(project, deny=[rule])
+    gate = gate_of(project)
+    for origin in ("git.test", "git.test:443", "git.test.:443", "me:token@git.test"):
+        assert gate.judge(RunCommand(f"git clone https://{origin}/secret", str(project))).outcome == "refuse"
+    assert gate.judge(Network("https://git.test:8443/secret")).outcome == "allow"
+
+
+def test_a_login_does_not_pass_for_an_allowed_host(project, home):
+    claude(home, allow=["WebFetch(domain:docs.test:*)", "WebFetch(http://docs.test:*)"])
+    gate = gate_of(project, Mode.ASK)
+    assert gate.judge(Network("http://docs.test:8000/a")).outcome == "allow"
+    assert gate.judge(Network("http://docs.test:8000@other.test/a")).outcome == "ask"

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from benthic.base.frozen import frozen
 from benthic.base.secrets import files_among, is_secret
@@ -193,16 +193,25 @@ def _covers_url(pattern: str, url: str) -> bool:
         host = (address.hostname or "").rstrip(".")
     except ValueError:
         return False
-    if pattern.startswith("domain:"):
-        domain = pattern.removeprefix("domain:").strip().lower()
-        return fits(host, domain.rstrip(".")) or fits(address.netloc.lower(), domain)
     if not pattern:
         return True
+    spellings = _spellings(address)
+    if pattern.startswith("domain:"):
+        domain = pattern.removeprefix("domain:").strip().lower()
+        return fits(host, domain.rstrip(".")) or any(fits(each, domain) for each in spellings)
     scheme, _, rest = pattern.partition("://")
     origin, _, path = rest.partition("/")
-    same_origin = address.scheme == scheme and fits(address.netloc.lower().rstrip("."), origin.lower())
+    same_origin = address.scheme == scheme and any(fits(each, origin.lower()) for each in spellings)
     asked = os.path.normpath("/" + unquote(address.path).lstrip("/"))
     return same_origin and (fits(asked, f"/{path}") or fits(f"{asked}/", f"/{path}".rstrip("/") + "/*"))
+
+
+def _spellings(address: SplitResult) -> set[str]:
+    """The ways to write an address's host and port. A login is no part of them."""
+    written = address.netloc.rpartition("@")[2].lower()
+    default = ":443" if address.scheme == "https" else ":80"
+    plain = re.sub(r"\.+(?=:|$)", "", written).removesuffix(default)
+    return {written, plain, plain if re.search(r":\d+$", plain) else plain + default}
 
 
 def _may_be(words: list[str], pattern: str) -> bool:
