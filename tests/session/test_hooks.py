@@ -281,6 +281,7 @@ def test_a_mistake_in_a_projects_entry_leaves_its_other_guards(dcode, server, pr
         ("", {"command": "echo Checking; " + answering(permissionDecision="deny")}, False),
         ("", {"command": answering(permissionDecision="Deny")}, False),
         ("", {"command": """echo '{"permissionDecision": "deny"}'"""}, False),
+        ("", {"command": """printf '{"hookSpecificOutput": {"updatedInput": {"a": "%0100000d"}}}'"""}, False),
         ("", {"command": "grep -q danger && exit 2"}, True),
         ("", {"command": "python3 -c 'import missing'", "onFailure": "continue"}, True),
     ],

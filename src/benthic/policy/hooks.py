@@ -26,7 +26,7 @@ MAX_OUTPUT_BYTES = 100_000
 _BLOCK = 2  # the exit code that vetoes
 _STDOUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 _PLACEHOLDER = re.compile(r"\$\{((?:CLAUDE|DEEPAGENTS)_(?:PROJECT_DIR|PLUGIN_ROOT|PLUGIN_DATA))\}")
-_DECISION = re.compile(r'"(?:permissionDecision|decision)"\s*:')
+_DECISION = re.compile(r'"(?:permissionDecision|decision|updatedInput)"\s*:')
 # The nearest of Claude Code's modes.
 _PERMISSION_MODES = {
     Mode.ASK: "default",
@@ -214,7 +214,9 @@ def _interpret(hook: Hook, code: int, stdout: str, stderr: str, outcome: HookOut
     if isinstance(answer, dict):
         _apply(answer, unexplained, outcome)
     elif _DECISION.search(stdout):
-        raise _NoAnswer("it printed a decision, but its output is not one JSON object")
+        raise _NoAnswer(
+            f"it printed a decision, but its output is not one JSON object within {MAX_OUTPUT_BYTES:,} bytes"
+        )
     elif stdout and hook.event in _STDOUT_IS_CONTEXT:
         outcome.context.append(stdout)
 
