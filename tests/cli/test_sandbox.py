@@ -74,7 +74,7 @@ def test_sigterm_stops_the_sandbox(dcode, server, vendor, project, during):
     ("args", "code", "message"),
     [
         (["--sandbox-id", "abc"], 2, "--sandbox-id needs --sandbox"),
-        (["--sandbox-id", "dbx_123"], 1, "--sandbox runloop needs"),
+        (["--sandbox-id", "dbx_123"], 1, "--sandbox runloop needs RUNLOOP_API_KEY. Set it"),
         ([*SANDBOX, "--mode", "confined"], 2, "only one"),
         ([*SANDBOX, "--sandbox-setup", "missing.sh"], 1, "Can't read the setup script"),
     ],

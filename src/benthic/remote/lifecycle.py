@@ -80,7 +80,7 @@ def _vendor(kind: str, settings: Settings) -> VendorSandbox:
         ) from None
     except VendorNeeds as needs:
         raise BenthicError(
-            f"--sandbox {kind} needs {needs}. Set it in your shell, or in ~/.deepagents/.env."
+            f"--sandbox {kind} needs {needs.what}. Set it in your shell, or in ~/.deepagents/.env."
         ) from None
 
 
