@@ -77,6 +77,7 @@ def test_sigterm_stops_the_sandbox(dcode, server, vendor, project, during):
         (["--sandbox-id", "dbx_123"], 1, "--sandbox runloop needs RUNLOOP_API_KEY. Set it"),
         ([*SANDBOX, "--mode", "confined"], 2, "only one"),
         ([*SANDBOX, "--sandbox-setup", "missing.sh"], 1, "Can't read the setup script"),
+        ([*SANDBOX, "--sandbox-setup", "~setup.sh"], 1, "Can't read the setup script"),
     ],
 )
 def test_mistakes_show_before_anything_starts(dcode, vendor, args, code, message):

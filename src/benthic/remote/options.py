@@ -1,5 +1,6 @@
 """The options of remote sandboxes."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ class SandboxOptions:
         if kind is None and sandbox_id:
             kind = next((name for start, name in _ID_PREFIXES.items() if sandbox_id.startswith(start)), None)
         if kind is not None:
-            script = None if setup is None else Path(setup).expanduser()
+            script = None if setup is None else Path(os.path.expanduser(setup))
             return cls(kind, sandbox_id and sandbox_id.strip(), script)
         if sandbox_id or setup is not None:
             flag = "--sandbox-id" if sandbox_id else "--sandbox-setup"

@@ -11,11 +11,7 @@ from typing import Any
 
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.frozen import frozen
-from benthic.base.storage import (
-    NewerFormat,
-    locked,
-    write_private,
-)
+from benthic.base.storage import NewerFormat, locked, write_private
 from benthic.settings.config import read_small_text
 
 DEFAULT_AGENT = "agent"
@@ -72,7 +68,7 @@ class ProjectContext:
 
     @classmethod
     def from_user_cwd(cls, user_cwd: str | Path) -> "ProjectContext":
-        cwd = Path(user_cwd).expanduser().resolve()
+        cwd = Path(os.path.expanduser(user_cwd)).resolve()
         # A repository of dotfiles must not make all of home the project of a folder inside it.
         home = Path(os.path.realpath(os.path.expanduser("~")))
         folders = (cwd, *takewhile(lambda folder: folder != home, () if cwd == home else cwd.parents))
@@ -91,7 +87,7 @@ class ProjectContext:
         return [*above, self.user_cwd]
 
     def resolve_user_path(self, path: str | Path) -> Path:
-        return (self.user_cwd / Path(path).expanduser()).resolve()
+        return (self.user_cwd / os.path.expanduser(path)).resolve()
 
     def project_agent_md_paths(self) -> list[Path]:
         """Those that exist, in the order in which they are loaded."""
