@@ -135,3 +135,14 @@ def test_a_hooks_word_that_can_be_no_file_is_no_script(project, home, word):
     hooks = {"Stop": [{"hooks": [{"command": f"echo {word}"}]}]}
     write(home / ".deepagents/hooks.json", json.dumps({"hooks": hooks}))
     assert make_gate(project, Mode.HEADLESS).judge(Write(f"{project}/a")).outcome == "allow"
+
+
+def test_a_person_gets_the_whole_cause_and_only_the_model_gets_advice(project):
+    def reason(command, mode=Mode.ASK):
+        gate = make_gate(project, mode)
+        gate.reads_freely = True
+        return gate.judge(RunCommand(command, str(project))).reason
+
+    assert reason("sed -n 'p; w copy' a").endswith("because of `p; w copy`.")
+    assert reason("ls > a").endswith("writes a file by redirection.")
+    assert "by redirection; use the write_file or edit_file tool." in reason("ls > a", Mode.HEADLESS)

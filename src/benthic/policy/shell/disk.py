@@ -93,7 +93,7 @@ class WorkBudget:
         self.left -= units
         if self.left < 0:
             raise Uncovered(
-                "covers too many files or cases to check; narrow it, or use the grep and glob tools"
+                "covers too many files or cases to check", "narrow it, or use the grep and glob tools"
             )
 
 
@@ -155,7 +155,7 @@ def secret_under(
     pending, seen = [os.path.join(cwd, search.root)], set()
     if is_remote():
         if isdir(pending[0]):
-            raise Uncovered("reads a whole folder, which can't be checked in a sandbox; use the grep tool")
+            raise Uncovered("reads a whole folder, which can't be checked in a sandbox", "use the grep tool")
         return None
     while pending:
         folder = realpath(pending.pop())

@@ -85,5 +85,7 @@ def among(arguments: Sequence[str], flags: str, valued: str = "") -> list[str]:
 
 def fixed(argument: str) -> str:
     if isinstance(argument, Matched):
-        raise Uncovered("has an unquoted glob where a pattern, a script or a flag's value belongs; quote it")
+        raise Uncovered(
+            "has an unquoted glob where a pattern, a script or a flag's value belongs", "quote it"
+        )
     return argument

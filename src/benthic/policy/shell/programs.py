@@ -34,9 +34,7 @@ _RESERVED = {
     "done",
     "coproc",
 }
-_UNKNOWN = (
-    "has an argument that is known only when it runs, and could be a flag or a secret file; spell it out"
-)
+_UNKNOWN = "has an argument that is known only when it runs, and could be a flag or a secret file"
 
 # No file's name, even one that looks like a flag, makes these write or launch anything.
 _TAKE_FOUND_FILES = {*PRINT_FILES, *MEASURE_FILES, *ANY_ARGUMENTS, "grep", "egrep", "fgrep"}
@@ -118,7 +116,7 @@ class Programs:
         for search in searches:
             if secret := secret_under(search, cwd, self.budget):
                 raise Uncovered(
-                    f"would also read {secret}, which may hold secrets; use the grep tool, which skips them"
+                    f"would also read {secret}, which may hold secrets", "use the grep tool, which skips them"
                 )
 
     def _check_program(self, words: list[str], tail: list[Argument], rules: Rules, cwd: str) -> None:
@@ -147,7 +145,7 @@ class Programs:
         if tail and not (
             _tolerates_unknown(program, arguments, tail) or (by_pattern and not self.guards_secrets)
         ):
-            raise Uncovered(_UNKNOWN)
+            raise Uncovered(_UNKNOWN, "spell it out")
         self.check_files(use.files, cwd)
         self._check_searches(use.searches, cwd)
         if by_pattern or (self.allow_list.recommended and prints_version(words)):

@@ -71,19 +71,16 @@ def review_command(
         return Review(True)
     if look:
         review = disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
-        return review or Review(
-            False, _sentence(command, Uncovered("goes through too many folders to check"))
-        )
+        return review or Review(False, _sentence(command, "goes through too many folders to check"))
     walk = _Walk(allow_list, env, command, guards_secrets)
     try:
         walk.run(parse(command), {_State(cwd)})
     except Uncovered as refusal:
-        cause = Uncovered(str(refusal).rsplit("; ", 1)[0])
-        return Review(False, _sentence(walk.part, refusal), cause=_sentence(walk.part, cause))
+        return Review(False, _sentence(walk.part, str(refusal)), cause=_sentence(walk.part, refusal.cause))
     if walk.missing:
         return Review(False, next(iter(walk.missing.values())), tuple(walk.missing))
     if allow_list == AllowList():
-        return Review(False, _sentence(command, Uncovered("is not on the shell allow-list")))
+        return Review(False, _sentence(command, "is not on the shell allow-list"))
     return Review(True)
 
 
@@ -92,8 +89,8 @@ def only_reads(command: str, cwd: str, env: Mapping[str, str]) -> bool:
     return review_command(command, cwd, AllowList(recommended=True), env, guards_secrets=False).allowed
 
 
-def _sentence(part: str, refusal: Uncovered) -> str:
-    return f"`{one_line(part, 100)}` {one_line(str(refusal), 300)}."
+def _sentence(part: str, reason: str) -> str:
+    return f"`{one_line(part, 100)}` {one_line(reason, 300)}."
 
 
 @frozen
@@ -224,7 +221,7 @@ class _Walk:
             try:
                 self.programs.check(assignments, arguments, state.cwd, self.lister(command, state))
             except Unlisted as refusal:
-                self.missing.setdefault(refusal.rule, _sentence(self.part, refusal))
+                self.missing.setdefault(refusal.rule, _sentence(self.part, str(refusal)))
         return {state}
 
     def lister(self, command: SimpleCommand, state: _State) -> list[str]:
@@ -243,17 +240,17 @@ class _Walk:
     def spelled_out(self, arguments: list[Argument]) -> list[str]:
         known = [argument for argument in arguments if isinstance(argument, str)]
         if len(known) < len(arguments):
-            raise Uncovered("has an argument that is known only when it runs; spell it out")
+            raise Uncovered("has an argument that is known only when it runs", "spell it out")
         return known
 
     def check_own(self, name: str) -> None:
         if not _OWN_VARIABLE.fullmatch(name) or name in self.env:
-            raise Uncovered(f"sets {name}, which may change what runs; use a new lower-case name")
+            raise Uncovered(f"sets {name}, which may change what runs", "use a new lower-case name")
 
     def change_folder(self, arguments: list[Argument], state: _State) -> _States:
         target, *more = self.spelled_out(arguments or [self.env.get("HOME", "-")])
         if more or target.startswith("-"):
-            raise Uncovered("goes to a folder that can't be worked out; give one path")
+            raise Uncovered("goes to a folder that can't be worked out", "give one path")
         bases = [""]
         if self.env.get("CDPATH") and target.split("/")[0] not in (".", ".."):
             bases += self.env["CDPATH"].split(":")
@@ -276,7 +273,7 @@ class _Walk:
                         raise Uncovered("takes a folder as its input")
                     self.programs.check_files([path], state.cwd)
             elif target != "/dev/null" and not (operator in (">&", "<&") and _is_descriptor(redirect.target)):
-                raise Uncovered("writes a file by redirection; use the write_file or edit_file tool")
+                raise Uncovered("writes a file by redirection", "use the write_file or edit_file tool")
 
     def arguments(self, words: list[Word], state: _State, commit: str | None = None) -> list[Argument]:
         for word in words:

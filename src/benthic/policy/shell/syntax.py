@@ -18,8 +18,12 @@ _SINGLE_QUOTED = re.compile("'([^']*)'")
 class Uncovered(Exception):
     """Ends a review: no rule could allow this.
 
-    The message completes the sentence "`command` ...". Advice for the model follows a semicolon.
+    The cause completes the sentence "`command` ...". The advice is for the model.
     """
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause}; {advice}" if advice else cause)
+        self.cause = cause
 
 
 @frozen
@@ -105,7 +109,7 @@ Statement = SimpleCommand | Compound | Steps | Chain | Subshell | Branch | Loop 
 
 
 def unclear(what: str) -> Uncovered:
-    return Uncovered(f"can't be checked, because it has {what}; write it more simply")
+    return Uncovered(f"can't be checked, because it has {what}", "write it more simply")
 
 
 def read_word(
