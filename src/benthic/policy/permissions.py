@@ -210,7 +210,7 @@ def _spellings(address: SplitResult) -> set[str]:
     """The ways to write an address's host and port. A login is no part of them."""
     written = address.netloc.rpartition("@")[2].lower()
     default = ":443" if address.scheme == "https" else ":80"
-    plain = re.sub(r"\.+(?=:|$)", "", written).removesuffix(default)
+    plain = re.sub(r"\.(?=:|$)", "", written).removesuffix(default)
     return {written, plain, plain if re.search(r":\d+$", plain) else plain + default}
 
 
