@@ -413,6 +413,14 @@ def test_a_failed_snapshot_is_reported_and_the_turn_goes_on(turns, project):
     assert f"Delete {turns.settings.folder}" in notice
 
 
+def test_a_lasting_gap_is_told_once_and_a_failure_in_every_turn(start, home, project):
+    gap, failing = start(home), start(project)
+    write(failing.settings.folder / "store.db", "not a database" * 100)
+    for turns in (gap, gap, failing, failing):
+        turns.play("true")
+    assert (len(gap.notices), len(failing.notices)) == (1, 2)
+
+
 def test_a_turn_that_was_not_recorded_is_not_passed_over_in_silence(turns, project, monkeypatch):
     def full_disk(*args):
         raise OSError("No space left on device")

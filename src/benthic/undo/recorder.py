@@ -58,6 +58,7 @@ class Recorder:
         self._turn: _Turn | None = None
         self._last: Future[Any] | None = None
         self._closed = False
+        self._told: set[str] = set()  # a gap that lasts is told once a session
 
     @property
     def in_turn(self) -> bool:
@@ -285,10 +286,14 @@ class Recorder:
             except Stopped:
                 pass
             except Exception as error:  # noqa: BLE001 - the user is told, and the turn goes on
-                turn.state.note_gap(f"{FAILED} {_reason(error)}")
+                failure = f"{FAILED} {_reason(error)}"
+                turn.state.note_gap(failure)
+                self._told.discard(failure)  # it is news in every turn
             if turn.started_calls:
                 for gap in turn.state.gaps[turn.told :]:
-                    turn.notify(gap)
+                    if gap not in self._told:
+                        self._told.add(gap)
+                        turn.notify(gap)
                 turn.told = len(turn.state.gaps)
 
         return self._worker.submit(guarded)

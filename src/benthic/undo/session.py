@@ -17,7 +17,7 @@ from benthic.tools.files.text import Document, printable
 from benthic.undo.history import History, NothingToDo, Outcome, Plan
 from benthic.undo.planning import Left, merge
 from benthic.undo.pruning import UndoSettings
-from benthic.undo.recorder import FAILED, LOST, Recorder, undoable
+from benthic.undo.recorder import Recorder, undoable
 from benthic.undo.store import ABSENT, Change, State
 from benthic.workspace.shell import Shell
 
@@ -101,7 +101,6 @@ class SessionUndo(Undo):
         self._gate = gate
         gate.why_no_snapshot = self._recorder.why_no_snapshot
         self._notes = self._paths.thread(thread_id) / _NOTES
-        self._told: set[str] = set()
 
     def wrap(self, tool: Tool[Any]) -> Tool[Any]:
         return undoable(tool, self._recorder, self._gate)
@@ -121,10 +120,8 @@ class SessionUndo(Undo):
         loop = asyncio.get_running_loop()
 
         def tell(notice: str) -> None:
-            if notice not in self._told or notice.startswith((FAILED, LOST)):
-                self._told.add(notice)
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(notify, notice)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(notify, notice)
 
         if self._settings.enabled:
             self._recorder.begin_turn(turn_id, one_line(text, 80), tell)
