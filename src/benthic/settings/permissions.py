@@ -91,22 +91,19 @@ def _rules_in(config: Table, notices: list[str]) -> Iterator[PermissionRule]:
         for prefix in filter(None, (" ".join(each.split()) for each in entry.split(","))):
             pattern = "" if prefix.lower() == "all" else f"{prefix.removesuffix(' *')} *"
             yield PermissionRule("deny", "command", pattern, f"`{prefix}`", file)
-    for key, value in permissions.values.items():
-        if key not in get_args(Effect) and value and (key, value) != ("defaultMode", "default"):
-            unused.append(f"the setting {one_line(key, 60)}")
     for effect in get_args(Effect):
         entries = permissions.values.get(effect) or []
-        for text in (
-            entries if isinstance(entries, list) else [entries]
-        ):  # one bad entry must not void the rest
-            try:
+        for text in entries if isinstance(entries, list) else [entries]:
+            try:  # one bad entry must not void the rest
                 if parsed := _parse(text.strip() if isinstance(text, str) else "", effect):
                     yield PermissionRule(effect, *parsed, text.strip(), file)
             except ValueError as problem:
                 unused.append(f"{effect} {one_line(str(text), 80)} ({problem})")
+    for key, value in permissions.values.items():
+        if key not in get_args(Effect) and value and (key, value) != ("defaultMode", "default"):
+            unused.append(f"the setting {one_line(key, 60)}")
     if unused:
         more = f"; and {len(unused) - _MAX_NAMED} more" if len(unused) > _MAX_NAMED else ""
-        unused.sort(key=lambda each: each.startswith("the "))
         notices.append(f"These permissions in {file} have no effect: {'; '.join(unused[:_MAX_NAMED])}{more}.")
 
 
