@@ -10,7 +10,7 @@ from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
 from benthic.base.text import visible
 from benthic.undo.journal import Journal, Kind, Record
-from benthic.undo.planning import Left, Merge, UndoPlanner
+from benthic.undo.planning import Left, UndoPlanner
 from benthic.undo.repositories import Head, git_advice, tip_of
 from benthic.undo.restoring import clear_staging, restore
 from benthic.undo.store import Change, SnapshotStore, State, by_path
@@ -47,13 +47,12 @@ class Outcome:
 
 
 class History:
-    def __init__(self, folder: Path, project: str, thread: str | None, merge: Merge) -> None:
+    def __init__(self, folder: Path, project: str, thread: str | None) -> None:
         """With no `thread`, it covers every thread of the project."""
         self._store = SnapshotStore(folder)
         self._journal = Journal(self._store)
         self._dot_git = f"{project}/.git"
         self._thread = thread
-        self._merge = merge
 
     def plan_undo(self) -> Plan:
         with self._records() as records:
@@ -122,7 +121,7 @@ class History:
             clear_staging(wanted)
             if kind != cut.kind:  # take back the part that was done
                 wanted, reverses = [change.reversed() for change in wanted], []
-            found = UndoPlanner(self._store, self._merge, wanted, resuming=True)
+            found = UndoPlanner(self._store, wanted, resuming=True)
             return Plan(kind, cut.thread, cut.title, cut.time, reverses, cut.id, *_findings(found), [])
         if not targets:
             raise NothingToDo(
@@ -135,7 +134,7 @@ class History:
             raise NothingToDo(f"There is nothing left to {kind}: older snapshots have been pruned.")
         changes = [change for target in kept for change in self._journal.changes(target.id)]
         wanted = [change.reversed() for change in reversed(changes)]
-        found = UndoPlanner(self._store, self._merge, wanted)
+        found = UndoPlanner(self._store, wanted)
         remarks = list(dict.fromkeys(remark for target in kept for remark in target.remarks))
         remarks += [_PRUNED] if kept != targets else []
         remarks += [_UNSEEN] if kind == "undo" and not by_path(changes) else []

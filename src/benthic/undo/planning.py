@@ -3,16 +3,13 @@
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 from benthic.tools.files.line_diff import changes, split_lines
 from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, by_path
 from benthic.undo.vault import Vault, is_longer_log
-
-# From a base and two versions of it to one with the changes of both, or None.
-Merge = Callable[[bytes, bytes, bytes], bytes | None]
 
 CHANGED_SINCE = "it has changed since"
 _DOUBTS = {
@@ -40,12 +37,9 @@ class Left(NamedTuple):
 
 
 class UndoPlanner:
-    def __init__(
-        self, store: SnapshotStore, merge: Merge, wanted: Iterable[Change], *, resuming: bool = False
-    ) -> None:
+    def __init__(self, store: SnapshotStore, wanted: Iterable[Change], *, resuming: bool = False) -> None:
         """`wanted` leads, in order, from what the files were to what they should become."""
         self._store = store
-        self._merge = merge
         self._resuming = resuming
         self._viewer = Viewer(store)
         self._vault = Vault(store)
@@ -146,7 +140,7 @@ class UndoPlanner:
     def _merged(self, base: str, ours: str, theirs: str) -> str | None:
         if ours in (base, theirs) or theirs == base:
             return theirs if ours == base else ours
-        data = self._merge(*map(self._store.get, (base, ours, theirs)))
+        data = merge(*map(self._store.get, (base, ours, theirs)))
         return None if data is None else self._store.put(data)
 
     def _leave(self, path: str, reason: str) -> None:
@@ -236,7 +230,7 @@ def _is_spelled_so(path: str) -> bool:
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Both sets of changes, if at least one untouched line lies between any two that differ."""
+    """A three-way merge: both sets of changes, if at least one untouched line lies between any two that differ."""
     if any(b"\0" in data for data in (base, ours, theirs)):
         return None
     # Latin-1 gives each byte back as it was, whatever the real encoding.

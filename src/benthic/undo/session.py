@@ -15,7 +15,7 @@ from benthic.tools.display import Diff
 from benthic.tools.files.line_diff import diff
 from benthic.tools.files.text import Document, printable
 from benthic.undo.history import History, NothingToDo, Outcome, Plan
-from benthic.undo.planning import Left, merge
+from benthic.undo.planning import Left
 from benthic.undo.pruning import UndoSettings
 from benthic.undo.recorder import Recorder, undoable
 from benthic.undo.store import ABSENT, Change, State
@@ -82,7 +82,7 @@ class Undo:
     def _history(self) -> History:
         if not self._settings.enabled:
             raise NothingToDo("Undo is off. To turn it on, remove undo.enabled from your config.toml.")
-        return History(self._settings.folder, self._settings.project, self._thread_id, merge)
+        return History(self._settings.folder, self._settings.project, self._thread_id)
 
 
 class SessionUndo(Undo):
