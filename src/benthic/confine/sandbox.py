@@ -179,8 +179,7 @@ def _backend(settings: Settings, policy: Policy) -> Bubblewrap | Seatbelt:
 
 def confined_environment(settings: Settings, planner: PolicyPlanner, network: bool) -> dict[str, str]:
     given = settings.launch_env
-    providers = settings.config.table("models").table("providers").tables().values()
-    dropped = _HOST_SERVICES | {name for provider in providers for name in provider.strings("api_key_env")}
+    dropped = _HOST_SERVICES | settings.configured_key_names
     git = {name: value for name, value in given.items() if _GIT_SETTING.fullmatch(name)}
     env = {
         name: value

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.policy.shell import syntax
+from benthic.policy.shell import allow_list, syntax
 from benthic.settings.hooks import split_condition
 from benthic.settings.paths import ProjectContext
 from benthic.workspace.wildcards import glob_matcher
@@ -23,7 +23,6 @@ from benthic.workspace.wildcards import glob_matcher
 # A rule for the first tool covers the others too.
 _COVERED = {"Edit": ("Write",), "Read": ("Grep", "Glob", "LS")}
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "source", "."}
-_FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
 _EXPANDS = re.compile(r"[*?~]|\[.+\]|\{.+\}")
 _GIT_OPTIONS = re.compile(r"^git(?: (?:-[Cc]|--git-dir|--work-tree|--namespace) \S+| -\S+)+")
 _ON_A_PARAMETER = re.compile(r"\w+:(?!\*$)\S*")  # such as Bash(run_in_background:true)
@@ -103,10 +102,9 @@ class HookedCall:
 
 class _CommandPattern:
     def __init__(self, pattern: str) -> None:
-        pattern = re.sub(r":\*$", " *", pattern.strip())
-        self._bare = pattern.removesuffix(" *")  # `ls *` matches a lone `ls` too
-        self._globs = [re.sub(r"[?\[]", r"[\g<0>]", each) for each in (pattern, self._bare)]
-        self._head = pattern.partition("*")[0]
+        self._pattern = re.sub(r":\*$", " *", pattern.strip())
+        self._bare = self._pattern.removesuffix(" *")
+        self._head = self._pattern.partition("*")[0]
 
     def fit(self, line: str) -> Fit:
         from benthic.policy.shell.parser import parse  # loads the bash grammar
@@ -132,6 +130,7 @@ class _CommandPattern:
     def _may_run(self, words: list[str], complete: bool) -> bool:
         """`words` start the command. Unless they are `complete`, anything may follow them."""
         from benthic.policy.shell.programs import LAUNCHERS, WRAPPERS, unwrap
+        from benthic.policy.shell.readers import FIND_RUNS
 
         if not words:
             return True
@@ -146,11 +145,11 @@ class _CommandPattern:
             return hidden and self._head.startswith("git ")
         if name in WRAPPERS and (arguments or not complete):
             return self._may_run(unwrap(name, arguments)[1], complete and name != "xargs")
-        runs_others = name == "find" and (not complete or bool(_FIND_RUNS.intersection(arguments)))
+        runs_others = name == "find" and (not complete or bool(FIND_RUNS.intersection(arguments)))
         return runs_others or name in LAUNCHERS or name in _SHELLS
 
     def _matches(self, text: str) -> bool:
-        return any(fnmatchcase(text, glob) for glob in self._globs)
+        return allow_list.fits(text, self._pattern)
 
 
 def _sure(matches: bool) -> Fit:

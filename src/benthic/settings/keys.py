@@ -62,8 +62,7 @@ def key_in(text: str, settings: Configuration, *, known: str = "") -> str | None
 
 def secrets_among(variables: Iterable[tuple[str, str]], settings: Configuration) -> Iterator[Secret]:
     """Find the secrets in variables: whole values, and the passwords in addresses and connection strings."""
-    providers = settings.config.table("models").table("providers").tables().values()
-    key_names = {name for provider in providers for name in provider.strings("api_key_env")}
+    key_names = settings.configured_key_names
     for name, value in variables:
         inside = [part for pattern in _INSIDE_A_VALUE for part in pattern.findall(value)]
         for part in {*inside, *map(unquote, inside)}:

@@ -41,6 +41,12 @@ class Configuration:
         configured = self.config.table("retries").get("max_retries", int)
         return DEFAULT_RETRIES if configured is None else configured
 
+    @property
+    def configured_key_names(self) -> set[str]:
+        """The variables that config.toml names as providers' keys."""
+        providers = self.config.table("models").table("providers").tables().values()
+        return {name for provider in providers for name in provider.strings("api_key_env")}
+
     def variable(self, *names: str) -> str | None:
         """The value of the first of these names that is set."""
         return next((self.variables[name] for name in names if name in self.variables), None)
@@ -87,7 +93,7 @@ def load_settings(
         "what /login stored": stored_variables(paths).read(),
         str(paths.root / ".env"): filled(read_env_file(paths.root / ".env", launch_env)),
         "the project's .env": offers.variables(launch_env, config),
-        "the environment": {name: value.strip() for name, value in launch_env.items() if value.strip()},
+        "the environment": filled(launch_env),
     }
     variables = {name: value for layer in layers.values() for name, value in layer.items()}
     from_env = variables.get("DEEPAGENTS_CODE_SHELL_ALLOW_LIST")

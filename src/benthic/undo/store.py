@@ -22,12 +22,7 @@ import zstandard
 
 from benthic.base.errors import BenthicError
 from benthic.base.safe_write import MAX_WHOLE_BYTES
-from benthic.base.storage import (
-    locked,
-    open_sqlite,
-    set_up,
-    storage_error,
-)
+from benthic.base.storage import locked, open_sqlite, set_up, storage_error
 
 Why = Literal["", "large", "ignored", "dependency", "cache", "repository", "unreadable", "special"]
 # "between": changed while no tool ran. "moved": new here, but older than the turn.
@@ -38,7 +33,7 @@ REPOSITORY_NAMES = frozenset({".git", ".hg", ".svn", ".jj"})
 SETTLED_NS = 2_100_000_000
 TICK_NS = 20_000_000  # a file's time comes from a clock that may lag ours by this much
 MIN_FREE_BYTES = 50_000_000  # a snapshot must not be what fills the disk
-_PLAIN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+PLAIN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _READ_AHEAD_BYTES = 65_536
 
 
@@ -302,7 +297,7 @@ def capture(store: SnapshotStore, path: str, status: os.stat_result) -> State:
 
 def _read(path: str, expected: int) -> bytes:
     """Read to the end, or a little past `MAX_WHOLE_BYTES`. A file object would take half as long again."""
-    handle, data = os.open(path, _PLAIN_READ), b""
+    handle, data = os.open(path, PLAIN_READ), b""
     try:
         while len(data) <= MAX_WHOLE_BYTES and (more := os.read(handle, max(expected, len(data)) + 1)):
             data += more
@@ -317,7 +312,7 @@ def read_ahead(paths: Iterable[str]) -> None:
         return
     for path in paths:
         with suppress(OSError):
-            handle = os.open(path, _PLAIN_READ)
+            handle = os.open(path, PLAIN_READ)
             try:
                 os.posix_fadvise(handle, 0, _READ_AHEAD_BYTES, os.POSIX_FADV_WILLNEED)
             finally:

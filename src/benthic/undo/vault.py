@@ -24,6 +24,7 @@ from benthic.base.errors import BenthicError
 from benthic.undo.store import (
     ABSENT,
     MIN_FREE_BYTES,
+    PLAIN_READ,
     TICK_NS,
     Change,
     SnapshotStore,
@@ -222,7 +223,7 @@ class Guard:
         if status is None or identity(status) != ref:
             return False
         try:
-            self._open[ref] = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            self._open[ref] = os.open(path, PLAIN_READ)
         except OSError:
             return False
         return True
@@ -276,7 +277,7 @@ def duplicate(source: str, target: str) -> None:
     try:
         os.link(source, target, follow_symlinks=False)
     except OSError:
-        with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+        with open(os.open(source, PLAIN_READ), "rb") as stream:
             _copy(stream.fileno(), target)
 
 
@@ -307,7 +308,7 @@ def _clone(source: str, target: str) -> bool:
         return not ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), no_follow)
     try:
         with (
-            open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as old,
+            open(os.open(source, PLAIN_READ), "rb") as old,
             open(target, "xb") as new,
         ):
             fcntl.ioctl(new, _FICLONE, old.fileno())

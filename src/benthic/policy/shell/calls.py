@@ -16,6 +16,7 @@ from benthic.policy.shell import disk
 from benthic.policy.shell.expansion import expand
 from benthic.policy.shell.parser import language
 from benthic.policy.shell.programs import LAUNCHERS, WRAPPERS, unwrap
+from benthic.policy.shell.readers import FIND_RUNS
 from benthic.policy.shell.syntax import LiteralText, Uncovered
 
 UNKNOWN = "\0"  # stands for text that is known only when the command runs
@@ -27,7 +28,6 @@ _RUNS_THE_REST = re.compile(
     r"npx|bunx|uvx|(uv|poetry|pdm|hatch|pipenv|pipx|conda) run|python[0-9.]* -m"
     r"|(bundle|npm|pnpm|yarn) (exec|dlx)"
 )
-_FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _GIT_VALUED = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env")
 
 _Parts = tuple[LiteralText, ...]
@@ -137,7 +137,7 @@ class _Finder:
             reached = [os.path.join(folder, each) for folder in self.found.folders for each in targets]
             self.found.folders[:] = list(dict.fromkeys(self.found.folders + reached))[:_MAX_VALUES]
         elif name == "find":
-            for at in (at for at, word in enumerate(arguments) if word in _FIND_RUNS):
+            for at in (at for at, word in enumerate(arguments) if word in FIND_RUNS):
                 self.call([word.replace("{}", UNKNOWN) for word in arguments[at + 1 :]], depth)
         elif name == "eval":
             self.script(" ".join(arguments), depth + 1)

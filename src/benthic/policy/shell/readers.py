@@ -27,10 +27,8 @@ _PRINTS_VERSION = re.compile(
     r"|bash|zsh|curl|wget|docker|gh|psql|sqlite3|tar|sed|awk|jq) --version"
     r"|python[0-9.]* -V|(node|npm|ruby|perl|php) -v|javac? -version"
 )
-_FIND_ACTIONS = {
-    "-delete", "-exec", "-execdir", "-ok", "-okdir", "-fprint", "-fprint0", "-fprintf", "-fls",
-    "-files0-from",
-}  # fmt: skip
+FIND_RUNS = {"-exec", "-execdir", "-ok", "-okdir"}
+_FIND_ACTIONS = {*FIND_RUNS, "-delete", "-fprint", "-fprint0", "-fprintf", "-fls", "-files0-from"}
 
 
 def _delimited(mark: str) -> str:
