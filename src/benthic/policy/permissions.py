@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -55,15 +55,12 @@ class Permissions:
             return next((rule for rule in rules if self._matches(rule, action)), None)
         from benthic.policy.shell.calls import calls_in  # loads the bash grammar
 
-        def first() -> list[PermissionRule]:
+        def first() -> PermissionRule | None:
             calls = calls_in(action.command, action.cwd, self.env)
             groups = (self._catching(self._having(each), action.command, calls) for each in ("deny", "ask"))
-            return list(islice(chain.from_iterable(groups), 1))
+            return next(chain.from_iterable(groups), None)
 
-        found = disk.on_remote_disk(self.look, first) if self.look else first()
-        if found is None:
-            raise Uncovered("goes through too many folders to check")
-        return found[0] if found else None
+        return disk.on_remote_disk(self.look, first) if self.look else first()
 
     def allows(self, action: Action) -> bool:
         """Commands are left to the allow-list, which judges each part of a line."""

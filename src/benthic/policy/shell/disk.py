@@ -26,7 +26,7 @@ _PATH_MAX = 4096
 _PROCESS_LINK = re.compile(r"/+(proc/[^/]+/(cwd|root|fd|mem|task)(/|$)|dev/fd/[^/]+/)")
 
 
-def on_remote_disk(look: Look, review: Callable[[], T]) -> T | None:
+def on_remote_disk(look: Look, review: Callable[[], T]) -> T:
     """Repeat `review` until none of its answers was a guess, with one round trip between the tries."""
     answers: dict[Question, Any] = {}
     for _ in range(MAX_ROUNDS):
@@ -40,7 +40,7 @@ def on_remote_disk(look: Look, review: Callable[[], T]) -> T | None:
             return outcome
         questions = list(unanswered)
         answers.update(zip(questions, look(questions, MAX_NAMES), strict=True))
-    return None
+    raise Uncovered("goes through too many folders to check")
 
 
 def is_remote() -> bool:

@@ -69,11 +69,10 @@ def review_command(
     """Check a command against the rules. It would run in `env`; `look` reaches a remote disk."""
     if allow_list.allows_all or (command in allow_list.patterns and not command.endswith("*")):
         return Review(True)
-    if look:
-        review = disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
-        return review or Review(False, _sentence(command, "goes through too many folders to check"))
     walk = _Walk(allow_list, env, command, guards_secrets)
     try:
+        if look:
+            return disk.on_remote_disk(look, lambda: review_command(command, cwd, allow_list, env))
         walk.run(parse(command), {_State(cwd)})
     except Uncovered as refusal:
         return Review(False, _sentence(walk.part, str(refusal)), cause=_sentence(walk.part, refusal.cause))
