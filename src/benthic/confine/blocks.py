@@ -44,7 +44,10 @@ def hint(
     gate: Gate,
     hidden: Callable[[], list[str]],
 ) -> str:
-    """A pipe hides a command's failure, so the exit code says little."""
+    """Advice for the model, or "" if nothing was blocked.
+
+    It goes by the output: a pipe hides a command's failure, so the exit code says little.
+    """
     text = "\n".join(line[:_MAX_LINE] for line in result.output.text.splitlines())
     denials = " ".join(match[0] for match in _UNREADABLE.finditer(text))
     names = re.findall(r"[^\s'\"`:(),\u2018\u2019]+", denials)
@@ -79,10 +82,8 @@ def hint(
 def _missed_the_network(command: str, text: str) -> bool:
     if _NO_ROUTE.search(text) or (not text.strip() and _SILENT_DOWNLOAD.search(command)):
         return True
+    if not _REFUSED.search(text):
+        return False
     # The sandbox has a loopback of its own, so a server that listens on the host's refuses too.
-    ports = (
-        {int(port) for port in _LOOPBACK_PORT.findall(f"{text}\n{command}")}
-        if _REFUSED.search(text)
-        else set()
-    )
+    ports = {int(port) for port in _LOOPBACK_PORT.findall(f"{text}\n{command}")}
     return bool(ports and ports & host_ports())

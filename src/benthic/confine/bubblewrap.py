@@ -23,7 +23,7 @@ _LISTENING = re.compile(r"^ *\d+: \w+:(\w+) \S+ 0A ", re.MULTILINE)
 
 
 def bubblewrap_argv(policy: Policy, program: str, premounted: Container[str] = ()) -> list[str]:
-    """The command's own words go after these. Later mounts cover earlier ones, so order matters."""
+    """The bwrap arguments to put before a command. Later mounts cover earlier ones, so order matters."""
     argv = [program, "--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
     argv += ["--ro-bind", "/", "/"]
     # A mount point can't be renamed, even once it is covered. Files can still move in and out.
@@ -118,7 +118,7 @@ class Bubblewrap:
             os.close(self._namespaces.pop())
 
     def _make_network(self) -> list[int]:
-        """A namespace lasts as long as a descriptor for it, so no process has to stay behind."""
+        """Make a user and a network namespace. Descriptors keep them, so no process has to stay behind."""
         argv = [self._bwrap, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/"]
         with subprocess.Popen(
             [*argv, "/bin/sh", "-c", "echo $$; read -r _"],
@@ -137,7 +137,7 @@ class Bubblewrap:
 
 
 def host_sockets() -> set[str]:
-    """A read-only mount doesn't stop a connection to a socket on it, so each has to be hidden."""
+    """The host's Unix sockets. A read-only mount doesn't stop a connection, so each has to be hidden."""
     table = Path("/proc/net/unix")
     return set(map(os.fsdecode, _BOUND_SOCKET.findall(table.read_bytes()))) if table.exists() else set()
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from benthic.base.storage import try_lock
 from benthic.confine.policy import Policy
@@ -97,9 +98,8 @@ class OpenGitFolder:
         return links
 
     def _find_steps(self) -> Iterator[tuple[str, str]]:
-        for path, runs in (
-            (f"{folder}/{name}", runs) for folder in self._folders for name, runs in _STEPS.items()
-        ):
+        for folder, (name, runs) in product(self._folders, _STEPS.items()):
+            path = f"{folder}/{name}"
             text = git_text(path)
             is_cut = len(os.fsencode(text)) >= MAX_GIT_FILE_BYTES
             yield from ((path, line) for line in text.split("\n") if is_cut or re.match(runs, line))

@@ -59,7 +59,7 @@ class _Listing:
 
 
 def holds_secrets(path: str, name: str) -> bool:
-    """A folder with a secret file's name, such as a virtualenv called .env, doesn't."""
+    """Whether to hide this. A folder with a secret file's name, such as a virtualenv called .env, stays."""
     return is_secret(name) and (is_secret(f"{name}/") or not os.path.isdir(path))
 
 
@@ -158,7 +158,7 @@ class PolicyPlanner:
         return policy
 
     def with_network(self, policy: Policy) -> Policy:
-        """The resolver's settings are often a link into /run, which commands don't see."""
+        """Allow the network. The resolver's settings are often a link into /run, which commands don't see."""
         resolver = [path for path in _existing(["/etc/resolv.conf"]) if not policy.shows(path)]
         return replace(policy, network=True, readable=(*policy.readable, *resolver))
 
@@ -202,7 +202,7 @@ class PolicyPlanner:
         repositories = [*found.repositories, *(f"{folder}/.git" for folder in self.base.writable)]
         return [
             *(path for dot_git in repositories for path in control_paths(dot_git)),
-            *map(str, hook_scripts(list(settings.hooks), settings.project.root)),
+            *map(str, hook_scripts(settings.hooks, settings.project.root)),
             *search_path(settings),
             sys.prefix,
         ]
@@ -237,5 +237,5 @@ def search_path(settings: Settings) -> list[str]:
 
 
 def _existing(paths: Iterable[str]) -> list[str]:
-    """Mounting on a missing path would leave an empty file there."""
+    """The real paths of those that exist. Mounting on a missing path would leave an empty file there."""
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})

@@ -112,7 +112,10 @@ class IndexCopies:
 
 
 class PostCommandCheck:
-    """Made before the command starts. It deletes nothing that a command wrote."""
+    """Sets aside the repositories and links that a command made unsafe, and reports new config files.
+
+    Make it before the command starts. It deletes nothing that a command wrote.
+    """
 
     def __init__(self, policy: Policy, repositories: Sequence[str], config: Sequence[str]) -> None:
         self._policy = policy

@@ -56,7 +56,7 @@ _MKTEMP = rf"^/private/var/folders/[^/]+/[^/]+/T/[^/.]+(\.X+)?\.{8 * _RANDOM}({2
 
 
 def seatbelt_argv(policy: Policy) -> list[str]:
-    """The command's own words go after these. Of the rules that match, the last one wins."""
+    """The sandbox-exec arguments to put before a command. Of the rules that match, the last one wins."""
     private = [folder for folder in policy.replaced.values() if folder]
     hidden = [*policy.hidden_folders, *policy.hidden_files]
     rules = [

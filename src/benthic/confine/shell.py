@@ -107,7 +107,8 @@ class ConfinedShell:
             )
             job_id = result.job_id
         finally:
-            self._open_git.update({opened: job_id} if opened else {})
+            if opened:
+                self._open_git[opened] = job_id
             remarks = self._settle(sandbox, check)
         text = result.output.text
         if remarks:

@@ -236,7 +236,8 @@ class Gate:
         if not lacking:
             return ALLOW
         prefixes = {access: grants.prefixes_to_grant(access, *context) for access in lacking}
-        wanted = [(access, each) for access in lacking for each in prefixes[access] if all(prefixes.values())]
+        offered = lacking if all(prefixes.values()) else []  # only if rules could settle all of it
+        wanted = [(access, each) for access in offered for each in prefixes[access]]
         entries = ",".join(f"{access}:{prefix}" for access, prefix in wanted)
         extra = " and ".join(grants.MEANINGS[access] for access in lacking)
         return Verdict(

@@ -96,7 +96,7 @@ def review_grant(
 def prefixes_to_grant(
     access: Access, command: str, cwd: str, env: Mapping[str, str], allowed: AllowList
 ) -> list[str]:
-    """The prefixes whose grants would let this command have `access`. None, if no rule could or should."""
+    """The prefixes whose grants would let this command have `access`. Empty if no rule could or should."""
     prefixes: list[str] = []
     if (
         access is Access.GIT

@@ -54,7 +54,7 @@ class HookOutcome:
 
 
 class _ProjectTrust:
-    """A checkout or a pull can replace a hook's script after the session has begun."""
+    """Checks trust again before each hook runs, since a checkout or a pull can replace its script."""
 
     def __init__(self, settings: Settings) -> None:
         self._root = settings.project.root

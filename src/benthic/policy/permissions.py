@@ -19,7 +19,7 @@ from benthic.base.secrets import files_among, is_secret
 from benthic.policy.actions import Action, CallExternal, Delegate, Network, Read, RunCommand, Write
 from benthic.policy.shell import disk
 from benthic.policy.shell.allow_list import fits
-from benthic.policy.shell.syntax import Uncovered
+from benthic.policy.shell.syntax import UNKNOWN, Uncovered
 from benthic.settings.paths import main_checkout
 from benthic.settings.permissions import Effect, PermissionRule
 from benthic.workspace.files import is_inside
@@ -126,7 +126,7 @@ class Permissions:
                     yield rule
         for subject, find_places in (("read", _read_by), ("write", _written_by)):
             guards = {self._paths(rule): rule for rule in rules if rule.subject == subject and rule.pattern}
-            for cwd in (folder for folder in calls.folders if guards and "\0" not in folder):
+            for cwd in (folder for folder in calls.folders if guards and UNKNOWN not in folder):
                 yield from self._guarding(guards, find_places(calls, cwd), cwd)
 
     def _guarding(
@@ -144,9 +144,9 @@ class Permissions:
         budget = disk.WorkBudget()
         for place in places:
             with suppress(Uncovered):  # a folder that is remote, or too large to go through
-                if isinstance(place, str) and "\0" not in place:
+                if isinstance(place, str) and UNKNOWN not in place:
                     disk.secret_in(place, cwd, self.env.get("HOME", ""), disk.WorkBudget(), covered)
-                elif isinstance(place, disk.FolderSearch) and "\0" not in place.root:
+                elif isinstance(place, disk.FolderSearch) and UNKNOWN not in place.root:
                     disk.secret_under(place, cwd, budget, covered)
             if found:
                 break
@@ -212,7 +212,7 @@ def _spellings(address: SplitResult) -> set[str]:
 
 
 def _may_be(words: list[str], pattern: str) -> bool:
-    from benthic.policy.shell.calls import UNKNOWN, from_subcommand
+    from benthic.policy.shell.calls import from_subcommand
 
     head = pattern.partition("*")[0]
     for text in {" ".join(words), " ".join(from_subcommand(words))}:
@@ -242,7 +242,7 @@ def _read_by(calls: "Calls", cwd: str) -> Iterator[_Place]:
 
     yield from calls.read
     prints_found = any(
-        words[0] in (*PRINT_FILES, "grep", "rg", "sed", "awk") and "\0" in words[1:]
+        words[0] in (*PRINT_FILES, "grep", "rg", "sed", "awk") and UNKNOWN in words[1:]
         for words in calls.commands
     )
     for program, *arguments in calls.commands:

@@ -61,7 +61,7 @@ class Zones:
         config += [home / name for name in _HOME_CONFIG]
         if root in (home, *home.parents):
             config += [home / ".config", home / ".local", home / "Library"]
-        config += hook_scripts(list(settings.hooks), root)
+        config += hook_scripts(settings.hooks, root)
         memories, instructions = (
             os.path.realpath(settings.agent_dir / name) for name in ("memories", "AGENTS.md")
         )

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
@@ -99,7 +99,7 @@ def hooks_grant(file: Path, hooks: list[Hook], project: Path | None) -> Grant:
     return Grant("hooks", file, json.dumps([entries, digests]), tuple(details), everywhere=not project)
 
 
-def hook_scripts(hooks: list[Hook], project: Path) -> list[Path]:
+def hook_scripts(hooks: Iterable[Hook], project: Path) -> list[Path]:
     """Project files named as a hook's program, or as the script right after an interpreter."""
     scripts = set()
     for hook in hooks:

@@ -170,9 +170,9 @@ class Recorder:
                 number = self._tracker.before_command(turn.state, command, self._check_open)
 
         def after() -> None:
-            if number and (
-                lost := self._tracker.after_command(turn.state, number, ended_ns or time.time_ns())
-            ):
+            if not number:
+                return
+            if lost := self._tracker.after_command(turn.state, number, ended_ns or time.time_ns()):
                 names = [visible(path.removeprefix(self._settings.project + "/")) for path in lost]
                 more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
                 remarks.append(f"{LOST} {', '.join(names[:_MAX_NAMED])}{more}.")
@@ -340,11 +340,9 @@ class _Undoable(WrappedTool):
         match context.action:
             case Write() | Patch():
                 return recorder.writing({each.path for each in writes_in(context.action)}, cancelled, on_slow)
-            case RunCommand(command=command) as action if recorder.in_turn and not self._gate.only_reads(
-                action
-            ):
+            case RunCommand() as action if recorder.in_turn and not self._gate.only_reads(action):
                 needs_snapshot = self._gate.mode is not Mode.AUTO
-                return recorder.running(command, cancelled, on_slow, needs_snapshot=needs_snapshot)
+                return recorder.running(action.command, cancelled, on_slow, needs_snapshot=needs_snapshot)
             case CallExternal(tool=name, read_only=False):
                 return recorder.running(name, cancelled, on_slow)
         return nullcontext()

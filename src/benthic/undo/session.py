@@ -168,9 +168,9 @@ def preview(plan: Plan, read: Read, cwd: str) -> list[str]:
         verb = "delete" if step.after == ABSENT else "recreate" if step.before == ABSENT else "restore"
         changed = _diff(step, read, cwd)
         details = [f"+{changed['added']} -{changed['removed']}"] if changed else []
-        details += _other_details(step) + (
-            ["keeps the changes made since"] if step.path in plan.merged else []
-        )
+        details += _other_details(step)
+        if step.path in plan.merged:
+            details.append("keeps the changes made since")
         lines.append(f"  {verb:8} {_name(step, cwd)}" + (f" ({', '.join(details)})" if details else ""))
     lines += _more(steps) if steps else ["  No file would change."]
     return lines + _left("Left as it is:", plan.left, cwd) + plan.remarks
@@ -191,7 +191,7 @@ def report(plan: Plan, outcome: Outcome, cwd: str) -> list[str]:
 
 
 def for_model(plan: Plan, outcome: Outcome, cwd: str) -> str:
-    """One line."""
+    """Tell the model, in one line, what an undo or a redo changed."""
 
     def listed(paths: list[str]) -> str:
         rest = len(paths) - _MAX_FOR_MODEL

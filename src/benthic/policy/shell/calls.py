@@ -17,9 +17,8 @@ from benthic.policy.shell.expansion import expand
 from benthic.policy.shell.parser import language
 from benthic.policy.shell.programs import LAUNCHERS, WRAPPERS, unwrap
 from benthic.policy.shell.readers import FIND_RUNS
-from benthic.policy.shell.syntax import LiteralText, Uncovered
+from benthic.policy.shell.syntax import UNKNOWN, LiteralText, Uncovered
 
-UNKNOWN = "\0"  # stands for text that is known only when the command runs
 SHELLS = re.compile(r"(ba|z|da|k|fi)?sh")
 _MAX_NESTING = 8
 _MAX_VALUES = 200  # of one word

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from benthic.base.frozen import frozen
 
 NAME = "[A-Za-z_][A-Za-z0-9_]*"
+UNKNOWN = "\0"  # stands for text that is known only when the command runs
 _VARIABLE = re.compile(rf"\$(?:({NAME}|[0-9?$!#])|\{{({NAME})\}})")
 _ALTERED = re.compile(rf"\$\{{(?:#({NAME})|({NAME})(?::?[-+]|%%?|##?)[\w./*-]*)\}}")
 # Numbers only: bash evaluates a variable or a command's output as more arithmetic, which can run commands.
