@@ -296,3 +296,14 @@ def test_a_login_does_not_pass_for_an_allowed_host(project, home):
     gate = gate_of(project, Mode.ASK)
     assert gate.judge(Network("http://docs.test:8000/a")).outcome == "allow"
     assert gate.judge(Network("http://docs.test:8000@other.test/a")).outcome == "ask"
+
+
+def test_a_remote_check_that_runs_out_of_round_trips_allows_nothing(guarded, monkeypatch):
+    monkeypatch.setattr("benthic.policy.shell.disk.MAX_ROUNDS", 0)
+    gate, action = gate_of(guarded, Mode.ASK), RunCommand("cat a", "/")
+    gate.look = lambda questions, most: []
+    asked = gate.judge(action)
+    gate.permissions = Permissions(gate.permissions.rules, look=gate.look)
+    refused = gate.judge(action)
+    assert (asked.outcome, refused.outcome) == ("ask", "refuse")
+    assert "too many folders" in asked.reason and "too many folders" in refused.reason

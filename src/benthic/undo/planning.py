@@ -230,7 +230,7 @@ def _is_spelled_so(path: str) -> bool:
 
 
 def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """A three-way merge: both sets of changes, if at least one untouched line lies between any two that differ."""
+    """A three-way merge. None unless at least one untouched line lies between any two changes that differ."""
     if any(b"\0" in data for data in (base, ours, theirs)):
         return None
     # Latin-1 gives each byte back as it was, whatever the real encoding.
