@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from benthic.base.frozen import frozen
 from benthic.base.secrets import files_among, is_secret
 from benthic.policy.actions import Action, CallExternal, Delegate, Network, Read, RunCommand, Write
 from benthic.policy.shell import disk
 from benthic.policy.shell.allow_list import fits
-from benthic.policy.shell.syntax import Uncovered
+from benthic.policy.shell.syntax import UNKNOWN, Uncovered
 from benthic.settings.paths import main_checkout
 from benthic.settings.permissions import Effect, PermissionRule
 from benthic.workspace.files import is_inside
@@ -55,15 +55,12 @@ class Permissions:
             return next((rule for rule in rules if self._matches(rule, action)), None)
         from benthic.policy.shell.calls import calls_in  # loads the bash grammar
 
-        def first() -> list[PermissionRule]:
+        def first() -> PermissionRule | None:
             calls = calls_in(action.command, action.cwd, self.env)
             groups = (self._catching(self._having(each), action.command, calls) for each in ("deny", "ask"))
-            return list(islice(chain.from_iterable(groups), 1))
+            return next(chain.from_iterable(groups), None)
 
-        found = disk.on_remote_disk(self.look, first) if self.look else first()
-        if found is None:
-            raise Uncovered("goes through too many folders to check")
-        return found[0] if found else None
+        return disk.on_remote_disk(self.look, first) if self.look else first()
 
     def allows(self, action: Action) -> bool:
         """Commands are left to the allow-list, which judges each part of a line."""
@@ -129,7 +126,7 @@ class Permissions:
                     yield rule
         for subject, find_places in (("read", _read_by), ("write", _written_by)):
             guards = {self._paths(rule): rule for rule in rules if rule.subject == subject and rule.pattern}
-            for cwd in (folder for folder in calls.folders if guards and "\0" not in folder):
+            for cwd in (folder for folder in calls.folders if guards and UNKNOWN not in folder):
                 yield from self._guarding(guards, find_places(calls, cwd), cwd)
 
     def _guarding(
@@ -147,9 +144,9 @@ class Permissions:
         budget = disk.WorkBudget()
         for place in places:
             with suppress(Uncovered):  # a folder that is remote, or too large to go through
-                if isinstance(place, str) and "\0" not in place:
+                if isinstance(place, str) and UNKNOWN not in place:
                     disk.secret_in(place, cwd, self.env.get("HOME", ""), disk.WorkBudget(), covered)
-                elif isinstance(place, disk.FolderSearch) and "\0" not in place.root:
+                elif isinstance(place, disk.FolderSearch) and UNKNOWN not in place.root:
                     disk.secret_under(place, cwd, budget, covered)
             if found:
                 break
@@ -193,20 +190,29 @@ def _covers_url(pattern: str, url: str) -> bool:
         host = (address.hostname or "").rstrip(".")
     except ValueError:
         return False
-    if pattern.startswith("domain:"):
-        domain = pattern.removeprefix("domain:").strip().lower()
-        return fits(host, domain.rstrip(".")) or fits(address.netloc.lower(), domain)
     if not pattern:
         return True
+    spellings = _spellings(address)
+    if pattern.startswith("domain:"):
+        domain = pattern.removeprefix("domain:").strip().lower()
+        return fits(host, domain.rstrip(".")) or any(fits(each, domain) for each in spellings)
     scheme, _, rest = pattern.partition("://")
     origin, _, path = rest.partition("/")
-    same_origin = address.scheme == scheme and fits(address.netloc.lower().rstrip("."), origin.lower())
+    same_origin = address.scheme == scheme and any(fits(each, origin.lower()) for each in spellings)
     asked = os.path.normpath("/" + unquote(address.path).lstrip("/"))
     return same_origin and (fits(asked, f"/{path}") or fits(f"{asked}/", f"/{path}".rstrip("/") + "/*"))
 
 
+def _spellings(address: SplitResult) -> set[str]:
+    """The ways to write an address's host and port. A login is no part of them."""
+    written = address.netloc.rpartition("@")[2].lower()
+    default = ":443" if address.scheme == "https" else ":80"
+    plain = re.sub(r"\.(?=:|$)", "", written).removesuffix(default)
+    return {written, plain, plain if re.search(r":\d+$", plain) else plain + default}
+
+
 def _may_be(words: list[str], pattern: str) -> bool:
-    from benthic.policy.shell.calls import UNKNOWN, from_subcommand
+    from benthic.policy.shell.calls import from_subcommand
 
     head = pattern.partition("*")[0]
     for text in {" ".join(words), " ".join(from_subcommand(words))}:
@@ -236,7 +242,7 @@ def _read_by(calls: "Calls", cwd: str) -> Iterator[_Place]:
 
     yield from calls.read
     prints_found = any(
-        words[0] in (*PRINT_FILES, "grep", "rg", "sed", "awk") and "\0" in words[1:]
+        words[0] in (*PRINT_FILES, "grep", "rg", "sed", "awk") and UNKNOWN in words[1:]
         for words in calls.commands
     )
     for program, *arguments in calls.commands:

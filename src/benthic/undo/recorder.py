@@ -58,6 +58,7 @@ class Recorder:
         self._turn: _Turn | None = None
         self._last: Future[Any] | None = None
         self._closed = False
+        self._told: set[str] = set()  # a gap that lasts is told once a session
 
     @property
     def in_turn(self) -> bool:
@@ -169,9 +170,9 @@ class Recorder:
                 number = self._tracker.before_command(turn.state, command, self._check_open)
 
         def after() -> None:
-            if number and (
-                lost := self._tracker.after_command(turn.state, number, ended_ns or time.time_ns())
-            ):
+            if not number:
+                return
+            if lost := self._tracker.after_command(turn.state, number, ended_ns or time.time_ns()):
                 names = [visible(path.removeprefix(self._settings.project + "/")) for path in lost]
                 more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
                 remarks.append(f"{LOST} {', '.join(names[:_MAX_NAMED])}{more}.")
@@ -285,10 +286,14 @@ class Recorder:
             except Stopped:
                 pass
             except Exception as error:  # noqa: BLE001 - the user is told, and the turn goes on
-                turn.state.note_gap(f"{FAILED} {_reason(error)}")
+                failure = f"{FAILED} {_reason(error)}"
+                turn.state.note_gap(failure)
+                self._told.discard(failure)  # it is news in every turn
             if turn.started_calls:
                 for gap in turn.state.gaps[turn.told :]:
-                    turn.notify(gap)
+                    if gap not in self._told:
+                        self._told.add(gap)
+                        turn.notify(gap)
                 turn.told = len(turn.state.gaps)
 
         return self._worker.submit(guarded)
@@ -335,11 +340,9 @@ class _Undoable(WrappedTool):
         match context.action:
             case Write() | Patch():
                 return recorder.writing({each.path for each in writes_in(context.action)}, cancelled, on_slow)
-            case RunCommand(command=command) as action if recorder.in_turn and not self._gate.only_reads(
-                action
-            ):
+            case RunCommand() as action if recorder.in_turn and not self._gate.only_reads(action):
                 needs_snapshot = self._gate.mode is not Mode.AUTO
-                return recorder.running(command, cancelled, on_slow, needs_snapshot=needs_snapshot)
+                return recorder.running(action.command, cancelled, on_slow, needs_snapshot=needs_snapshot)
             case CallExternal(tool=name, read_only=False):
                 return recorder.running(name, cancelled, on_slow)
         return nullcontext()

@@ -15,9 +15,9 @@ from benthic.tools.display import Diff
 from benthic.tools.files.line_diff import diff
 from benthic.tools.files.text import Document, printable
 from benthic.undo.history import History, NothingToDo, Outcome, Plan
-from benthic.undo.planning import Left, merge
+from benthic.undo.planning import Left
 from benthic.undo.pruning import UndoSettings
-from benthic.undo.recorder import FAILED, LOST, Recorder, undoable
+from benthic.undo.recorder import Recorder, undoable
 from benthic.undo.store import ABSENT, Change, State
 from benthic.workspace.shell import Shell
 
@@ -82,7 +82,7 @@ class Undo:
     def _history(self) -> History:
         if not self._settings.enabled:
             raise NothingToDo("Undo is off. To turn it on, remove undo.enabled from your config.toml.")
-        return History(self._settings.folder, self._settings.project, self._thread_id, merge)
+        return History(self._settings.folder, self._settings.project, self._thread_id)
 
 
 class SessionUndo(Undo):
@@ -101,7 +101,6 @@ class SessionUndo(Undo):
         self._gate = gate
         gate.why_no_snapshot = self._recorder.why_no_snapshot
         self._notes = self._paths.thread(thread_id) / _NOTES
-        self._told: set[str] = set()
 
     def wrap(self, tool: Tool[Any]) -> Tool[Any]:
         return undoable(tool, self._recorder, self._gate)
@@ -121,10 +120,8 @@ class SessionUndo(Undo):
         loop = asyncio.get_running_loop()
 
         def tell(notice: str) -> None:
-            if notice not in self._told or notice.startswith((FAILED, LOST)):
-                self._told.add(notice)
-                with suppress(RuntimeError):  # the loop has closed
-                    loop.call_soon_threadsafe(notify, notice)
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(notify, notice)
 
         if self._settings.enabled:
             self._recorder.begin_turn(turn_id, one_line(text, 80), tell)
@@ -171,9 +168,9 @@ def preview(plan: Plan, read: Read, cwd: str) -> list[str]:
         verb = "delete" if step.after == ABSENT else "recreate" if step.before == ABSENT else "restore"
         changed = _diff(step, read, cwd)
         details = [f"+{changed['added']} -{changed['removed']}"] if changed else []
-        details += _other_details(step) + (
-            ["keeps the changes made since"] if step.path in plan.merged else []
-        )
+        details += _other_details(step)
+        if step.path in plan.merged:
+            details.append("keeps the changes made since")
         lines.append(f"  {verb:8} {_name(step, cwd)}" + (f" ({', '.join(details)})" if details else ""))
     lines += _more(steps) if steps else ["  No file would change."]
     return lines + _left("Left as it is:", plan.left, cwd) + plan.remarks
@@ -194,7 +191,7 @@ def report(plan: Plan, outcome: Outcome, cwd: str) -> list[str]:
 
 
 def for_model(plan: Plan, outcome: Outcome, cwd: str) -> str:
-    """One line."""
+    """Tell the model, in one line, what an undo or a redo changed."""
 
     def listed(paths: list[str]) -> str:
         rest = len(paths) - _MAX_FOR_MODEL

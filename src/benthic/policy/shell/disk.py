@@ -26,7 +26,7 @@ _PATH_MAX = 4096
 _PROCESS_LINK = re.compile(r"/+(proc/[^/]+/(cwd|root|fd|mem|task)(/|$)|dev/fd/[^/]+/)")
 
 
-def on_remote_disk(look: Look, review: Callable[[], T]) -> T | None:
+def on_remote_disk(look: Look, review: Callable[[], T]) -> T:
     """Repeat `review` until none of its answers was a guess, with one round trip between the tries."""
     answers: dict[Question, Any] = {}
     for _ in range(MAX_ROUNDS):
@@ -40,7 +40,7 @@ def on_remote_disk(look: Look, review: Callable[[], T]) -> T | None:
             return outcome
         questions = list(unanswered)
         answers.update(zip(questions, look(questions, MAX_NAMES), strict=True))
-    return None
+    raise Uncovered("goes through too many folders to check")
 
 
 def is_remote() -> bool:
@@ -93,7 +93,7 @@ class WorkBudget:
         self.left -= units
         if self.left < 0:
             raise Uncovered(
-                "covers too many files or cases to check; narrow it, or use the grep and glob tools"
+                "covers too many files or cases to check", "narrow it, or use the grep and glob tools"
             )
 
 
@@ -155,7 +155,7 @@ def secret_under(
     pending, seen = [os.path.join(cwd, search.root)], set()
     if is_remote():
         if isdir(pending[0]):
-            raise Uncovered("reads a whole folder, which can't be checked in a sandbox; use the grep tool")
+            raise Uncovered("reads a whole folder, which can't be checked in a sandbox", "use the grep tool")
         return None
     while pending:
         folder = realpath(pending.pop())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from benthic.base.frozen import frozen
 
 NAME = "[A-Za-z_][A-Za-z0-9_]*"
+UNKNOWN = "\0"  # stands for text that is known only when the command runs
 _VARIABLE = re.compile(rf"\$(?:({NAME}|[0-9?$!#])|\{{({NAME})\}})")
 _ALTERED = re.compile(rf"\$\{{(?:#({NAME})|({NAME})(?::?[-+]|%%?|##?)[\w./*-]*)\}}")
 # Numbers only: bash evaluates a variable or a command's output as more arithmetic, which can run commands.
@@ -18,8 +19,12 @@ _SINGLE_QUOTED = re.compile("'([^']*)'")
 class Uncovered(Exception):
     """Ends a review: no rule could allow this.
 
-    The message completes the sentence "`command` ...". Advice for the model follows a semicolon.
+    The cause completes the sentence "`command` ...". The advice is for the model.
     """
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause}; {advice}" if advice else cause)
+        self.cause = cause
 
 
 @frozen
@@ -105,7 +110,7 @@ Statement = SimpleCommand | Compound | Steps | Chain | Subshell | Branch | Loop 
 
 
 def unclear(what: str) -> Uncovered:
-    return Uncovered(f"can't be checked, because it has {what}; write it more simply")
+    return Uncovered(f"can't be checked, because it has {what}", "write it more simply")
 
 
 def read_word(
