@@ -1,10 +1,10 @@
 """Turns a model's name, or the lack of one, into a provider, a key, an address and a reasoning effort."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import field, replace
 from enum import Enum, auto
-from pathlib import Path
 from typing import Any, Literal, cast, get_args
 from urllib.parse import urlsplit
 
@@ -238,7 +238,7 @@ def choose_model(
     if not names:
         raise BenthicError(f"{spec!r} names no model. Write provider:model, such as openai:gpt-5.2.")
     if provider == "replay":
-        return ModelChoice(provider, str((settings.folder / Path(name).expanduser()).resolve()), "replay")
+        return ModelChoice(provider, str((settings.folder / os.path.expanduser(name)).resolve()), "replay")
     table = configured.get(provider, Table(settings.config.file, {}, f"models.providers.{provider}."))
     choice = None
     for each in reversed(names):

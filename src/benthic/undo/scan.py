@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Container, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from itertools import islice
 from stat import S_IMODE, S_ISDIR, S_ISREG
@@ -36,6 +37,7 @@ from benthic.workspace.files import Stopped, is_inside, outermost
 from benthic.workspace.git import IgnoreFile, git_file, is_ignored
 
 _COMMIT_BYTES = 16_000_000
+_MANY_FILES = 30_000  # from here on, their index outgrows SQLite's cache
 _READ_AHEAD_FILES = 2000  # of one folder, since nothing can stop it meanwhile
 _Statuses = dict[str, os.stat_result]
 
@@ -155,15 +157,18 @@ class Scan:
     def whole(self) -> State:
         db, root = self._store.db, self._scope.top
         scope = [json.dumps(self._scope._replace(cwd=""))]
+        has_many = False
         if not db.execute("SELECT 1 FROM fitting WHERE scope = ?", scope).fetchone():
             self._copying = False  # weigh it first, so that a heavy tree is not half copied
             self.below(root)
+            has_many = self._entries > _MANY_FILES
             self._copying, self._entries, self._bytes, self._extra_seconds = True, 0, 0, 0
             self._ignored_entries = self._ignored_bytes = 0
             db.execute("INSERT INTO fitting VALUES (?)", scope)
         start = time.monotonic()
         try:
-            state = self.below(root)
+            with self._store.filling() if has_many else nullcontext():
+                state = self.below(root)
         except ProjectTooLarge:
             db.execute("DELETE FROM fitting WHERE scope = ?", scope)
             raise

@@ -35,6 +35,7 @@ TICK_NS = 20_000_000  # a file's time comes from a clock that may lag ours by th
 MIN_FREE_BYTES = 50_000_000  # a snapshot must not be what fills the disk
 PLAIN_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _READ_AHEAD_BYTES = 65_536
+_FILLING_CACHE_KB = 32_000
 
 
 class State(NamedTuple):
@@ -189,6 +190,16 @@ class SnapshotStore:
                     yield
             except sqlite3.Error as error:
                 raise storage_error(f"the snapshots in {self.file}", error, self._repair) from error
+
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """Keep the index in memory while very many files go in, or each would write one of its pages."""
+        usual = self.db.execute("PRAGMA cache_size").fetchone()[0]
+        self.db.execute(f"PRAGMA cache_size = -{_FILLING_CACHE_KB}")
+        try:
+            yield
+        finally:
+            self.db.execute(f"PRAGMA cache_size = {usual}")
 
     def sync(self) -> None:
         """Make all that is committed durable."""
