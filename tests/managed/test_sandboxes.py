@@ -1,12 +1,18 @@
 import shutil
+import sqlite3
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from benthic.hub import store
 from benthic.hub.store import DatabaseHub
 from benthic.managed.environment import PIN_FILE, Pin
+from benthic.managed.scope import sandbox_key
+from support.dcode import write
 from support.machine import Machine
 from support.managed import agent_file, identity_file, person, question, results
 from support.model_server import Call
@@ -74,6 +80,28 @@ def test_a_sandbox_that_is_gone_is_replaced_but_one_that_is_unreachable_is_not(s
     assert "Could not reach" in results(serve(LANGSMITH_SANDBOX_API_KEY="wrong").say("Work", "t"))[-1]
     vendor.stop()
     assert results(serve(**vendor.env()).say("Work", "t"))[-1].startswith("ran\nran\n[")
+
+
+@pytest.mark.parametrize(
+    ("said", "is_replaced"),
+    [
+        ("Error response from daemon: No such container: box", True),
+        ("dial unix /var/run/docker.sock: connect: no such file or directory", False),
+        ("error during connect: dial tcp: lookup engine: no such host", False),
+        ('context "work": context not found', False),
+    ],
+)
+def test_a_container_is_kept_while_docker_is_down(serve, server, tmp_path, said, is_replaced):
+    write(tmp_path / "bin/docker", f"#!/bin/sh\necho '{said}' >&2; exit 1\n").chmod(0o755)
+    declaration = "from managed_deepagents import define_sandbox\nsandbox = define_sandbox('docker')"
+    app = serve({"sandbox/__init__.py": declaration}, PATH=f"{tmp_path}/bin:/usr/bin:/bin")
+    services, table, now = app.project.services, store.sandboxes.name, time.time()
+    with closing(sqlite3.connect(services.environment.data / "managed.db", isolation_level=None)) as db:
+        record = ("box", sandbox_key(services, None, "t"), "docker", now, now)
+        db.execute(f"INSERT INTO {table} (id, key, vendor, created, used) VALUES (?, ?, ?, ?, ?)", record)
+        server.script(run("true"), "Ok")
+        app.say("Work", "t")
+        assert db.execute(f"SELECT count(*) FROM {table} WHERE id = 'box'").fetchone() == (not is_replaced,)
 
 
 def test_a_failed_setup_is_reported_and_its_sandbox_is_stopped(serve, server, vendor):

@@ -67,10 +67,12 @@ def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
     return idle + (stopped or math.inf) if vendor == "langsmith" else idle
 
 
-def is_gone(error: BaseException) -> bool:
+def is_gone(vendor: str, error: BaseException) -> bool:
     """Whether the sandbox no longer exists. A vendor that is down must not cost a thread its files."""
     text = f"{type(error).__name__} {error}".lower().replace(" ", "")
-    return any(sign in text for sign in ("notfound", "nosuch", "terminated", "shutdown"))
+    if vendor == "docker":  # of a daemon that is down, it says "no such file" or "no such host"
+        return "nosuchcontainer" in text
+    return any(sign in text for sign in ("notfound", "terminated", "shutdown"))
 
 
 class _LangSmith(langsmith.LangSmithSandbox):
@@ -250,7 +252,7 @@ class Sandboxes:
                 sandbox = adapter(vendor, self._options, self._environment)
                 sandbox.attach(sandbox_id)
         except SandboxFailed as error:
-            if is_gone(error.__cause__ or error):
+            if is_gone(vendor, error.__cause__ or error):
                 return None
             raise
         return sandbox
