@@ -116,8 +116,10 @@ class Ingress:
         """Name a verified key for the records of runs: as its host does, or by its place in MDA_API_KEYS."""
         if _matches(headers.get(KEY_HOLDER, "").partition(" ")[2], self._operator_secret):
             return {"recorded_as": f"key:{unquote(headers[KEY_NAME])}"} if KEY_NAME in headers else {}
-        place = [_matches(headers["x-api-key"], each) for each in self._keys].index(True)
-        return {"recorded_as": f"key:{place + 1}"}
+        for place, key in enumerate(self._keys, 1):
+            if _matches(headers.get("x-api-key", ""), key):
+                return {"recorded_as": f"key:{place}"}
+        return {}  # this process vouches for its holder
 
     async def _by_token(self, tokens: Tokens, headers: Mapping[str, str]) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")

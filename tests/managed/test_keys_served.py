@@ -1,0 +1,48 @@
+"""What a caller with one of MDA_API_KEYS can do where the project calls its own server for them."""
+
+import pytest
+
+from benthic.mda.main import main
+from support.agent_server import AgentServer
+from support.hosting import say
+from support.managed import agent_file, write_project
+from support.model_server import Call, ModelServer
+
+IDENTITY = "from managed_deepagents import *\nidentity = define_identity(auth=auth.langsmith_api_key())"
+REMIND = '''
+@tool
+async def remind(runtime: ToolRuntime) -> str:
+    """Set a reminder."""
+    made = await runtime.schedules.create(owner={"type": "user"}, cron="0 0 29 2 *", prompt="Leap")
+    return made["prompt"]
+'''
+TITLES = """
+from managed_deepagents.connectors import langsmith as l
+connector = l.connector(l.threads(id="title", actions=["update_metadata"], expose_to=["trusted_backend"]))
+"""
+ONE, TWO = {"x-api-key": "one"}, {"x-api-key": "two"}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys").resolve()
+    files = {
+        "agent.py": agent_file("tools=[remind]", REMIND),
+        "identity.py": IDENTITY,
+        "connectors/langsmith.py": TITLES,
+    }
+    root = write_project(folder / "project", files)
+    assert main(["build", str(root)]) == 0
+    with ModelServer() as model:
+        env = model.env("responses") | {"MDA_API_KEYS": "one,two"}
+        with AgentServer(root / ".mda/build", folder / "data", env=env) as server:
+            server.model = model
+            yield server
+
+
+def test_a_key_has_schedules_of_its_own(site):
+    site.model.script(Call("remind"), "Done.")
+    site.http.post("/runs/wait", json={"assistant_id": "agent", "input": say("Remind me")}, headers=ONE)
+    assert list(site.model.requests[-1].results) == ["Leap"]
+    counts = [len(site.http.post("/runs/crons/search", json={}, headers=key).json()) for key in (ONE, TWO)]
+    assert counts == [1, 0]
