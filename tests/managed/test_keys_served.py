@@ -46,3 +46,10 @@ def test_a_key_has_schedules_of_its_own(site):
     assert list(site.model.requests[-1].results) == ["Leap"]
     counts = [len(site.http.post("/runs/crons/search", json={}, headers=key).json()) for key in (ONE, TWO)]
     assert counts == [1, 0]
+
+
+def test_a_capability_reaches_the_keys_own_threads(site):
+    thread = site.http.post("/threads", json={}, headers=ONE).json()["thread_id"]
+    body = {"action": "update_metadata", "thread_id": thread, "metadata": {"title": "Brakes"}}
+    path = "/connectors/langsmith/capabilities/title"
+    assert [site.http.post(path, json=body, headers=key).status_code for key in (ONE, TWO)] == [200, 403]

@@ -24,7 +24,7 @@ from starlette.responses import JSONResponse, Response
 
 from benthic.base.text import well_formed
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import Caller
+from benthic.managed.identity.caller import KEY, Caller
 from benthic.managed.identity.tokens import Refusal
 from benthic.sdk_clients import langsmith_client
 from benthic.web.errors import TooLarge
@@ -229,7 +229,8 @@ class Capabilities:
             for name, value in request.headers.items()
             if name.startswith(("authorization", "x-")) and name != "x-api-key"
         }
-        async with get_client(api_key=None, headers=headers) as server:
+        key = request.headers.get("x-api-key") if caller and caller.realm == KEY else None
+        async with get_client(api_key=key, headers=headers) as server:
             try:
                 result = await self._with_thread(capability, use, server)
             except httpx.HTTPStatusError as error:
