@@ -24,7 +24,8 @@ from starlette.responses import JSONResponse, Response
 
 from benthic.base.text import well_formed
 from benthic.managed.environment import Environment
-from benthic.managed.identity.caller import KEY, Caller
+from benthic.managed.identity.access import thread_owner
+from benthic.managed.identity.caller import KEY, Caller, Identity
 from benthic.managed.identity.tokens import Refusal
 from benthic.sdk_clients import langsmith_client
 from benthic.web.errors import TooLarge
@@ -47,6 +48,7 @@ class CapabilityUse:
     limits: Mapping[str, Any]
     body: dict[str, Any]
     caller: Caller | None
+    owner: str | None  # as the caller's threads name theirs
     thread_id: str | None = None
     run: Any = None
 
@@ -192,11 +194,12 @@ class Capabilities:
         self,
         granted: Sequence[Mapping[str, Any]],
         environment: Environment,
+        identity: Identity | None,
         caller_of: Callable[[Request], Awaitable[Caller | None]],
     ) -> None:
         self._granted = {capability["id"]: capability for capability in granted}
         self._langsmith = LangSmith(environment)
-        self._caller_of = caller_of
+        self._identity, self._caller_of = identity, caller_of
 
     async def serve(self, request: Request) -> Response:
         try:
@@ -220,7 +223,8 @@ class Capabilities:
                 403 if body.get("action") else 400,
                 f"action must be one of: {', '.join(capability['actions'])}.",
             )
-        use = CapabilityUse(capability.get("constraints", {}), body, caller)
+        owner = thread_owner(caller, self._identity) if caller and self._identity else None
+        use = CapabilityUse(capability.get("constraints", {}), body, caller, owner)
         if capability["resource"] == "prompts":
             return _shown(await asyncio.to_thread(self._langsmith.prompts, use), capability["response"])
         # Asked as the caller, so that the server's own rules say whose thread it is.
@@ -246,7 +250,7 @@ class Capabilities:
         if resource == "feedback" and body["action"] != "create":
             return await asyncio.to_thread(self._langsmith.change_feedback, use, _id(body, "feedback_id"))
         if resource == "examples" and not body.get("run_id"):
-            use.thread_id = (await server.threads.get(_id(body, "thread_id")))["thread_id"]
+            use.thread_id = (await _own_thread(use, server, _id(body, "thread_id")))["thread_id"]
         else:
             try:
                 use.run = await asyncio.to_thread(self._langsmith.read_run, _id(body, "run_id"))
@@ -255,9 +259,18 @@ class Capabilities:
             use.thread_id = use.run.metadata.get("thread_id")
             if not use.thread_id or body.get("thread_id") not in (None, use.thread_id):
                 raise Refusal(403, _NOT_YOURS)
+            await _own_thread(use, server, use.thread_id)
             # The run too, because the ID of a deleted thread can be taken by anybody.
             await server.runs.get(use.thread_id, str(use.run.metadata.get("run_id") or use.run.trace_id))
         return await asyncio.to_thread(getattr(self._langsmith, resource), use)
+
+
+async def _own_thread(use: CapabilityUse, server: LangGraphClient, thread_id: str) -> Any:
+    """Checked here as well, since LangChain's server skips auth for calls from its own process."""
+    thread = await server.threads.get(thread_id)
+    if use.owner and (thread["metadata"] or {}).get("owner") != use.owner:
+        raise Refusal(403, _NOT_YOURS)
+    return thread
 
 
 async def _thread(use: CapabilityUse, server: LangGraphClient) -> dict[str, Any]:
@@ -267,8 +280,9 @@ async def _thread(use: CapabilityUse, server: LangGraphClient) -> dict[str, Any]
         if not isinstance(metadata, dict) or not metadata.keys() <= set(allowed):
             raise Refusal(400, f"metadata must be an object with keys from: {', '.join(allowed)}.")
         within(metadata, "title", use.limits.get("max_title_chars"))
+        await _own_thread(use, server, thread_id)
         await server.threads.update(thread_id, metadata=metadata)
-    thread: Any = await server.threads.get(thread_id)
+    thread = await _own_thread(use, server, thread_id)
     return {**thread, "messages": (thread.get("values") or {}).get("messages")}
 
 

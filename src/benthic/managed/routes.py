@@ -52,7 +52,7 @@ class _Routes:
         if granted := [
             one for each in connectors if isinstance(each, LangSmithConnector) for one in each.capabilities
         ]:
-            capabilities = Capabilities(granted, services.environment, self.caller)
+            capabilities = Capabilities(granted, services.environment, self._identity, self.caller)
             self.add("POST", "/connectors/langsmith/capabilities/{id:path}", capabilities.serve)
         for connector in (each for each in connectors if hasattr(each, "http")):
             router = _Router(self, f"/connectors/{connector.kind}", is_public=False)
