@@ -76,15 +76,17 @@ class _Hosted:
         answer = self._api.send("GET", path, params=query, expect=[404])
         if answer.is_success:
             return dict(self._api.body(answer))
-        if "Run " in answer.text:
-            return {}
         raise BenthicError("That host's Benthic keeps no records of runs. Upgrade it, and deploy again.")
 
     def runs(self, query: Json) -> Json:
         return self._get("/runs", query)
 
     def run(self, run_id: str) -> Json | None:
-        return self._get(f"/runs/{run_id}", {})
+        answer = self._api.send("GET", f"/runs/{run_id}", expect=[404])
+        if answer.is_success:
+            return dict(self._api.body(answer))
+        self.runs({"limit": 1})  # raises if it is the whole route that the host lacks
+        return None
 
     def usage(self, query: Json) -> Json:
         return self._get("/usage", query)

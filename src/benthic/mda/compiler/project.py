@@ -19,6 +19,7 @@ MAX_DEPTH = 64
 BUILD_MARKER = "_mda_build.json"
 ENTRIES = ("agent.ts", "agent.tsx", "agent.py")  # the first that exists counts
 APP_CONFIG = "langgraph.json"
+MAY_HOLD_SECRET = "it may hold a secret"  # one of the reasons in `Selection.left_out`
 
 # What tools make for themselves.
 _CLUTTER = re.compile(
@@ -139,7 +140,7 @@ def _reason_to_skip(name: str, path: Path) -> str | None:
     if _CLUTTER.fullmatch(path.name) or name == ".env":  # whose values reach the agent in another way
         return ""
     if is_secret(name) or _ENV_FILE.fullmatch(path.name):
-        return "it may hold a secret"
+        return MAY_HOLD_SECRET
     if path.name.lower() == ".deepagents":
         return "it holds the coding agent's settings"
     if not os.path.isdir(path):

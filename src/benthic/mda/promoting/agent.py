@@ -49,7 +49,7 @@ def promote(agent: str, name: str, language: str, model: str) -> Promoted:
         subagents = list(knowledge.subagents(model, servers, has_skills=bool(skills)))
         for clash in remote.keys() & {each["name"] for each in subagents}:
             raise BenthicError(f"{clash} is both a subagent's name and an async subagent's. Rename one.")
-        _note_what_stays(settings, report)
+        _note_what_stays(settings, knowledge.instruction_files, report)
     _note_the_project(here, report)
     if not report.taken:
         report.review(agent, "it has no instructions, skills, subagents or remote MCP servers to take")
@@ -58,19 +58,17 @@ def promote(agent: str, name: str, language: str, model: str) -> Promoted:
     )
 
 
-def _note_what_stays(settings: Settings, report: Report) -> None:
+def _note_what_stays(settings: Settings, taken: set[Path], report: Report) -> None:
     if memories := Memories(settings.agent_dir / "memories").names():
         report.leave(
             counted(len(memories), "memory", "memories"), "they are personal. Callers start with none"
         )
     shared = [*instructions.at_start(settings), *instructions.rules_for_paths(settings)]
-    taken = {real(Path(file)) for file in report.taken.get("instructions", ())}
     for found in (each for each in shared if real(each.file) not in taken):
         if settings.claude_home and found.file.is_relative_to(settings.claude_home) and not found.is_imported:
             report.leave(found.file, "it is for all your agents, and may be personal")
-    for file in [hook.file for hook in settings.hooks] + [
-        g.file for g in settings.untrusted if g.kind == "hooks"
-    ]:
+    untrusted = [grant.file for grant in settings.untrusted if grant.kind == "hooks"]
+    for file in [hook.file for hook in settings.hooks] + untrusted:
         report.leave(f"the hooks in {file}", "they run on this machine. A served agent has middleware")
     if rules := len(settings.permissions) + len(settings.shell_allow_list):
         report.leave(counted(rules, "rule"), "a served agent has permissions and interrupt_on in their place")

@@ -15,7 +15,7 @@ from benthic.knowledge.memories import Versions
 from benthic.knowledge.subagents import discover_subagents, is_named_by, model_for
 from benthic.knowledge.texts import is_private, read_text, real
 from benthic.managed.context import MAX_BYTES, as_text
-from benthic.mda.compiler.project import Selection, select_files
+from benthic.mda.compiler.project import MAY_HOLD_SECRET, Selection, select_files
 from benthic.mda.deploying.secrets import model_need
 from benthic.mda.promoting.report import Report
 from benthic.mda.promoting.secrets import Secrets
@@ -49,6 +49,7 @@ class KnowledgeCopier:
         self._settings = settings
         self._secrets = secrets
         self._report = report
+        self.instruction_files: set[Path] = set()  # those that were taken, with links resolved
         # First, so that a key in a skill's secret file is known wherever else it was pasted.
         self._skills = [
             (each, found)
@@ -74,6 +75,7 @@ class KnowledgeCopier:
                 text = "\n".join(self._without_personal_sections(found))
                 parts.append(f"<!-- {found.file.name} -->\n{text}" if found.is_imported else text)
                 by_agent |= self._saved_by_agent(found)
+                self.instruction_files.add(real(found.file))
                 report.taken["instructions"].append(str(found.file))
         text = self._secrets.scrubbed("\n\n".join(part.strip() for part in parts).strip(), "instructions.md")
         for number, line in enumerate(text.split("\n"), 1):
@@ -148,7 +150,7 @@ class KnowledgeCopier:
         inside = target.relative_to(root).parts if target.is_relative_to(root) else ()
         if inside[1:2] == ("memories",) or target.is_relative_to(real(self._settings.agent_dir / "memories")):
             return "it is a personal memory"
-        return "it may hold a secret" if is_private(target) or inside[:1] == (".benthic",) else None
+        return MAY_HOLD_SECRET if is_private(target) or inside[:1] == (".benthic",) else None
 
     def _select(self, skill: Definition) -> dict[str, Path]:
         """A skill's files, by the rules of a build: no secret file, and no link that leaves its folder."""
@@ -158,18 +160,16 @@ class KnowledgeCopier:
         except (BenthicError, OSError) as error:
             self._report.leave(f"the skill {skill.name}", str(error))
             return {}
-        left_out = selection.left_out | (
-            {".env": "it may hold a secret"} if ".env" in selection.clutter else {}
-        )
+        left_out = selection.left_out | ({".env": MAY_HOLD_SECRET} if ".env" in selection.clutter else {})
         for name, file in selection.files.items():
             if _CREDENTIALS.fullmatch(file.name) or _CREDENTIALS.fullmatch(Path(name).name):
-                left_out[name] = "it may hold a secret"
+                left_out[name] = MAY_HOLD_SECRET
             elif not name.isprintable():
                 left_out[name] = "its name can't be printed"
         left_out.pop(skill.file.name, None)  # people link that one from their dotfiles
         for name, reason in left_out.items():
             self._report.leave(skill.folder / name, reason.replace("the project", "the skill's folder"))
-            if "secret" in reason:
+            if reason == MAY_HOLD_SECRET:
                 self._learn_from(selection, name, skill)
         kept = {
             name: file for name, file in selection.files.items() if name not in (*left_out, skill.file.name)
