@@ -181,9 +181,9 @@ def _assemble(
 
 
 def _entry(selection: Selection) -> str:
-    for name, reason in selection.left_out.items():
+    for name in selection.left_out:
         if name in _ESSENTIAL or _DECLARING.fullmatch(name):
-            raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
+            selection.refuse_left_out(name)
     if entry := next((name for name in ENTRIES if name in selection.files), None):
         return entry
     raise no_entry(selection.root)

@@ -26,8 +26,7 @@ def refuse_unread(selection: Selection, *, is_python: bool) -> None:
         text = path.read_text(errors="replace") if path.is_file() else ""
         if not (re.search("managed.deepagents", text) and _DECLARES.search(text)):
             continue
-        if reason := selection.left_out.get(name):
-            raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
+        selection.refuse_left_out(name)
         if is_python and not is_read:
             wanted = f"{name.rpartition('.')[0].lower()}.py"
             raise BenthicError(
@@ -60,7 +59,7 @@ def check_current(selection: Selection, modules: Mapping[str, Module]) -> list[s
 
 
 def _check_calls(module: Module, has_identity: bool) -> Iterator[str]:
-    for call in (node for node in ast.walk(module.tree) if isinstance(node, ast.Call)):
+    for call in module.calls():
         name, given = module.imported_name(call.func), {each.arg: each.value for each in call.keywords}
         if name == "channels.slack":
             call_at(module, call, channels.slack, {})

@@ -34,8 +34,8 @@ def is_app(selection: Selection) -> bool:
     """A managed project may have a langgraph.json too, and an app may have an agent.py."""
     files = selection.files
     has_entry = any(os.path.lexists(selection.root / entry) for entry in ENTRIES)
-    if not has_entry and (reason := selection.left_out.get(APP_CONFIG)):
-        raise BenthicError(f"{APP_CONFIG} can't go in the build: {reason}. Put a copy in its place.")
+    if not has_entry:
+        selection.refuse_left_out(APP_CONFIG)
     if not (has_entry and APP_CONFIG in files):
         return APP_CONFIG in files
     code = (path for name, path in files.items() if name.endswith((".py", ".ts", ".tsx")))

@@ -1,6 +1,5 @@
 """Finds a project's limits, and refuses any that are written where they would be ignored."""
 
-import ast
 import difflib
 import re
 from collections.abc import Iterator, Mapping
@@ -35,16 +34,14 @@ def declaring_file(selection: Selection, wanted: str | None) -> str | None:
             continue
         if name != wanted:
             raise _misplaced(f"The limits in {name}", wanted)
-        if reason := selection.left_out.get(name):
-            raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
+        selection.refuse_left_out(name)
         found = name
     if wanted and APP_CONFIG in selection.files:
         for key in _limit_keys(read_json(selection.files[APP_CONFIG]).values):
             raise _misplaced(f"{APP_CONFIG}: {key}", wanted)
     if wanted == "limits.py" and "pyproject.toml" in selection.files:
-        for key in _limit_keys(
-            read_toml(selection.files["pyproject.toml"]).table("tool").table("mda").values
-        ):
+        ours = read_toml(selection.files["pyproject.toml"]).table("tool").table("mda")
+        for key in _limit_keys(ours.values):
             raise _misplaced(f"pyproject.toml: tool.mda.{key}", wanted)
     return found
 
@@ -59,7 +56,7 @@ def _declares(name: str, text: str, *, is_managed: bool) -> bool:
 
 def refuse_stray_keywords(module: Module) -> None:
     """Such as `define_identity(limits=...)`, which would otherwise show only when the build starts."""
-    for call in (node for node in ast.walk(module.tree) if isinstance(node, ast.Call)):
+    for call in module.calls():
         for keyword in (each for each in call.keywords if each.arg in ("limits", "guests", *GUEST_NAMES)):
             if module.imported_name(call.func) not in ("", "define_limits"):
                 raise _misplaced(f"{module.name}:{keyword.lineno}: {keyword.arg}", "limits.py")

@@ -79,6 +79,11 @@ class Selection:
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason, where it could surprise
     clutter: set[str] = field(default_factory=set)  # the names of all else that is left out
 
+    def refuse_left_out(self, name: str) -> None:
+        """Raise if this file, which the agent can't do without, is left out."""
+        if reason := self.left_out.get(name):
+            raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
+
     def check_size(self) -> None:
         sizes: Counter[str] = Counter()
         for name, status in self.stats.items():

@@ -136,8 +136,7 @@ def agent_name(modules: Mapping[str, Module], notes: list[str]) -> str:
 
 def _definitions(module: Module) -> list[dict[str | None, ast.expr]]:
     """The keywords of each `define_deep_agent` that a factory may return."""
-    calls = (node for node in ast.walk(module.tree) if isinstance(node, ast.Call))
-    defining = (call for call in calls if module.imported_name(call.func) == "define_deep_agent")
+    defining = (call for call in module.calls() if module.imported_name(call.func) == "define_deep_agent")
     return [{keyword.arg: keyword.value for keyword in call.keywords} for call in defining]
 
 
@@ -176,9 +175,9 @@ def _literal_call(module: Module, export: str, example: str) -> tuple[ast.Call, 
 
 def limits_config(module: Module) -> dict[str, Any]:
     call, values = _literal_call(module, "limits", "runs_per_minute=20")
-    calls = (node for node in ast.walk(module.tree) if isinstance(node, ast.Call) and node is not call)
-    if other := next((each for each in calls if module.imported_name(each.func) == "define_limits"), None):
-        raise module.error(other, "this define_limits would have no effect. Put all limits in `limits`.")
+    for other in module.calls():
+        if other is not call and module.imported_name(other.func) == "define_limits":
+            raise module.error(other, "this define_limits would have no effect. Put all limits in `limits`.")
     values = {name: value for name, value in values.items() if value is not None or name not in KEYS}
     call_at(module, call, read_limits, {"declared": values})
     return values

@@ -50,6 +50,9 @@ class Module:
                 return call
         return None
 
+    def calls(self) -> Iterator[ast.Call]:
+        return (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+
     def imported_name(self, node: ast.expr) -> str:
         """The dotted name within managed_deepagents, however that was imported. Any other name gives ""."""
         first, dot, rest = ast.unparse(node).partition(".")
