@@ -24,7 +24,7 @@ from benthic.managed.identity.caller import CHANNEL, Caller
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.services import ProjectServices
 from benthic.web.errors import LimitReached, OverLimit
-from benthic.web.routing import limited
+from benthic.web.routing import read_body
 from managed_deepagents.channels import HttpChannel, HttpChannelRequest, RuntimeChannel
 
 MAX_EVENT_BYTES = 2 * 2**20
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 async def receive(services: ProjectServices, name: str, request: Request) -> Response:
     """Anybody can reach this route, so nothing is parsed or started until `verify` has returned True."""
     channel, file = services.declared.channels[name], f"channels/{name}.py"
-    body = b"".join([chunk async for chunk in limited(request, MAX_EVENT_BYTES)])
+    body = await read_body(request, MAX_EVENT_BYTES)
     try:
         is_genuine = await authored(channel.verify, _readable(request, body)) is True
     except Exception as error:  # noqa: BLE001 - such as a missing header

@@ -18,7 +18,7 @@ from benthic.host.api.routing import COOKIE, SIGNED_OUT, signed_in_to
 from benthic.host.running.deployment import Deployment
 from benthic.host.running.instance import Instance
 from benthic.host.store import accounts
-from benthic.managed.identity.caller import KEY_HOLDER, KEY_NAME, digest
+from benthic.managed.identity.caller import KEY_HOLDER, KEY_NAME, OPERATOR, digest
 from benthic.web.errors import HttpError, Unauthenticated
 from benthic.web.routing import reply
 
@@ -27,14 +27,13 @@ _RECHECK_SECONDS = 2
 Headers = list[tuple[bytes, bytes]]
 Admission = Callable[[], Awaitable[str | None]]  # the workspace of a key or a session, while that lasts
 
-_OPERATOR = b"x-mda-operator-secret"
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect"}
 # A workspace key can deploy code, so no agent gets to see one.
 _NOT_PASSED_ON = {
     *_HOP_BY_HOP,
     b"x-api-key",
     b"proxy-authorization",
-    _OPERATOR,
+    OPERATOR.encode(),
     KEY_HOLDER.encode(),
     KEY_NAME.encode(),
 }
@@ -112,7 +111,7 @@ async def _ask(
 ) -> httpx2.Response:
     dropped = _NOT_PASSED_ON | {b"cookie" for name in request.cookies if name.startswith(COOKIE)}
     headers = _without(request.scope["headers"], dropped) + _agents_own_keys(instance, request, target)
-    headers += [(_OPERATOR, instance.operator_secret.encode())] if as_operator else []
+    headers += [(OPERATOR.encode(), instance.operator_secret.encode())] if as_operator else []
     if is_member and instance.facts.has_identity and (key := request.headers.get("x-api-key")):
         headers.append((KEY_HOLDER.encode(), f"{digest(key)} {instance.operator_secret}".encode()))
         name = await request.app.state.services.store.run(accounts.name_of_key, key)

@@ -1,7 +1,5 @@
 """Gives tools and middleware `runtime.identity`, and `runtime.credentials` for calling other services."""
 
-import asyncio
-import inspect
 import json
 import time
 from collections.abc import Mapping
@@ -16,6 +14,7 @@ from langgraph.config import get_config
 from benthic import network
 from benthic.base.errors import BenthicError
 from benthic.langgraph_compat import add_runtime_attribute
+from benthic.managed.call import authored
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller, Identity, frozen
 
@@ -58,10 +57,7 @@ class Resolver:
 
     async def _resolve(self, caller: Caller, target: Mapping[str, Any]) -> Any:
         if resolve := self._declared.get("resolve"):
-            result = await asyncio.to_thread(
-                resolve, {"identity": frozen(caller.described()), "target": dict(target)}
-            )
-            return await result if inspect.isawaitable(result) else result
+            return await authored(resolve, {"identity": frozen(caller.described()), "target": dict(target)})
         now = int(time.time())
         claims = {
             "sub": caller.actor,
@@ -134,9 +130,9 @@ class Identities:
 
 
 def current_caller() -> Caller | None:
-    identities = _identities()
-    user = get_config()["configurable"].get("langgraph_auth_user") if identities else None
-    return Caller.of_user(user, identities.declared) if identities else None
+    if not (identities := _identities()):
+        return None
+    return Caller.of_user(get_config()["configurable"].get("langgraph_auth_user"), identities.declared)
 
 
 def add_runtime_attributes() -> None:

@@ -15,6 +15,7 @@ from langgraph_sdk import Auth
 
 from benthic import network
 from benthic.base.errors import BenthicError
+from benthic.base.storage import write_private
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import GUEST
 from managed_deepagents.identity import guest_seconds
@@ -215,6 +216,5 @@ def _guest_key(environment: Environment) -> str:
         raise BenthicError("identity.py allows guests, so set MDA_GUEST_SIGNING_KEY to a long random text.")
     file = environment.data / "guest-key"
     if not file.exists():
-        file.touch(0o600)
-        file.write_text(secrets.token_hex(32))
+        write_private(file, secrets.token_hex(32))
     return file.read_text()

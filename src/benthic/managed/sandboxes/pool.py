@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import count
 from benthic.hub.store import sandboxes
 from benthic.managed.context import Context
 from benthic.managed.environment import Environment
@@ -197,10 +198,7 @@ class Sandboxes:
 
     def _make(self, key: str, slot: _Slot) -> Box:
         with self._database.connect() as connection:
-            if (
-                connection.execute(sql.select(sql.func.count()).select_from(sandboxes)).scalar_one()
-                >= MAX_SANDBOXES
-            ):
+            if count(connection, sandboxes) >= MAX_SANDBOXES:
                 raise BenthicError(f"This agent has {MAX_SANDBOXES:,} sandboxes, its limit. Try again later.")
         name = f"mda-{key}" if self._finds_by_name else None
         try:

@@ -25,6 +25,7 @@ from benthic.confine.policy import Policy, enclosing
 from benthic.confine.seatbelt import seatbelt_argv
 from benthic.managed.environment import Environment, source_folder
 from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.workspace.files import outermost
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin")
 _PRIVATE = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/Users", "/mnt", "/media")
@@ -150,9 +151,7 @@ class TemporarySandbox(VendorSandbox):
             tempfile.gettempdir(),
         )
         private = {os.path.realpath(path) for path in (*_PRIVATE, *own) if os.path.isdir(path)} - {"/"}
-        replaced: dict[str, str | None] = {
-            path: None for path in private if not enclosing(os.path.dirname(path), private)
-        }
+        replaced: dict[str, str | None] = dict.fromkeys(outermost(private))
         if sys.platform == "linux":
             replaced["/tmp"] = f"{self.id}/tmp"
         python = os.path.realpath(sys.base_prefix)

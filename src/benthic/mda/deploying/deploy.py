@@ -24,7 +24,7 @@ from benthic.hub.client import HttpHub
 from benthic.hub.store import CommitConflict, Hub
 from benthic.managed.context import INSTRUCTIONS, ORG_MEMORY, SKILLS, mirror, read_context
 from benthic.managed.environment import PIN_FILE, Pin
-from benthic.managed.identity.caller import SCHEDULER
+from benthic.managed.identity.caller import OPERATOR, SCHEDULER
 from benthic.mda.compiler.build import Build, compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.project import find_root
@@ -222,7 +222,7 @@ def reconcile(
         raise BenthicError(
             "The deployment has no URL yet, so its schedules weren't set. Re-run `mda deploy`."
         )
-    as_scheduler = {"x-mda-operator-secret": operator_secret, "x-mda-actor-id": SCHEDULER.actor}
+    as_scheduler = {OPERATOR: operator_secret, "x-mda-actor-id": SCHEDULER.actor}
     agent = JsonClient(
         url, {**plane.headers, "x-auth-scheme": "langsmith", **(as_scheduler if operator_secret else {})}
     )
