@@ -22,9 +22,8 @@ from starlette.responses import Response
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-from benthic.db.queries import Row, rows
-from benthic.host.running.thread_owner import thread_of
-from benthic.managed.identity.caller import KEY_HOLDER, OPERATOR
+from benthic.db.queries import Row, first, rows
+from benthic.managed.identity.caller import BACKEND, KEY_HOLDER, OPERATOR, Caller
 from benthic.server.records import reading
 from benthic.server.records.queries import RunsQuery, UsageQuery
 from benthic.server.storage import tables
@@ -86,7 +85,7 @@ def operator_routes(data: Path, database_url: str | None) -> list[Route]:
         route("runs", lambda db, given: reading.list_runs(db, RunsQuery(**given))),
         route("runs/{run_id}", lambda db, given: reading.get_run(db, given["run_id"])),
         route("usage", lambda db, given: reading.usage(db, UsageQuery(**given))),
-        route("runs/{run_id}/thread", lambda db, given: thread_of(db, given["run_id"])),
+        route("runs/{run_id}/thread", lambda db, given: _thread_of(db, given["run_id"])),
         _OperatorRoute("/metrics", lambda _: Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)),
     ]
 
@@ -99,6 +98,25 @@ def _schedules(db: sa.Connection) -> list[Row]:
     for schedule in schedules:
         schedule["name"] = (name := schedule.pop("metadata").get("mda_schedule")) and str(name)
     return schedules
+
+
+def _thread_of(db: sa.Connection, run_id: str) -> Row:
+    """Whose thread a run was in, so that the dashboard can open it as that actor, or say why it can't.
+
+    It names only a trusted backend's actor, as whom an operator may chat anyway.
+    A thread has only a hash of its owner, and a record has TENANT/ACTOR, where either may hold a slash.
+    """
+    run_records, threads = tables.run_records, tables.threads
+    joined = run_records.join(threads, threads.c.thread_id == run_records.c.thread_id)
+    query = sa.select(run_records.c.caller, threads.c.metadata).select_from(joined)
+    if not (found := first(db, query.where(run_records.c.run_id == run_id))):
+        return {"exists": False}
+    name = found["caller"] or ""
+    splits = [Caller(BACKEND, name[at + 1 :], name[:at]) for at, each in enumerate(name) if each == "/"]
+    for caller in (Caller(BACKEND, name), *splits):
+        if found["metadata"].get("owner") in (caller.key("actor"), caller.key("tenant")):
+            return {"exists": True, "actor": caller.actor, "tenant": caller.tenant}
+    return {"exists": True}
 
 
 async def ask(transport: httpx2.AsyncHTTPTransport, secret: str, path: str, query: Row | None = None) -> Row:

@@ -1,1 +1,0 @@
-"""What the files in connectors/ add: tools and routes."""
