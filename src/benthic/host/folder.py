@@ -6,11 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    locked,
-    try_lock,
-    write_private,
-)
+from benthic.base.storage import locked, try_lock, write_private
 from benthic.settings.paths import UserPaths
 
 DEFAULT_PORT = 2025

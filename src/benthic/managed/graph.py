@@ -61,9 +61,8 @@ def _subagent(services: ProjectServices, lead: Mapping[str, Any], declared: Mapp
     spec["system_prompt"] = f"{own.get('system_prompt', '')}\n\n{words.SUBAGENT}".strip()
     # Naming its own reviews must not free a subagent of the lead's.
     spec["interrupt_on"] = {**lead.get("interrupt_on", {}), **own.get("interrupt_on", {})}
-    graph = _build(
-        services, spec, [], has_connectors="tools" not in own
-    )  # now, so that a mistake shows at once
+    # Built now, so that a mistake shows at once.
+    graph = _build(services, spec, [], has_connectors="tools" not in own)
     return Subagent(own["name"], own["description"], lambda: graph)
 
 

@@ -15,7 +15,6 @@ from starlette.routing import Route
 
 from benthic.managed import channels
 from benthic.managed.call import authored
-from benthic.managed.identity.access import Ingress
 from benthic.managed.identity.caller import Caller, Identity, frozen
 from benthic.managed.identity.tokens import Refusal
 from benthic.managed.langsmith import Capabilities
@@ -24,7 +23,7 @@ from managed_deepagents.connectors.langsmith import LangSmithConnector
 
 
 def build_app(services: ProjectServices) -> Starlette:
-    routes = _Routes(services, services.ingress)
+    routes = _Routes(services)
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -35,10 +34,10 @@ def build_app(services: ProjectServices) -> Starlette:
 
 
 class _Routes:
-    def __init__(self, services: ProjectServices, ingress: Ingress | None) -> None:
-        self._services, self._ingress = services, ingress
+    def __init__(self, services: ProjectServices) -> None:
+        self._services, self._ingress = services, services.ingress
         self._identity = services.declared.identity
-        self._tokens = ingress.tokens if ingress else None
+        self._tokens = self._ingress.tokens if self._ingress else None
         self.all: list[Route] = []
         self.add("GET", "/identity", self._describe)
         self.add("GET", "/identity/me", self._me)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benthic.base.console import warn
-from benthic.base.errors import BenthicError, UsageError
+from benthic.base.errors import BenthicError, UsageError, explain_invalid
 from benthic.server.options import ServeOptions
 
 Json = dict[str, Any]
@@ -102,11 +102,9 @@ class _Tables:
         self._queries, self._reading = queries, reading
         self._engine = reading.open_tables(data, database_url)
 
-    def _read(self, read: Callable[..., Any], wanted: Callable[[], object]) -> Any:
+    def _read(self, read: Callable[[Any], Any]) -> Any:
         import sqlalchemy as sa
         from pydantic import ValidationError
-
-        from benthic.base.errors import explain_invalid
 
         try:
             with self._engine.connect() as db:
@@ -114,17 +112,17 @@ class _Tables:
                     raise BenthicError(
                         f"{self.name} has no records: this Benthic has not served from it yet."
                     )
-                return read(db, wanted())
+                return read(db)
         except ValidationError as error:
             raise UsageError(f"--{explain_invalid(error)}.") from error
         except sa.exc.DBAPIError as error:
             raise BenthicError(f"Can't read the records: {str(error.orig).splitlines()[0]}") from error
 
     def runs(self, query: Json) -> Json:
-        return dict(self._read(self._reading.list_runs, lambda: self._queries.RunsQuery(**query)))
+        return dict(self._read(lambda db: self._reading.list_runs(db, self._queries.RunsQuery(**query))))
 
     def run(self, run_id: str) -> Json | None:
-        return dict(self._read(self._reading.get_run, lambda: run_id) or {})
+        return dict(self._read(lambda db: self._reading.get_run(db, run_id)) or {})
 
     def usage(self, query: Json) -> Json:
-        return dict(self._read(self._reading.usage, lambda: self._queries.UsageQuery(**query)))
+        return dict(self._read(lambda db: self._reading.usage(db, self._queries.UsageQuery(**query))))

@@ -62,12 +62,8 @@ def _language_here() -> str:
     return "python"
 
 
-def normalized_name(text: str) -> str:
-    return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")
-
-
 def _agent_name(folder: Path) -> str:
-    return normalized_name(folder.name) or "agent"
+    return re.sub("[^a-z0-9]+", "-", folder.name.lower()).strip("-") or "agent"
 
 
 def create_project(

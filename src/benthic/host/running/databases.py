@@ -39,7 +39,7 @@ def files_needed(engine: sa.Engine) -> list[Path]:
 
 
 def create(engine: sa.Engine, deployment_id: str, password: str) -> None:
-    """Harmless to repeat, also after a crash halfway."""
+    """Make the role and its database. Harmless to repeat, also after a crash halfway."""
     if engine.dialect.name == "sqlite":
         return
     name = _name(deployment_id)

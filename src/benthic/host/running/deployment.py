@@ -88,7 +88,7 @@ class Deployment:
         return HostedBuild(self._builds / name)
 
     def resume(self, revision: Row) -> None:
-        """After a start of the host."""
+        """Run the live revision again, after a start of the host."""
         self._quarters.clear_temp()
         self.live = self._instance(revision)
         self.live.keep_running(self._restart)
@@ -126,7 +126,7 @@ class Deployment:
         await asyncio.gather(*(self._retire(instance, grace) for instance in list(self._instances)))
 
     def erase(self) -> None:
-        """Its row goes last, so that a crash halfway is made good at the next start."""
+        """Delete all its data. Its row goes last, so that a crash halfway is made good at the next start."""
         databases.drop(self._store.engine, self.id)
         for repo in self._store.transact(repos.family, self.workspace, self.repo):
             self._services.hub.delete(repo["id"])
@@ -147,9 +147,8 @@ class Deployment:
             failure, instance = protocol.BUILD_FAILED, None
             try:
                 self._services.isolation.admit(self.workspace)
-                if (
-                    inherits_secrets and self.live
-                ):  # only now, as a revision ahead of it may have changed them
+                # Only now, as a revision ahead of it may have changed them.
+                if inherits_secrets and self.live:
                     sealed = self.live.revision["secrets"]
                     revision = await self._store.run(deployments.amend, revision, secrets=sealed)
                 lead = await asyncio.to_thread(self._formats_ahead, self.build(revision["build"]))

@@ -94,7 +94,7 @@ class Instance:
             await self._process.prints("Active", START_SECONDS)
 
     def leave_runs(self) -> None:
-        """Those that it has begun go on."""
+        """Stop taking new runs. Those that it has begun go on."""
         self._takes_runs = False
         if self._process and self._is_ready:
             self._signal(signal.SIGUSR2)

@@ -117,10 +117,8 @@ def _files(app: Path) -> Iterator[str]:
     for parent, folders, files in os.walk(app):
         folders[:] = [name for name in folders if name not in _NOT_THE_PROJECTS]
         for file in (Path(parent, name) for name in files):
-            if file.is_file() and (name := file.relative_to(app).as_posix()) not in (
-                *_FOR_THE_SERVER,
-                _RECORD,
-            ):
+            name = file.relative_to(app).as_posix()
+            if file.is_file() and name not in (*_FOR_THE_SERVER, _RECORD):
                 yield name
 
 

@@ -14,9 +14,7 @@ import sqlalchemy as sa
 from cryptography.fernet import Fernet, InvalidToken
 
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    write_private,
-)
+from benthic.base.storage import write_private
 from benthic.db.queries import Row, first, now, rows
 from benthic.host.folder import DataFolder
 from benthic.host.store.tables import keys, seal, sessions, workspaces

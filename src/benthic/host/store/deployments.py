@@ -64,9 +64,8 @@ def delete(db: sa.Connection, deployment_id: str) -> None:
 
 
 def add_revision(db: sa.Connection, deployment_id: str, build: str, sealed: str, restores: int | None) -> Row:
-    db.execute(
-        deployments.update().where(deployments.c.id == deployment_id).values(updated_at=now())
-    )  # locks
+    # This also locks the deployment's row.
+    db.execute(deployments.update().where(deployments.c.id == deployment_id).values(updated_at=now()))
     its = revisions.c.deployment_id == deployment_id
     if count(db, revisions, its, revisions.c.status.in_(protocol.UNDER_WAY)) >= MAX_UNDER_WAY:
         raise QueueFull(f"{MAX_UNDER_WAY} revisions are waiting already. Try again when they are done.")

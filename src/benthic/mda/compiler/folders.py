@@ -11,9 +11,7 @@ from pathlib import Path
 
 from benthic.base.console import say, warn
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    locked,
-)
+from benthic.base.storage import locked
 from benthic.mda.compiler.build import Build, compile_project
 from benthic.mda.compiler.project import BUILD_MARKER, find_root, work_folder, write_files
 
@@ -103,6 +101,5 @@ def _files_of(build: Path) -> set[str]:
 
 def _is_inside(folder: Path, name: str) -> bool:
     parent = (folder / name).parent
-    return parent.is_relative_to(folder) and Path(
-        os.path.realpath(parent)
-    ) == folder.resolve() / parent.relative_to(folder)
+    real = Path(os.path.realpath(parent))
+    return parent.is_relative_to(folder) and real == folder.resolve() / parent.relative_to(folder)

@@ -55,7 +55,7 @@ def _declares(name: str, text: str, *, is_managed: bool) -> bool:
 
 
 def refuse_stray_keywords(module: Module) -> None:
-    """Such as `define_identity(limits=...)`, which would otherwise show only when the build starts."""
+    """Refuse the likes of `define_identity(limits=...)`, which would otherwise show only at the start."""
     for call in module.calls():
         for keyword in (each for each in call.keywords if each.arg in ("limits", "guests", *GUEST_NAMES)):
             if module.imported_name(call.func) not in ("", "define_limits"):
@@ -63,7 +63,7 @@ def refuse_stray_keywords(module: Module) -> None:
 
 
 def check_managed(facts: ProjectFacts, file: str) -> list[str]:
-    """Returns notes."""
+    """Check the limits of a managed project. Returns notes."""
     identity = file.replace("limits", "identity")
     if "guests" in facts.limits and not facts.may_have_guests:
         raise BenthicError(

@@ -122,10 +122,9 @@ _OURS = (NAME, _REPLACED)
 
 
 def new_manifest(name: str, origin: Origin) -> str:
+    is_taken = name in (*_OURS, "deepagents")  # it can't depend on its own name
     project = {
-        "name": f"{name}-agent"
-        if name in (*_OURS, "deepagents")
-        else name,  # it can't depend on its own name
+        "name": f"{name}-agent" if is_taken else name,
         "version": "0.0.0",
         "requires-python": PYTHON,
         "dependencies": [NAME + origin.pin],

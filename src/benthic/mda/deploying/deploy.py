@@ -128,7 +128,7 @@ def _deploy(args: argparse.Namespace, root: Path, name: str, build: Build, folde
 
 
 def _keep_build(root: Path, build: Build) -> None:
-    """Unless `mda dev` is running from there, or the project is read-only."""
+    """Leave a copy in .mda/build, unless `mda dev` is running from there, or the project is read-only."""
     with suppress(BenthicError, OSError), claim_build(root) as out, staged(build, out) as publish:
         publish()
 
@@ -165,7 +165,7 @@ def _report(plane: ControlPlaneClient, deployment: Json, build: Build, *, has_wa
 
 @contextmanager
 def packed(folder: Path, pin: Pin | None) -> Iterator[IO[bytes]]:
-    """The compiler has left out secrets and links already. Owners and times are left out here."""
+    """Yield the build as a tar.gz, without owners and times. The compiler has left out secrets and links."""
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=6) as tar:
             for file in sorted(folder.rglob("*")):
@@ -196,7 +196,7 @@ class Synced:
 
 
 def sync_context(hub: Hub, repo: str, local: Mapping[str, str], owned: tuple[str, ...]) -> Synced:
-    """A live agent commits its memory to the same repo at any time, and that is no conflict."""
+    """Commit the project's files to the hub. A live agent's commit of its memory meanwhile is no conflict."""
     tree = hub.read(repo)
     changes = mirror(tree.files, local, owned)
     deleted = sum(text is None for text in changes.values())
@@ -217,7 +217,7 @@ def sync_context(hub: Hub, repo: str, local: Mapping[str, str], owned: tuple[str
 def reconcile(
     plane: ControlPlaneClient, deployment: Json, wanted: Sequence[Json], operator_secret: str | None
 ) -> int:
-    """Returns how many it replaced. The new are made first, so that a failure leaves no schedule missing."""
+    """Replace the project's crons, and count the old. The new come first, so a failure leaves none out."""
     if not (url := agent_url(deployment)):
         raise BenthicError(
             "The deployment has no URL yet, so its schedules weren't set. Re-run `mda deploy`."
@@ -244,7 +244,6 @@ def _managed_crons(agent: JsonClient) -> list[str]:
         offset = len(seen)
         page = agent.json("POST", "/runs/crons/search", json=search | {"offset": offset})
         seen |= {cron["cron_id"]: cron for cron in page}
-        if (
-            len(seen) < offset + _PAGE
-        ):  # checked again, lest a server that ignores the filter lose others' crons
+        if len(seen) < offset + _PAGE:
+            # Checked again, lest a server that ignores the filter lose others' crons.
             return [key for key, cron in seen.items() if (cron.get("metadata") or {}).get("mda_managed")]

@@ -59,7 +59,8 @@ def _revision(revision: Json, live: str | None) -> tuple[str, ...]:
     if status == DEPLOYED and live:
         status = "LIVE" if revision["id"] == live else "REPLACED"
     note = f"restores {revision['restores']}" if revision.get("restores") else ""
-    note = revision.get("status_message") or note if status in FAILED else note
+    if status in FAILED:
+        note = revision.get("status_message") or note
     return label(revision), status, local_time(revision.get("created_at")), note
 
 
@@ -109,7 +110,7 @@ def _note_what_is_missing(page: Json) -> None:
 
 
 def _after(page: Json, shown: Sequence[Json], by_id: bool) -> Json:
-    """Lines may share a time, so asking by that brings some of them again."""
+    """The query for the lines that follow. Lines may share a time, so asking by that brings some again."""
     if "follow_offset" in page:
         return {"offset": page["follow_offset"]}
     if not shown:

@@ -23,10 +23,7 @@ from benthic import network
 from benthic.base.console import warn
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.proxies import is_loopback, network_variables
-from benthic.base.storage import (
-    locked,
-    write_private,
-)
+from benthic.base.storage import locked, write_private
 from benthic.host import protocol
 from benthic.host.folder import DEFAULT_PORT, DataFolder
 from benthic.host.protocol import DEFAULT_WORKSPACE
@@ -163,11 +160,13 @@ def choose_target(args: argparse.Namespace, variables: Variables, *, deploying: 
 
 
 def _address(flag: str | None, variables: Variables) -> tuple[str, bool]:
-    """Also whether only the project's .env vouches for it."""
-    name = (
-        None if flag is not None else variables.find("MDA_HOST_URL") or variables.find("LANGSMITH_ENDPOINT")
-    )
-    url = (variables.get(name) or "" if name else CLOUD if flag is None else flag).strip().rstrip("/")
+    """Return the host's URL, and whether only the project's .env vouches for it."""
+    name, url = None, CLOUD
+    if flag is not None:
+        url = flag
+    elif name := variables.find("MDA_HOST_URL") or variables.find("LANGSMITH_ENDPOINT"):
+        url = variables.get(name) or ""
+    url = url.strip().rstrip("/")
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -22,9 +22,7 @@ from starlette.types import Receive, Scope, Send
 
 from benthic.base.children import Child, Watchdog
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    write_private,
-)
+from benthic.base.storage import write_private
 from benthic.host.pages import HEADERS, page_file
 from benthic.server.api.guard import RequestGuard
 from benthic.server.options import ServeOptions

@@ -106,7 +106,7 @@ def _filters(server: McpServer, report: Report) -> Declaration:
 
 
 def _logs_in(server: McpServer, settings: Settings) -> bool:
-    """It reads only the store of logins."""
+    """Whether the server uses OAuth. It reads only the store of logins."""
     from mcp.client.oauth import OAuthError
 
     from benthic.mcp.oauth import may_log_in, user_auth
