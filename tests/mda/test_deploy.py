@@ -6,16 +6,17 @@ import os
 import pty
 import shutil
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from benthic.base.errors import BenthicError
-from benthic.managed.project import open_project
 from benthic.mda.compiler.folders import claim_build
 from benthic.mda.deploying.target import Variables, choose_target, deployment_name
 from support.dcode import write
 from support.hosted_shop import order
 from support.langsmith_cloud import KEY, LangSmithCloud
+from support.managed import Served
 from support.mda import AGENT, MDA, make_project
 from support.model_server import Call
 
@@ -76,7 +77,8 @@ def test_the_deployed_runtime_keeps_context_and_memory_in_the_hub(
     for name, value in (server.env("responses") | {"LANGSMITH_API_KEY": KEY}).items():
         monkeypatch.setenv(name, value)
     server.script(Call("write_file", file_path="/memories/user/sizes.md", content="54 cm"), "Saved.")
-    open_project(tmp_path / "there").graph.invoke(order("remember"))
+    with closing(Served((tmp_path / "there").resolve())) as served, closing(served.loop):
+        served.project.graph.invoke(order("remember"))
     system = server.requests[0].system
     assert "Sell bikes." in system and "Likes red." in system and "later deploy" not in system
     assert cloud.files("agent_2-shop")["memories/agent/sizes.md"] == "54 cm"
