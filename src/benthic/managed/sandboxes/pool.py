@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sql
 
 from benthic.base.errors import BenthicError
+from benthic.db.queries import count
 from benthic.hub.store import sandboxes
 from benthic.managed.context import Context
 from benthic.managed.environment import Environment
@@ -67,10 +68,12 @@ def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
     return idle + (stopped or math.inf) if vendor == "langsmith" else idle
 
 
-def is_gone(error: BaseException) -> bool:
+def is_gone(vendor: str, error: BaseException) -> bool:
     """Whether the sandbox no longer exists. A vendor that is down must not cost a thread its files."""
     text = f"{type(error).__name__} {error}".lower().replace(" ", "")
-    return any(sign in text for sign in ("notfound", "nosuch", "terminated", "shutdown"))
+    if vendor == "docker":  # of a daemon that is down, it says "no such file" or "no such host"
+        return "nosuchcontainer" in text
+    return any(sign in text for sign in ("notfound", "terminated", "shutdown"))
 
 
 class _LangSmith(langsmith.LangSmithSandbox):
@@ -195,10 +198,7 @@ class Sandboxes:
 
     def _make(self, key: str, slot: _Slot) -> Box:
         with self._database.connect() as connection:
-            if (
-                connection.execute(sql.select(sql.func.count()).select_from(sandboxes)).scalar_one()
-                >= MAX_SANDBOXES
-            ):
+            if count(connection, sandboxes) >= MAX_SANDBOXES:
                 raise BenthicError(f"This agent has {MAX_SANDBOXES:,} sandboxes, its limit. Try again later.")
         name = f"mda-{key}" if self._finds_by_name else None
         try:
@@ -250,7 +250,7 @@ class Sandboxes:
                 sandbox = adapter(vendor, self._options, self._environment)
                 sandbox.attach(sandbox_id)
         except SandboxFailed as error:
-            if is_gone(error.__cause__ or error):
+            if is_gone(vendor, error.__cause__ or error):
                 return None
             raise
         return sandbox

@@ -19,6 +19,7 @@ MAX_DEPTH = 64
 BUILD_MARKER = "_mda_build.json"
 ENTRIES = ("agent.ts", "agent.tsx", "agent.py")  # the first that exists counts
 APP_CONFIG = "langgraph.json"
+MAY_HOLD_SECRET = "it may hold a secret"  # one of the reasons in `Selection.left_out`
 
 # What tools make for themselves.
 _CLUTTER = re.compile(
@@ -77,6 +78,11 @@ class Selection:
     folders: list[Path] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason, where it could surprise
     clutter: set[str] = field(default_factory=set)  # the names of all else that is left out
+
+    def refuse_left_out(self, name: str) -> None:
+        """Raise if this file, which the agent can't do without, is left out."""
+        if reason := self.left_out.get(name):
+            raise BenthicError(f"{name} can't go in the build: {reason}. Put a copy in its place.")
 
     def check_size(self) -> None:
         sizes: Counter[str] = Counter()
@@ -139,7 +145,7 @@ def _reason_to_skip(name: str, path: Path) -> str | None:
     if _CLUTTER.fullmatch(path.name) or name == ".env":  # whose values reach the agent in another way
         return ""
     if is_secret(name) or _ENV_FILE.fullmatch(path.name):
-        return "it may hold a secret"
+        return MAY_HOLD_SECRET
     if path.name.lower() == ".deepagents":
         return "it holds the coding agent's settings"
     if not os.path.isdir(path):
