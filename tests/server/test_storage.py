@@ -25,7 +25,9 @@ from benthic.db.queries import now
 from benthic.hub import store as managed
 from benthic.server.backends.postgres import PostgresDatabase
 from benthic.server.backends.sqlite import SqliteDatabase, SqliteItems
-from benthic.server.storage import assistants, checkpoints, claims, runs, tables, threads
+from benthic.server.bodies import CronCreate
+from benthic.server.running.schedules import cron_columns
+from benthic.server.storage import assistants, checkpoints, claims, crons, runs, tables, threads
 from benthic.server.storage.database import JSON_OPTIONS, upgrade
 from benthic.server.storage.filters import EVERYTHING, Scope, allows, containing, contains
 from benthic.server.storage.leases import EditLease, LeaseLost, RunLease, under
@@ -247,3 +249,14 @@ def test_the_database_filters_as_python_does(database, seed):
         assert matching(containing(table.c["values"], part)) == {
             name for name, document in documents.items() if contains(document, part)
         }, part
+
+
+def test_a_cron_whose_last_tick_has_come_neither_fails_nor_stops_a_start(database, monkeypatch):
+    do, year = database.run_blocking, now().year + 2
+    do(assistants.ensure_defaults, {"g": None})
+    body = CronCreate(assistant_id="g", schedule=f"0 0 0 1 1 * {year}")
+    cron = cron_columns("once", assistants.default_id("g"), None, body) | {"declared": False}
+    tick = do(crons.create, EVERYTHING, cron)["next_run_date"]
+    monkeypatch.setattr(crons, "now", lambda: tick.replace(second=1))
+    do(crons.declare, [])
+    assert do(crons.advance, "once")["next_run_date"] is None

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
+from croniter import CroniterBadDateError
 
 from benthic.db import queries
 from benthic.db.queries import Row, first, now, rows
@@ -24,7 +25,10 @@ def public(cron: Row) -> Row:
 
 
 def _next_run(cron: Row) -> datetime | None:
-    tick = next_tick(cron["schedule"], cron["timezone"], now())
+    try:
+        tick = next_tick(cron["schedule"], cron["timezone"], now())
+    except CroniterBadDateError:  # a seventh field names years, and they are over
+        return None
     return tick if cron["enabled"] and not (cron["end_time"] and tick > cron["end_time"]) else None
 
 
