@@ -260,3 +260,15 @@ def test_a_cron_whose_last_tick_has_come_neither_fails_nor_stops_a_start(databas
     monkeypatch.setattr(crons, "now", lambda: tick.replace(second=1))
     do(crons.declare, [])
     assert do(crons.advance, "once")["next_run_date"] is None
+
+
+def test_a_default_assistant_takes_its_graphs_new_description_unless_it_was_edited(database):
+    do, plain, edited = database.run_blocking, assistants.default_id("plain"), assistants.default_id("edited")
+    do(assistants.ensure_defaults, {"plain": None, "edited": "old"})
+    do(assistants.update, EVERYTHING, edited, {"description": "mine", "metadata": {}})
+    do(assistants.ensure_defaults, {"plain": "new", "edited": "new"})
+    assert [do(assistants.get, EVERYTHING, each)["description"] for each in (plain, edited)] == [
+        "new",
+        "mine",
+    ]
+    assert do(assistants.choose_version, EVERYTHING, edited, 1)["description"] == "new"

@@ -29,11 +29,14 @@ def _visible(scope: Scope) -> Condition:
 
 
 def ensure_defaults(db: sa.Connection, descriptions: Mapping[str, str | None]) -> list[str]:
-    """Returns the names that an app's only graph had before."""
+    """Give each graph its default assistant. Returns the names that an app's only graph had before."""
     for graph_id, description in descriptions.items():
         settings: Row = {"graph_id": graph_id, "name": graph_id, "description": description}
         settings |= {"metadata": {"created_by": "system"}, "config": {}, "context": {}}
         create(db, EVERYTHING, default_id(graph_id), settings, keep=True, is_default=True)
+        for table in (assistants, history):  # the first version is the app's, and later ones are its users'
+            original = table.c.assistant_id == default_id(graph_id), table.c.version == 1
+            db.execute(table.update().where(*original).values(description=description))
     is_sole, is_served = (
         len(descriptions) == 1,
         assistants.c.assistant_id.in_([*map(default_id, descriptions)]),
