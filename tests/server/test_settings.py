@@ -4,6 +4,7 @@ import json
 import secrets
 import sys
 import uuid
+from contextlib import closing
 
 import pytest
 
@@ -114,6 +115,12 @@ def test_a_graph_gets_its_context_and_the_chosen_headers(server, ann):
 def test_bytes_and_half_a_surrogate_reach_the_client(ann):
     thread = ann.threads.create()["thread_id"]
     states = [ann.runs.wait(thread, "odd", input={}), ann.threads.get(thread)["values"]]
+    with closing(
+        ann.threads.join_stream(thread, stream_mode=["lifecycle", "state_update"], last_event_id="-")
+    ) as stream:
+        next(stream)
+        ann.threads.update_state(thread, {"pause": "no"})
+        states.append(next(part for part in stream if part.event == "state_update").data["state"]["values"])
     for state in [*states, ann.threads.get_state(thread)["values"]]:
         assert (state["seen"]["bytes"], state["seen"]["id"], state["seen"]["text"][:4]) == (
             "//77",

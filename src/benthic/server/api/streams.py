@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from benthic.db.queries import Row
-from benthic.server import bodies
+from benthic.server import bodies, wire
 from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
@@ -235,7 +235,7 @@ async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: 
             elif "state_update" in modes and thread["state_updated_at"] != seen["state_updated_at"]:
                 seen = thread
                 state = await read_state(call, thread, bodies.StateQuery())
-                yield _frame("state_update", encode({"state": state, "thread_id": thread_id}))
+                yield _frame("state_update", wire.encode_streamed({"state": state, "thread_id": thread_id}))
             elif not await watch.changed():
                 yield HEARTBEAT
 

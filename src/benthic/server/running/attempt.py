@@ -280,7 +280,7 @@ class Attempt:
                         writer.write(name, wire.encode_streamed(data))
         except ParentCommand as jump:
             # LangGraph has put the parent's name in it, which for a root graph is empty.
-            writer.write("command", encode(replace(jump.args[0], graph=Command.PARENT)))
+            writer.write("command", wire.encode_streamed(replace(jump.args[0], graph=Command.PARENT)))
         except (Exception, SystemExit) as error:  # noqa: BLE001 - the app's own code; the run reports it
             self._error = error
 
