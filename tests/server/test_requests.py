@@ -61,6 +61,12 @@ def test_cors_invites_only_the_origins_named(guarded):
         ("/assistants", '{"graph_id": "nobody"}', "no graph 'nobody'"),
         ("/runs/crons", '{"assistant_id": "chat", "schedule": "0 0 31 2 *"}', "cron expression"),
         ("/runs/crons", '{"assistant_id": "chat", "schedule": "0 0 * * *", "timezone": "../x"}', "time zone"),
+        (
+            "/runs/crons",
+            '{"assistant_id": "chat", "schedule": "0 0 * * *", "end_time": "9999-12-31T23:59:59-05:00"}',
+            "end_time: must be",
+        ),
+        ("/runs/crons/count", '{"assistant_id": ""}', "Invalid assistant ''"),
         ("/store/items/search", '{"filter": {"n": {"$near": 1}}}', "$near"),
     ],
     ids=lambda value: value[:30],

@@ -44,6 +44,13 @@ def _timezone(name: str) -> str:
     return name
 
 
+def _moment(moment: datetime) -> datetime:
+    try:
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except OverflowError as error:
+        raise ValueError("must be within the years 1 to 9999 in UTC") from error
+
+
 def _uuid(text: str) -> str:
     try:
         return str(UUID(text))
@@ -72,7 +79,7 @@ Limit = Annotated[int, Field(ge=1, le=limits.PAGE_ITEMS)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Schedule = Annotated[str, Field(max_length=200), AfterValidator(_schedule)]
 Timezone = Annotated[str, AfterValidator(_timezone)]
-Moment = Annotated[datetime, AfterValidator(lambda moment: moment.replace(tzinfo=moment.tzinfo or UTC))]
+Moment = Annotated[datetime, AfterValidator(_moment)]
 Nodes = Literal["*"] | list[str]
 Label = Annotated[str, Field(pattern=r"^[^.\x00]+$")]
 Namespace = Annotated[list[Label], Field(max_length=100)]

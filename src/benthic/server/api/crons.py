@@ -39,7 +39,8 @@ async def create_cron(call: ApiCall, body: bodies.CronCreate, thread_id: str | N
 
 
 async def _may_search(call: ApiCall, body: bodies.CronFilter) -> Scope:
-    body.assistant_id = body.assistant_id and call.admission.assistant_id(body.assistant_id)
+    if body.assistant_id is not None:
+        body.assistant_id = call.admission.assistant_id(body.assistant_id)
     return await call.authorize("crons", "search", **{"limit": 0, "offset": 0} | body.model_dump())
 
 
