@@ -110,6 +110,7 @@ def test_a_run_has_a_priced_span_for_each_call_at_any_depth(server, client, reco
         ),
         ("quotes", "LookupError", "No city …, nor …, for [CRM_TOKEN]"),
         ("limit", "LimitReached", "Too many steps."),
+        ("named as a limit", "LimitReached", "No credit for …"),
     ],
 )
 def test_a_failure_keeps_its_true_cause(client, records, how, kind, message):

@@ -15,6 +15,8 @@ from langgraph.types import interrupt
 from langgraph_sdk import Auth
 from pydantic import BaseModel
 
+from benthic.web.errors import LimitReached
+
 DATA = Path(os.environ["BENTHIC_SERVER_DATA"])
 auth = Auth()
 model = ChatOpenAI(model="gpt-5.5", use_responses_api=True, max_retries=0)
@@ -108,7 +110,9 @@ async def fail(state):
         case "quotes":
             raise LookupError(f"No city {text.upper()}, nor id{text[3:]}, for {os.environ['CRM_TOKEN']}")
         case "limit":
-            raise type("LimitReached", (Exception,), {})("Too many steps.")
+            raise LimitReached("Too many steps.")
+        case "named as a limit":
+            raise type("LimitReached", (Exception,), {})(f"No credit for {text}")
     return {}
 
 

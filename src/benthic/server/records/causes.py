@@ -18,9 +18,9 @@ from pydantic import ValidationError
 from benthic.base.errors import explain_invalid
 from benthic.base.secrets import Redactor, hide_secrets
 from benthic.base.text import well_formed
+from benthic.web.errors import LimitReached
 from benthic.web.routing import Json, encode
 
-LIMIT_REACHED = "LimitReached"
 MAX_CHARACTERS = 500
 _GAP = "…"
 _GROUP_MEMBERS = 5
@@ -56,7 +56,7 @@ def innermost(error: BaseException) -> BaseException:
 
 
 def is_limit(error: BaseException) -> bool:
-    return any(type(member).__name__ == LIMIT_REACHED for member in _members(error))
+    return any(isinstance(member, LimitReached) for member in _members(error))
 
 
 def cause_of(error: BaseException, data: object, public: str = "") -> Json:
@@ -106,7 +106,7 @@ def _message(error: BaseException, private: str | None, public: str) -> str:
     if isinstance(error, AssertionError) and not error.args and own:
         return hide_secrets(linecache.getline(own[-1][0].f_code.co_filename, own[-1][1]).strip())
     text = well_formed(hide_secrets(_said(error))).replace("\0", "")
-    if type(error).__name__ == LIMIT_REACHED:
+    if isinstance(error, LimitReached):
         return text
     text = Redactor(os.environ.items(), _GAP, _SHORTEST_VARIABLE)(text)
     raiser = list(traceback.walk_tb(error.__traceback__))[-1:]

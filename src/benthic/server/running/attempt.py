@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessageChunk, message_chunk_to_message
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import ParentCommand
+from langgraph.errors import ParentCommand, UnknownInterruptError
 from langgraph.types import Command, Send
 
 from benthic.base.errors import BenthicError
@@ -351,7 +351,7 @@ class Attempt:
         if failure:
             last.append(writer.stamp("error", encode(failure)))
             # A refused answer leaves the question open.
-            if not (changes.get("interrupts") and failure["error"] == "UnknownInterruptError"):
+            if not (changes.get("interrupts") and isinstance(self._error, UnknownInterruptError)):
                 changes |= {"resting_status": "error", "error": failure}
         elif self._cut_short and changes and not changes["interrupts"]:
             changes["resting_status"] = "idle"
