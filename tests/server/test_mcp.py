@@ -8,7 +8,8 @@ import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
-from support.served_apps import Job, bearer, say
+from support.agent_server import AgentServer
+from support.served_apps import APP, Job, bearer, say
 from support.waiting import eventually
 
 
@@ -76,3 +77,10 @@ def test_a_call_that_is_dropped_stops_its_run(served):
     ):
         job.reach("two")
     eventually(lambda: served.log().count('"status": "stopped"') > stopped)
+
+
+def test_a_deleted_default_assistant_takes_only_its_own_tool_away(tmp_path):
+    with AgentServer(APP, tmp_path / "data") as server:
+        assert server.http.delete("/assistants/chat").status_code == 204
+        result = with_client(server, lambda client: client.call_tool("double", {"n": 4}))
+    assert result.content[0].text == "8"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -23,7 +23,7 @@ from benthic.server.api.runs import admit
 from benthic.server.api.streams import _outcome
 from benthic.server.running.engine import detached
 from benthic.server.storage import assistants, filters
-from benthic.web.errors import HttpError
+from benthic.web.errors import HttpError, NotFound
 from benthic.web.logs import log
 from benthic.web.routing import Json, encode
 
@@ -64,7 +64,10 @@ class McpExchange(Response):
         """By the name of their tool. A graph's default assistant is open to all, as it is for runs."""
         call, search = self._call, bodies.AssistantSearch(limit=limits.PAGE_ITEMS, sort_order="asc")
         graphs = call.services.graphs.sources
-        defaults = [await call.admission.assistant(call.caller, name) for name in graphs]
+        defaults = []
+        for graph_id in graphs:
+            with suppress(NotFound):  # it was deleted
+                defaults.append(await call.admission.assistant(call.caller, graph_id))
         found = await call.database.run(assistants.search, self._visible, graphs, search)
         by_id = {assistant["assistant_id"]: assistant for assistant in [*defaults, *found]}
         names = {key: re.sub(r"[^\w-]+", "_", one["name"], flags=re.ASCII)[:50] for key, one in by_id.items()}
