@@ -10,6 +10,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.server.application import load_application
+from benthic.server.manifest import HeaderChoice
 from benthic.server.storage.tables import threads
 from support.agent_server import AgentServer
 from support.postgres import new_database
@@ -110,6 +111,11 @@ def test_a_graph_gets_its_context_and_the_chosen_headers(server, ann):
     assert (
         ann.runs.wait(None, "mirror", input={}, context={"tone": "dry", "other": 1})["seen"]["tone"] == "dry"
     )
+
+
+def test_both_spellings_of_chosen_headers_count_together():
+    choice = HeaderChoice(includes=["x-one"], include=["x-two"])
+    assert choice.takes("x-one") and choice.takes("x-two")
 
 
 def test_bytes_and_half_a_surrogate_reach_the_client(ann):

@@ -53,7 +53,7 @@ class HeaderChoice(Protective):
 
     def takes(self, header: str) -> bool:
         """A header that holds a credential is taken only by its exact name, never by a pattern."""
-        wanted = [pattern.lower() for pattern in self.includes or self.include or ()]
+        wanted = [pattern.lower() for pattern in (*(self.includes or ()), *(self.include or ()))]
         barred = [*(self.excludes or ()), *(self.exclude or ())]
         barred += () if header in wanted else _CREDENTIAL_HEADERS
         return any(fnmatchcase(header, pattern) for pattern in wanted) and not any(
