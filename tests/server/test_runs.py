@@ -216,3 +216,11 @@ def test_a_thread_takes_only_so_many_unfinished_runs(served, client, thread):
     replies = [served.http.post(f"/threads/{thread}/runs", json=body) for _ in range(101)]
     assert [reply.status_code for reply in replies] == [200] * 100 + [429]
     client.threads.delete(thread)
+
+
+def test_cancelling_many_can_wait_for_their_end(served, client, thread):
+    job = Job(served)
+    run = client.runs.create(thread, "mirror", input={}, config={"configurable": {"slow_exit": job.name}})
+    job.reach("leaving")
+    served.http.post("/runs/cancel?wait=true", json={"thread_id": thread, "status": "all"}).raise_for_status()
+    assert client.runs.get(thread, run["run_id"])["status"] not in ("pending", "running")

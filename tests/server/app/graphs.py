@@ -118,6 +118,9 @@ async def mirror(config, runtime: ServerRuntime):
         return {"seen": seen, "made_for": made_for}
 
     yield chain(Seen, look, context_schema=Context).compile()
+    if config["configurable"].get("slow_exit") and runtime.execution_runtime:
+        mark(config["configurable"]["slow_exit"], "leaving")
+        await asyncio.sleep(0.5)
 
 
 odd = chain(

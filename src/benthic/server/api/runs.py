@@ -10,6 +10,7 @@ from benthic.server import bodies
 from benthic.server.api.routing import ApiCall, ApiRoutes, paged, selected
 from benthic.server.api.state import check_address
 from benthic.server.storage import runs, threads
+from benthic.server.storage.filters import Scope
 from benthic.server.storage.tables import UNFINISHED
 from benthic.web.errors import NotFound
 from benthic.web.routing import no_content, reply
@@ -90,17 +91,7 @@ async def cancel_run(call: ApiCall, thread_id: str, run_id: str, body: bodies.Ca
     """A run that has finished is left as it is."""
     scope = await call.authorize("threads", "update", thread_id=thread_id, action=body.action, metadata={})
     await call.database.run(runs.get, scope, thread_id, run_id)
-    one = bodies.CancelMany.model_validate(
-        {"thread_id": thread_id, "run_ids": [run_id], "action": body.action}
-    )
-    with call.services.feeds.watch(thread_id) as watch:
-        await call.services.runner.cancel(scope, one, "requested")
-        while (
-            body.wait
-            and (run := await call.database.run(runs.progress, run_id))
-            and run["status"] in UNFINISHED
-        ):
-            await watch.changed()
+    await _cancel(call, scope, bodies.CancelMany(thread_id=thread_id, run_ids=[run_id], **body.model_dump()))
     return Response(status_code=204 if body.wait else 202)
 
 
@@ -111,5 +102,16 @@ async def cancel_runs(call: ApiCall, body: bodies.CancelMany) -> Response:
     )
     if body.thread_id and not await call.database.run(threads.find, scope, body.thread_id):
         raise NotFound("Thread", body.thread_id)
-    await call.services.runner.cancel(scope, body, "requested")
+    await _cancel(call, scope, body)
     return no_content()
+
+
+async def _cancel(call: ApiCall, scope: Scope, body: bodies.CancelMany) -> None:
+    cancelled = await call.services.runner.cancel(scope, body, "requested")
+    if not body.wait:
+        return
+    for each in cancelled:
+        thread_id, run_id = each["thread_id"], each["run_id"]
+        with call.services.feeds.watch(thread_id) as watch:
+            while (run := await call.database.run(runs.progress, run_id)) and run["status"] in UNFINISHED:
+                await watch.changed()
