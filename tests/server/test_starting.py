@@ -1,3 +1,4 @@
+import argparse
 import json
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from benthic.base.secrets import hide_secrets
 from benthic.db.engines import postgres_url
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder
-from benthic.server.options import ServeOptions
+from benthic.server.options import ServeOptions, add_arguments
 from support.served_apps import APP
 
 
@@ -89,6 +90,14 @@ def test_secrets_are_known_by_name_or_by_look(monkeypatch, name, value, secret):
 def test_the_data_of_a_projects_build_is_not_in_the_build(tmp_path):
     assert ServeOptions(tmp_path / ".mda" / "build").data_folder == tmp_path.resolve() / ".mda" / "data"
     assert ServeOptions(tmp_path).data_folder == tmp_path.resolve() / ".mda" / "data"
+
+
+@pytest.mark.parametrize("text", ["inf", "nan", "soon"])
+def test_a_grace_that_cannot_be_waited_out_is_refused(text):
+    add_arguments(parser := argparse.ArgumentParser(exit_on_error=False))
+    assert parser.parse_args(["--grace", "0.5"]).grace == 0.5
+    with pytest.raises(argparse.ArgumentError, match="number of seconds"):
+        parser.parse_args(["--grace", text])
 
 
 def refusal(data, *args):

@@ -1,9 +1,11 @@
 """How a server is started. Light to import, for command lines."""
 
 import argparse
+import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
@@ -62,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_origins(parser)
     add(
         "--grace",
-        type=float,
+        type=_seconds,
         default=ServeOptions.grace,
         metavar="SECONDS",
         help="how long runs may go on at shutdown, before they are left to another process",
@@ -93,6 +95,13 @@ def add_origins(parser: argparse.ArgumentParser) -> None:
         metavar="ORIGIN",
         help="a site whose pages may call the server, such as http://localhost:3000; repeatable",
     )
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(seconds := float(text)):
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 10")
 
 
 def _revision(text: str) -> int:
