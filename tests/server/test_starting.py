@@ -10,6 +10,7 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.db.engines import postgres_url
+from benthic.server.allowances import read_limits
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder
 from benthic.server.options import ServeOptions, add_arguments
@@ -85,6 +86,11 @@ def test_secrets_are_known_by_name_or_by_look(monkeypatch, name, value, secret):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # it holds the value too
     monkeypatch.setenv(name, value)
     assert hide_secrets(value) == (value.replace(secret, f"[{name}]") if secret else value)
+
+
+def test_a_key_of_limits_that_is_not_text_is_named():
+    with pytest.raises(ValueError, match="guests has no key 5"):
+        read_limits({"guests": {5: 1}})
 
 
 def test_the_data_of_a_projects_build_is_not_in_the_build(tmp_path):

@@ -92,7 +92,7 @@ def _table(name: str, value: object, keys: Collection[str] | None = None) -> Map
         if keys is not None and key not in keys:
             close = difflib.get_close_matches(str(key).lower(), keys, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
-            if key == "new_per_minute" or "guest" in key.lower():
+            if key == "new_per_minute" or "guest" in str(key).lower():
                 hint = f" Those of guests go in guests, which takes: {', '.join(GUEST_NAMES)}."
             raise ValueError(f"{name} has no key {key!r}.{hint} It takes: {', '.join(keys)}.")
     return value
