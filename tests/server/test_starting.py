@@ -1,5 +1,6 @@
 import argparse
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from benthic.server.allowances import read_limits
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder
 from benthic.server.options import ServeOptions, add_arguments
+from benthic.web import logs
 from support.served_apps import APP
 
 
@@ -86,6 +88,15 @@ def test_secrets_are_known_by_name_or_by_look(monkeypatch, name, value, secret):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # it holds the value too
     monkeypatch.setenv(name, value)
     assert hide_secrets(value) == (value.replace(secret, f"[{name}]") if secret else value)
+
+
+@pytest.mark.parametrize("formatter", [logs._Json, logs._Text])
+def test_a_traceback_is_masked_at_any_level(monkeypatch, caplog, formatter):
+    monkeypatch.setenv("A_TOKEN", "crm-hunter2")
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(caplog.handler, "formatter", formatter())
+    logs.log("run", error=ValueError("GET /?t=crm-hunter2"), status="rolled back")
+    assert "GET /?t=[A_TOKEN]" in caplog.text
 
 
 def test_a_key_of_limits_that_is_not_text_is_named():

@@ -84,7 +84,8 @@ def configure(log_format: str, level: str) -> None:
 
 
 def _guarded(record: logging.LogRecord, line: str) -> str:
-    return hide_secrets(line) if record.levelno >= logging.WARNING else line
+    is_trouble = record.levelno >= logging.WARNING or record.exc_info
+    return hide_secrets(line) if is_trouble else line
 
 
 class _Json(logging.Formatter):
