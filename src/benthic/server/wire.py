@@ -7,9 +7,9 @@ from langgraph.types import PregelTask, StateSnapshot
 from pydantic_core import from_json, to_json, to_jsonable_python
 
 from benthic.base.text import well_formed
-from benthic.web.routing import _OPTIONS, Json, _unknown, encode
+from benthic.web.routing import ENCODING, Json, encode
 
-_IN_HEX: Json = {**_OPTIONS, "bytes_mode": "hex"}
+_IN_HEX: Json = {**ENCODING, "bytes_mode": "hex"}
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 
 
@@ -19,7 +19,7 @@ def encode_streamed(value: Any) -> bytes:
     Bytes are in standard base64. Half a surrogate pair is replaced, as a model's chunk can end in one.
     """
     # Pydantic writes only URL-safe base64, and has no hook for bytes. Those strings differ in hex.
-    encoded, in_hex = _encode(value, _OPTIONS), _encode(value, _IN_HEX)
+    encoded, in_hex = _encode(value, ENCODING), _encode(value, _IN_HEX)
     if in_hex == encoded or in_hex.count(b'"') != encoded.count(b'"'):
         return encoded
     pieces = zip(encoded.split(b'"'), in_hex.split(b'"'), strict=True)
@@ -28,9 +28,9 @@ def encode_streamed(value: Any) -> bytes:
 
 def _encode(value: Any, options: Json) -> bytes:
     try:
-        return to_json(value, fallback=_unknown, **options)
+        return to_json(value, **options)
     except ValueError:
-        return encode(well_formed(to_jsonable_python(value, fallback=_unknown, **options)))
+        return encode(well_formed(to_jsonable_python(value, **options)))
 
 
 def plain(value: Any) -> Any:

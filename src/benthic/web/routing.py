@@ -19,14 +19,6 @@ from benthic.web.errors import HttpError, Invalid, TooLarge
 Json = dict[str, Any]
 MB = 2**20
 MAX_NESTING = 100
-_OPTIONS: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return to_json(value, fallback=_unknown, **_OPTIONS)
-    except PydanticSerializationError as error:
-        raise ValueError(f"A value can't be sent as JSON: {error}") from error
 
 
 def _unknown(value: Any) -> Any:
@@ -39,6 +31,16 @@ def _unknown(value: Any) -> Any:
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy
         return value.tolist()
     return None  # not its repr, which may show a key
+
+
+ENCODING: Json = {"fallback": _unknown, "bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return to_json(value, **ENCODING)
+    except PydanticSerializationError as error:
+        raise ValueError(f"A value can't be sent as JSON: {error}") from error
 
 
 def failure(error: BaseException) -> Json:

@@ -20,7 +20,7 @@ from benthic.server import bodies, limits
 from benthic.server.api.assistants import input_schema
 from benthic.server.api.routing import ApiCall
 from benthic.server.api.runs import admit
-from benthic.server.api.streams import _outcome
+from benthic.server.api.streams import await_outcome
 from benthic.server.running.engine import detached
 from benthic.server.storage import assistants, filters
 from benthic.web.errors import HttpError, NotFound
@@ -109,7 +109,7 @@ class McpExchange(Response):
         new = await admit(self._call, None, request)
         try:
             await services.runner.submit([new])
-            async with aclosing(_outcome(services, dict(new.columns))) as chunks:
+            async with aclosing(await_outcome(services, dict(new.columns))) as chunks:
                 return from_json(b"".join([chunk async for chunk in chunks]))
         except asyncio.CancelledError:  # the client has gone, and nobody else knows of this run
             only = bodies.CancelMany(thread_id=new.columns["thread_id"], status="all")

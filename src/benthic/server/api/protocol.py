@@ -18,7 +18,7 @@ from benthic.server.access import authenticate
 from benthic.server.api.following import Follower, latest_seq, open_questions
 from benthic.server.api.routing import ApiCall, ApiRoutes, path_parameter
 from benthic.server.api.runs import start
-from benthic.server.api.streams import HEARTBEAT, _Following
+from benthic.server.api.streams import HEARTBEAT, LiveResponse
 from benthic.server.protocol import STREAM_MODES
 from benthic.server.services import ServerServices
 from benthic.server.storage import runs, threads
@@ -115,7 +115,7 @@ async def stream_events(call: ApiCall, thread_id: str, body: bodies.Subscription
                 )
                 yield b"".join(sent) or HEARTBEAT
 
-    return _Following(frames(), "text/event-stream", {})
+    return LiveResponse(frames(), "text/event-stream", {})
 
 
 def socket_route(services: ServerServices) -> WebSocketRoute:

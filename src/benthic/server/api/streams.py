@@ -30,8 +30,8 @@ OnDisconnect = Callable[[], Awaitable[object]] | None
 HEARTBEAT = b": heartbeat\n\n"
 
 
-class _Following(StreamingResponse):
-    """Sends its headers at once: they tell the client where to come back to if the connection breaks."""
+class LiveResponse(StreamingResponse):
+    """A streamed reply. Its headers go at once: they say where to come back to if the connection breaks."""
 
     def __init__(
         self, chunks: Chunks, media_type: str, headers: Row, on_disconnect: OnDisconnect = None
@@ -140,7 +140,8 @@ async def _run_events(
         )
 
 
-async def _outcome(services: ServerServices, run: Row) -> Chunks:
+async def await_outcome(services: ServerServices, run: Row) -> Chunks:
+    """Yield a run's result as JSON, after newlines that keep the connection open until then."""
     database, run_id = services.database, run["run_id"]
     with services.feeds.watch(run["thread_id"], for_a_run=True, result_of=run_id) as watch:
         while (progress := await database.run(runs.outcome, run_id)) and "result" not in progress:
@@ -178,12 +179,12 @@ async def _join(call: ApiCall, thread_id: str, run_id: str, body: bodies.Join) -
 
 def _as_events(chunks: Chunks, run: Row, on_disconnect: OnDisconnect, query: str = "") -> Response:
     headers = {"Content-Location": run_path(run), "Location": f"{run_path(run)}/stream{query}"}
-    return _Following(chunks, "text/event-stream", headers, on_disconnect)
+    return LiveResponse(chunks, "text/event-stream", headers, on_disconnect)
 
 
 def _as_outcome(call: ApiCall, run: Row, on_disconnect: OnDisconnect) -> Response:
     headers = {"Content-Location": run_path(run), "Location": f"{run_path(run)}/join"}
-    return _Following(_outcome(call.services, run), "application/json", headers, on_disconnect)
+    return LiveResponse(await_outcome(call.services, run), "application/json", headers, on_disconnect)
 
 
 @routes.on("POST", "/runs/wait", "/threads/{thread_id}/runs/wait")
@@ -219,7 +220,7 @@ async def stream_thread(call: ApiCall, thread_id: str, body: bodies.ThreadStream
     last_event_id = call.request.headers.get("last-event-id")
     after = _position(last_event_id) if last_event_id else None
     after = await call.services.feeds.latest(thread_id) if after is None else after
-    return _Following(_thread_events(call, scope, thread, after, body.stream_mode), "text/event-stream", {})
+    return LiveResponse(_thread_events(call, scope, thread, after, body.stream_mode), "text/event-stream", {})
 
 
 async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: int, modes: Any) -> Chunks:
