@@ -2,8 +2,11 @@
 
 import asyncio
 import fcntl
+import math
+import operator
 import sqlite3
 import threading
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -17,12 +20,8 @@ from langgraph.store.base import Op, Result
 from langgraph.store.sqlite import SqliteStore
 
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    locked,
-    set_up,
-)
+from benthic.base.storage import locked, set_up
 from benthic.db.engines import connect
-from benthic.server.backends.vectors import WithoutExtensions
 from benthic.server.storage.database import (
     ANYTHING,
     JSON_OPTIONS,
@@ -121,6 +120,28 @@ class SqliteDatabase(Database):
         with self._turn:
             self._connection.close()
             self._engine.dispose()
+
+
+class WithoutExtensions(sqlite3.Connection):
+    """Stands in for the sqlite-vec extension, on a Python whose SQLite can't load one, as pyenv's.
+
+    It gives LangGraph's store the one function that it loads the extension for.
+    """
+
+    def enable_load_extension(self, enable: bool, /) -> None:
+        pass
+
+    def load_extension(self, name: str, /, **_: object) -> None:
+        self.create_function("vec_distance_cosine", 2, _cosine_distance, deterministic=True)
+
+
+def _cosine_distance(packed: bytes, other_packed: bytes) -> float:
+    one, other = array("f", packed), array("f", other_packed)
+    if len(one) != len(other):
+        raise ValueError("The vectors differ in length.")
+    lengths = math.hypot(*one) * math.hypot(*other)
+    product: float = sum(map(operator.mul, one, other))
+    return 1 - product / lengths if lengths else 1
 
 
 class SqliteItems(SqliteStore):
