@@ -1,10 +1,13 @@
 """Refusals, each with the HTTP status that a client sees."""
 
+from collections.abc import Mapping
+
 from benthic.base.errors import BenthicError
 
 
 class HttpError(BenthicError):
     status = 400
+    headers: Mapping[str, str] | None = None
 
 
 class Unauthenticated(HttpError):

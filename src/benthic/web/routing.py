@@ -1,7 +1,6 @@
 """What our HTTP routes share: reading a body within limits, and answering in JSON."""
 
 import codecs
-from collections import ChainMap
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -26,7 +25,7 @@ def _unknown(value: Any) -> Any:
         return failure(value)
     if isinstance(value, Send):
         return {"node": value.node, "input": value.arg}
-    if isinstance(value, Mapping | ChainMap):
+    if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy
         return value.tolist()
@@ -65,7 +64,7 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 
 def refusal(problem: HttpError) -> Response:
     headers = {"Retry-After": "1"} if problem.status in (429, 503) else None
-    return reply({"detail": problem.args[0]}, problem.status, getattr(problem, "headers", None) or headers)
+    return reply({"detail": problem.args[0]}, problem.status, problem.headers or headers)
 
 
 def no_content() -> Response:

@@ -68,7 +68,7 @@ class RunRecorder:
         self._loop = asyncio.get_running_loop()
         self._trace = shared.tracing.of(run) if shared.tracing else None
         watchers: list[SpanWatcher] = [self, self._trace] if self._trace else [self]
-        self._spans = SpanHandler([budget, *watchers] if budget else watchers, run_data)
+        self.spans = SpanHandler([budget, *watchers] if budget else watchers, run_data)
         self._unsaved: deque[Span] = deque()
         self._saves: set[asyncio.Task[None]] = set()
         self._has_spans = run["attempt"] > 1
@@ -77,14 +77,10 @@ class RunRecorder:
         self._is_tallied = False
         self._timer = self._loop.call_later(SAVE_SECONDS, self._tick)
 
-    @property
-    def spans(self) -> SpanHandler:
-        return self._spans
-
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Record the calls that are made within, in any task or thread."""
-        token = _span_handler.set(self._spans)
+        token = _span_handler.set(self.spans)
         try:
             yield
         finally:
@@ -103,11 +99,11 @@ class RunRecorder:
     async def ending(self, outcome: str, error: BaseException | None = None) -> records.RecordEnding:
         """What to store in the transaction that ends the attempt."""
         self._timer.cancel()
-        self._spans.stop_all()
+        self.spans.stop_all()
         await self._settled()
         self._is_over = True
         ms = max(0, round((now() - self._run["start_at"]).total_seconds() * 1000))
-        self._ending = {"outcome": outcome, "error": error and self._spans.cause_of(error)}
+        self._ending = {"outcome": outcome, "error": error and self.spans.cause_of(error)}
         changes = self._ending | {"ms": None if outcome == "pending" else ms}
         spans = self._rows(set(self._unsaved.copy())) if self._has_spans else None
         return records.RecordEnding(changes | {"revision": self._shared.settings.revision}, spans)
@@ -116,7 +112,7 @@ class RunRecorder:
         """An attempt that lost its run may store no outcome, but what it spent still counts."""
         self._timer.cancel()
         self._is_over = True
-        self._spans.stop_all()
+        self.spans.stop_all()
         if self._has_spans and not is_stored:
             self._save_soon(True)
         if self._trace:
