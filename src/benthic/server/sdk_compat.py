@@ -43,11 +43,9 @@ def require_known_handlers(auth: Auth) -> None:
     """Refuse a handler that `handler_for` would never find: where there is none, everything is allowed."""
     for key in auth._handlers:
         match key:
-            case (str(resource), str(action)) if resource in _ACTIONS and action in {
-                "*",
-                *_ACTIONS[resource],
-            }:
-                continue
+            case (str(resource), str(action)) if resource in _ACTIONS:
+                if action == "*" or action in _ACTIONS[resource]:
+                    continue
         known = "; ".join(f"{name}: {', '.join(sorted(_ACTIONS[name]))}" for name in _ACTIONS if name != "*")
         raise BenthicError(
             f"The Auth object has a handler for {key!r}, which this server would never call. "

@@ -149,10 +149,8 @@ class Webhooks:
             if status < 300:
                 log("webhook sent", run_id=run_id, status=status)
                 return True
-            cause, is_last = (
-                f"The answer was {status}.",
-                is_last or not (status in (408, 429) or status >= 500),
-            )
+            is_temporary = status in (408, 429) or status >= 500
+            cause, is_last = f"The answer was {status}.", is_last or not is_temporary
         log("webhook failed", level=logging.WARNING, run_id=run_id, cause=cause, will_retry=not is_last)
         return is_last
 

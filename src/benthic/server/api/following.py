@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import suppress
 
 from benthic.db.queries import Row
@@ -42,15 +42,15 @@ async def latest_seq(services: ServerServices, thread: Row) -> int:
 def _is_wanted(notice: ProtocolEvent, wish: bodies.Subscription) -> bool:
     if notice.channel not in wish.channels and notice.method not in wish.channels:
         return False
-    return not wish.namespaces or any(
-        0
-        <= len(notice.namespace) - len(prefix)
-        <= (len(notice.namespace) if wish.depth is None else wish.depth)
-        and all(
-            part in (own, own.partition(":")[0]) for part, own in zip(prefix, notice.namespace, strict=False)
-        )
-        for prefix in wish.namespaces
-    )
+    return not wish.namespaces or any(_is_under(notice.namespace, top, wish.depth) for top in wish.namespaces)
+
+
+def _is_under(namespace: Sequence[str], prefix: Sequence[str], depth: int | None) -> bool:
+    """Whether it is at most `depth` levels below the prefix, whose parts may leave out a task's id."""
+    levels = len(namespace) - len(prefix)
+    if levels < 0 or (depth is not None and levels > depth):
+        return False
+    return all(part in (own, own.partition(":")[0]) for part, own in zip(prefix, namespace, strict=False))
 
 
 class Follower:

@@ -129,8 +129,9 @@ async def _input_of(request: Request) -> Any:
     # Any page can send plain text with no preflight, so only pages that were named may. Studio does.
     if kind != "application/json" and not (kind == "text/plain" and request.scope.get(FROM_NAMED_ORIGIN)):
         raise NotJson("Send the body with `Content-Type: application/json`.")
-    given = parse_json(body)
-    return query | given if isinstance(given, dict) else query if given is None else given
+    if (given := parse_json(body)) is None:
+        return query
+    return query | given if isinstance(given, dict) else given
 
 
 def selected(row: Row, names: Sequence[str]) -> Row:

@@ -37,11 +37,10 @@ def _at(config: RunnableConfig, address: Json) -> RunnableConfig:
 
 
 async def check_address(call: ApiCall, thread_id: str, address: Json) -> None:
-    if checkpoint_id := address.get("checkpoint_id"):  # noqa: SIM102
-        if not await call.database.run(
-            checkpoints.exists, thread_id, address["checkpoint_ns"], checkpoint_id
-        ):
-            raise NotFound("Checkpoint", checkpoint_id)
+    if not (checkpoint_id := address.get("checkpoint_id")):
+        return
+    if not await call.database.run(checkpoints.exists, thread_id, address["checkpoint_ns"], checkpoint_id):
+        raise NotFound("Checkpoint", checkpoint_id)
 
 
 def _shown(snapshot: Any, names: Sequence[str]) -> Json:

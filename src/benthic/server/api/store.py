@@ -29,13 +29,10 @@ async def _allowed(call: ApiCall, action: str, namespace: list[str] | None, **re
 
 
 async def _checked(operation: Awaitable[T]) -> T:
+    """Answer 422 for a namespace, filter or number that the store refuses."""
     try:
         return await operation
-    except (
-        ValueError,
-        TypeError,
-        OverflowError,
-    ) as error:  # a namespace, filter or number that the store refuses
+    except (ValueError, TypeError, OverflowError) as error:
         raise Invalid(str(error)) from error
 
 

@@ -1,6 +1,7 @@
 """Routes that follow a run or a thread: as server-sent events, or as one reply at the end."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
@@ -89,11 +90,7 @@ def _position(last_event_id: str) -> int | None:
     """None for an id that we never gave out."""
     if last_event_id in ("", "-", "-1", "0-0"):
         return 0
-    return (
-        int(last_event_id)
-        if last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19
-        else None
-    )
+    return int(last_event_id) if re.fullmatch("[0-9]{1,18}", last_event_id) else None
 
 
 def _is_wanted(event: Event, modes: Collection[str]) -> bool:
@@ -133,11 +130,8 @@ async def _run_events(
     if progress and progress["attempt"] and not progress["events_expire_at"]:
         yield _gap("expired")
     if not failed:
-        yield (
-            _frame("error", encode(progress["error"]))
-            if progress and progress["error"]
-            else _frame("end", b"null")
-        )
+        error = progress and progress["error"]
+        yield _frame("error", encode(error)) if error else _frame("end", b"null")
 
 
 async def await_outcome(services: ServerServices, run: Row) -> Chunks:

@@ -39,9 +39,8 @@ class Admission:
 
     async def assistant(self, caller: CallerAccess, name: str) -> Row:
         assistant_id, scope = self.assistant_id(name), EVERYTHING
-        if assistant_id not in map(
-            assistants.default_id, [*self._graphs.sources, *self._graphs.former_names]
-        ):
+        graph_ids = [*self._graphs.sources, *self._graphs.former_names]
+        if assistant_id not in map(assistants.default_id, graph_ids):  # a default one is open to all
             scope = await caller.authorize(
                 "assistants", "read", {"assistant_id": assistant_id, "metadata": {}}
             )

@@ -37,10 +37,8 @@ def ensure_defaults(db: sa.Connection, descriptions: Mapping[str, str | None]) -
         for table in (assistants, history):  # the first version is the app's, and later ones are its users'
             original = table.c.assistant_id == default_id(graph_id), table.c.version == 1
             db.execute(table.update().where(*original).values(description=description))
-    is_sole, is_served = (
-        len(descriptions) == 1,
-        assistants.c.assistant_id.in_([*map(default_id, descriptions)]),
-    )
+    is_sole = len(descriptions) == 1
+    is_served = assistants.c.assistant_id.in_([*map(default_id, descriptions)])
     db.execute(assistants.update().where(is_served).values(is_sole=is_sole))
     former = sa.select(assistants.c.graph_id).where(
         assistants.c.is_sole, assistants.c.graph_id.not_in(list(descriptions))

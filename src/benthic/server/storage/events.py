@@ -112,11 +112,9 @@ def rebuild(db: sa.Connection, thread_id: str, sequence: int) -> bytes | None:
     line = db.execute(_LINEAGE, {"id": thread_id, "sequence": sequence}).all()
     if not line:
         return None
-    return (
-        bytes(line[0].data)
-        if line[0].size is None
-        else reduce(patches.apply, (row.data for row in line), b"")
-    )
+    if line[0].size is None:  # it was stored whole
+        return bytes(line[0].data)
+    return reduce(patches.apply, (row.data for row in line), b"")
 
 
 def result(db: sa.Connection, thread_id: str, run_id: str) -> bytes | None:
