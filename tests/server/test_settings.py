@@ -4,11 +4,13 @@ import json
 import secrets
 import sys
 import uuid
+from contextlib import closing
 
 import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.server.application import load_application
+from benthic.server.manifest import HeaderChoice
 from benthic.server.storage.tables import threads
 from support.agent_server import AgentServer
 from support.postgres import new_database
@@ -111,9 +113,20 @@ def test_a_graph_gets_its_context_and_the_chosen_headers(server, ann):
     )
 
 
+def test_both_spellings_of_chosen_headers_count_together():
+    choice = HeaderChoice(includes=["x-one"], include=["x-two"])
+    assert choice.takes("x-one") and choice.takes("x-two")
+
+
 def test_bytes_and_half_a_surrogate_reach_the_client(ann):
     thread = ann.threads.create()["thread_id"]
     states = [ann.runs.wait(thread, "odd", input={}), ann.threads.get(thread)["values"]]
+    with closing(
+        ann.threads.join_stream(thread, stream_mode=["lifecycle", "state_update"], last_event_id="-")
+    ) as stream:
+        next(stream)
+        ann.threads.update_state(thread, {"pause": "no"})
+        states.append(next(part for part in stream if part.event == "state_update").data["state"]["values"])
     for state in [*states, ann.threads.get_state(thread)["values"]]:
         assert (state["seen"]["bytes"], state["seen"]["id"], state["seen"]["text"][:4]) == (
             "//77",

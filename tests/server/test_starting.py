@@ -1,4 +1,6 @@
+import argparse
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -9,9 +11,11 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.base.secrets import hide_secrets
 from benthic.db.engines import postgres_url
+from benthic.server.allowances import read_limits
 from benthic.server.application import load_application
 from benthic.server.backends.sqlite import claim_folder
-from benthic.server.options import ServeOptions
+from benthic.server.options import ServeOptions, add_arguments
+from benthic.web import logs
 from support.served_apps import APP
 
 
@@ -86,9 +90,31 @@ def test_secrets_are_known_by_name_or_by_look(monkeypatch, name, value, secret):
     assert hide_secrets(value) == (value.replace(secret, f"[{name}]") if secret else value)
 
 
+@pytest.mark.parametrize("formatter", [logs._Json, logs._Text])
+def test_a_traceback_is_masked_at_any_level(monkeypatch, caplog, formatter):
+    monkeypatch.setenv("A_TOKEN", "crm-hunter2")
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(caplog.handler, "formatter", formatter())
+    logs.log("run", error=ValueError("GET /?t=crm-hunter2"), status="rolled back")
+    assert "GET /?t=[A_TOKEN]" in caplog.text
+
+
+def test_a_key_of_limits_that_is_not_text_is_named():
+    with pytest.raises(ValueError, match="guests has no key 5"):
+        read_limits({"guests": {5: 1}})
+
+
 def test_the_data_of_a_projects_build_is_not_in_the_build(tmp_path):
     assert ServeOptions(tmp_path / ".mda" / "build").data_folder == tmp_path.resolve() / ".mda" / "data"
     assert ServeOptions(tmp_path).data_folder == tmp_path.resolve() / ".mda" / "data"
+
+
+@pytest.mark.parametrize("text", ["inf", "nan", "soon"])
+def test_a_grace_that_cannot_be_waited_out_is_refused(text):
+    add_arguments(parser := argparse.ArgumentParser(exit_on_error=False))
+    assert parser.parse_args(["--grace", "0.5"]).grace == 0.5
+    with pytest.raises(argparse.ArgumentError, match="number of seconds"):
+        parser.parse_args(["--grace", text])
 
 
 def refusal(data, *args):

@@ -1,7 +1,6 @@
 """What our HTTP routes share: reading a body within limits, and answering in JSON."""
 
 import codecs
-from collections import ChainMap
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -19,14 +18,6 @@ from benthic.web.errors import HttpError, Invalid, TooLarge
 Json = dict[str, Any]
 MB = 2**20
 MAX_NESTING = 100
-_OPTIONS: dict[str, Any] = {"bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
-
-
-def encode(value: Any) -> bytes:
-    try:
-        return to_json(value, fallback=_unknown, **_OPTIONS)
-    except PydanticSerializationError as error:
-        raise ValueError(f"A value can't be sent as JSON: {error}") from error
 
 
 def _unknown(value: Any) -> Any:
@@ -34,11 +25,21 @@ def _unknown(value: Any) -> Any:
         return failure(value)
     if isinstance(value, Send):
         return {"node": value.node, "input": value.arg}
-    if isinstance(value, Mapping | ChainMap):
+    if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist") and not isinstance(value, type):  # NumPy
         return value.tolist()
     return None  # not its repr, which may show a key
+
+
+ENCODING: Json = {"fallback": _unknown, "bytes_mode": "base64", "inf_nan_mode": "null", "by_alias": False}
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return to_json(value, **ENCODING)
+    except PydanticSerializationError as error:
+        raise ValueError(f"A value can't be sent as JSON: {error}") from error
 
 
 def failure(error: BaseException) -> Json:
@@ -63,7 +64,7 @@ def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = Non
 
 def refusal(problem: HttpError) -> Response:
     headers = {"Retry-After": "1"} if problem.status in (429, 503) else None
-    return reply({"detail": problem.args[0]}, problem.status, getattr(problem, "headers", None) or headers)
+    return reply({"detail": problem.args[0]}, problem.status, problem.headers or headers)
 
 
 def no_content() -> Response:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -20,10 +20,10 @@ from benthic.server import bodies, limits
 from benthic.server.api.assistants import input_schema
 from benthic.server.api.routing import ApiCall
 from benthic.server.api.runs import admit
-from benthic.server.api.streams import _outcome
+from benthic.server.api.streams import await_outcome
 from benthic.server.running.engine import detached
 from benthic.server.storage import assistants, filters
-from benthic.web.errors import HttpError
+from benthic.web.errors import HttpError, NotFound
 from benthic.web.logs import log
 from benthic.web.routing import Json, encode
 
@@ -64,7 +64,10 @@ class McpExchange(Response):
         """By the name of their tool. A graph's default assistant is open to all, as it is for runs."""
         call, search = self._call, bodies.AssistantSearch(limit=limits.PAGE_ITEMS, sort_order="asc")
         graphs = call.services.graphs.sources
-        defaults = [await call.admission.assistant(call.caller, name) for name in graphs]
+        defaults = []
+        for graph_id in graphs:
+            with suppress(NotFound):  # it was deleted
+                defaults.append(await call.admission.assistant(call.caller, graph_id))
         found = await call.database.run(assistants.search, self._visible, graphs, search)
         by_id = {assistant["assistant_id"]: assistant for assistant in [*defaults, *found]}
         names = {key: re.sub(r"[^\w-]+", "_", one["name"], flags=re.ASCII)[:50] for key, one in by_id.items()}
@@ -106,7 +109,7 @@ class McpExchange(Response):
         new = await admit(self._call, None, request)
         try:
             await services.runner.submit([new])
-            async with aclosing(_outcome(services, dict(new.columns))) as chunks:
+            async with aclosing(await_outcome(services, dict(new.columns))) as chunks:
                 return from_json(b"".join([chunk async for chunk in chunks]))
         except asyncio.CancelledError:  # the client has gone, and nobody else knows of this run
             only = bodies.CancelMany(thread_id=new.columns["thread_id"], status="all")

@@ -1,6 +1,7 @@
 """Routes that follow a run or a thread: as server-sent events, or as one reply at the end."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
@@ -10,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from benthic.db.queries import Row
-from benthic.server import bodies
+from benthic.server import bodies, wire
 from benthic.server.api.routing import ApiCall, ApiRoutes
 from benthic.server.api.runs import get_run, run_path, start
 from benthic.server.api.state import read_state
@@ -30,8 +31,8 @@ OnDisconnect = Callable[[], Awaitable[object]] | None
 HEARTBEAT = b": heartbeat\n\n"
 
 
-class _Following(StreamingResponse):
-    """Sends its headers at once: they tell the client where to come back to if the connection breaks."""
+class LiveResponse(StreamingResponse):
+    """A streamed reply. Its headers go at once: they say where to come back to if the connection breaks."""
 
     def __init__(
         self, chunks: Chunks, media_type: str, headers: Row, on_disconnect: OnDisconnect = None
@@ -89,11 +90,7 @@ def _position(last_event_id: str) -> int | None:
     """None for an id that we never gave out."""
     if last_event_id in ("", "-", "-1", "0-0"):
         return 0
-    return (
-        int(last_event_id)
-        if last_event_id.isascii() and last_event_id.isdigit() and len(last_event_id) < 19
-        else None
-    )
+    return int(last_event_id) if re.fullmatch("[0-9]{1,18}", last_event_id) else None
 
 
 def _is_wanted(event: Event, modes: Collection[str]) -> bool:
@@ -133,14 +130,12 @@ async def _run_events(
     if progress and progress["attempt"] and not progress["events_expire_at"]:
         yield _gap("expired")
     if not failed:
-        yield (
-            _frame("error", encode(progress["error"]))
-            if progress and progress["error"]
-            else _frame("end", b"null")
-        )
+        error = progress and progress["error"]
+        yield _frame("error", encode(error)) if error else _frame("end", b"null")
 
 
-async def _outcome(services: ServerServices, run: Row) -> Chunks:
+async def await_outcome(services: ServerServices, run: Row) -> Chunks:
+    """Yield a run's result as JSON, after newlines that keep the connection open until then."""
     database, run_id = services.database, run["run_id"]
     with services.feeds.watch(run["thread_id"], for_a_run=True, result_of=run_id) as watch:
         while (progress := await database.run(runs.outcome, run_id)) and "result" not in progress:
@@ -178,12 +173,12 @@ async def _join(call: ApiCall, thread_id: str, run_id: str, body: bodies.Join) -
 
 def _as_events(chunks: Chunks, run: Row, on_disconnect: OnDisconnect, query: str = "") -> Response:
     headers = {"Content-Location": run_path(run), "Location": f"{run_path(run)}/stream{query}"}
-    return _Following(chunks, "text/event-stream", headers, on_disconnect)
+    return LiveResponse(chunks, "text/event-stream", headers, on_disconnect)
 
 
 def _as_outcome(call: ApiCall, run: Row, on_disconnect: OnDisconnect) -> Response:
     headers = {"Content-Location": run_path(run), "Location": f"{run_path(run)}/join"}
-    return _Following(_outcome(call.services, run), "application/json", headers, on_disconnect)
+    return LiveResponse(await_outcome(call.services, run), "application/json", headers, on_disconnect)
 
 
 @routes.on("POST", "/runs/wait", "/threads/{thread_id}/runs/wait")
@@ -219,7 +214,7 @@ async def stream_thread(call: ApiCall, thread_id: str, body: bodies.ThreadStream
     last_event_id = call.request.headers.get("last-event-id")
     after = _position(last_event_id) if last_event_id else None
     after = await call.services.feeds.latest(thread_id) if after is None else after
-    return _Following(_thread_events(call, scope, thread, after, body.stream_mode), "text/event-stream", {})
+    return LiveResponse(_thread_events(call, scope, thread, after, body.stream_mode), "text/event-stream", {})
 
 
 async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: int, modes: Any) -> Chunks:
@@ -235,7 +230,7 @@ async def _thread_events(call: ApiCall, scope: filters.Scope, seen: Row, after: 
             elif "state_update" in modes and thread["state_updated_at"] != seen["state_updated_at"]:
                 seen = thread
                 state = await read_state(call, thread, bodies.StateQuery())
-                yield _frame("state_update", encode({"state": state, "thread_id": thread_id}))
+                yield _frame("state_update", wire.encode_streamed({"state": state, "thread_id": thread_id}))
             elif not await watch.changed():
                 yield HEARTBEAT
 
