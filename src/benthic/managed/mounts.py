@@ -18,7 +18,7 @@ from benthic.managed.context import ORG_MEMORY, as_text
 from benthic.managed.environment import Environment
 from benthic.managed.identity.caller import Caller
 from benthic.settings.keys import key_in
-from benthic.workspace.files import Deadline, Entry, require_file, require_folder
+from benthic.workspace.files import Deadline, Entry, is_inside, require_file, require_folder
 
 Stored = dict[str, Any]  # content, encoding, modified_at, revision
 OVERFLOW = "/large_tool_results"
@@ -89,10 +89,12 @@ class ThreadFiles:
         with self.step.lock:
             before = _content(self.step.files[path]) if path in self.step.files else None
             data = change(before.encode(errors="replace") if isinstance(before, str) else before)
+            # What we keep there must not crowd out the agent's files, nor the folder escape the limits.
+            counts_all = is_inside(path, OVERFLOW)
             others = [
                 file
                 for name, file in self.step.files.items()
-                if name != path and not name.startswith(OVERFLOW)
+                if name != path and (counts_all or not is_inside(name, OVERFLOW))
             ]
             if (
                 len(others) >= MAX_FILES
