@@ -53,13 +53,21 @@ class RunOutput:
     def write(self, text: str) -> int:
         if not (fields := dict(_run_fields.get({}))):
             return self._stream.write(text)
-        *lines, self._unfinished.text = (getattr(self._unfinished, "text", "") + text).split("\n")
+        began_in, start = getattr(self._unfinished, "line", (fields, ""))
+        if began_in != fields:  # runs share threads
+            self._log([start], began_in)
+            start = ""
+        *lines, rest = (start + text).split("\n")
+        self._unfinished.line = fields, rest[:_MAX_PRINTED]
+        self._log(lines, fields)
+        return len(text)
+
+    def _log(self, lines: list[str], fields: dict[str, str]) -> None:
         for line in filter(str.strip, lines):
             level = "error" if line.lower().startswith("error") else "info"
             time = datetime.now(UTC).isoformat(timespec="milliseconds")
             entry = {"time": time, "level": level, "logger": "print", "event": line[:_MAX_PRINTED]}
             self._stream.write(json.dumps(entry | fields) + "\n")
-        return len(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
