@@ -1,5 +1,6 @@
 import pytest
 
+from benthic.agent.events import CUT_OFF, UNANSWERED
 from support.dcode import write
 from support.model_server import Call
 
@@ -72,6 +73,34 @@ def test_a_new_message_instead_of_a_decision_leaves_a_valid_thread(make_agent, s
     agent.say("go")
     assert agent.say("never mind")["messages"][-1].text == "Fine."
     assert not (project / "a").exists() and not server.rejections
+
+
+def test_a_new_message_instead_of_a_decision_tells_the_model_that_nothing_ran(make_agent, server):
+    server.script([writing("a"), Call("ls", path=".")], "Fine.", "Still fine.")
+    agent = make_agent()
+    agent.say("go")
+    agent.say("never mind")
+    state = agent.say("more")
+    assert [request.results for request in server.requests[1:]] == [[UNANSWERED] * 2] * 2
+    assert " ".join(each.type for each in state["messages"]) == "human ai tool tool human ai human ai"
+
+
+def test_a_program_may_give_a_waiting_call_its_result_itself(make_agent, server):
+    server.script(writing("a"), "Fine.")
+    agent = make_agent()
+    (call,) = agent.say("go")["messages"][-1].tool_calls
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "Skipped."}
+    state = agent.graph.invoke({"messages": [result, ("user", "never mind")]}, agent.config)
+    assert [each.text for each in state["messages"] if each.type == "tool"] == ["Skipped."]
+
+
+def test_a_subagent_that_is_left_at_its_question_may_have_had_an_effect(make_agent, server):
+    server.script(Call("task", description="job"), writing("a"), "Fine.")
+    agent = make_agent()
+    agent.say("go")
+    agent.decide("approve")
+    agent.say("never mind")
+    assert server.requests[-1].results == [CUT_OFF]
 
 
 def test_subagents_ask_too(make_agent, server, project):

@@ -1,4 +1,4 @@
-"""Keeps the results of finished calls when a program sends new input after a run was cut short.
+"""Records what became of a reply's calls when a program sends new input after a run was cut short or paused.
 
 LangGraph discards an unfinished step's writes before any middleware sees the input, so the graph has to act.
 """
@@ -6,12 +6,15 @@ LangGraph discards an unfinished step's writes before any middleware sees the in
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, cast
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import END
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, StateSnapshot
+
+from benthic.agent.events import UNANSWERED
+from benthic.agent.messages import failed_result, mark, unanswered_calls
 
 
 class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
@@ -20,18 +23,24 @@ class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         saver, thread = self.checkpointer, self._thread_to_extend(input, config)
         if thread and isinstance(saver, BaseCheckpointSaver):
-            saved = saver.get_tuple(thread)
-            if _would_lose_results(saved, config):
+            saved = _of_earlier_run(saver.get_tuple(thread), config)
+            if saved and _would_lose_results(saved):
                 self.update_state(thread, None, as_node=END)
+            elif saved and _skips_approval(saved, input):
+                self.update_state(thread, _never_ran(self.get_state(thread)), as_node="tools")
         yield from super().stream(input, config, **options)
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         async def keep() -> None:
             saver, thread = self.checkpointer, self._thread_to_extend(input, config)
             if thread and isinstance(saver, BaseCheckpointSaver):
-                saved = await saver.aget_tuple(thread)
-                if _would_lose_results(saved, config):
+                saved = _of_earlier_run(await saver.aget_tuple(thread), config)
+                if saved and _would_lose_results(saved):
                     await self.aupdate_state(thread, None, as_node=END)
+                elif saved and _skips_approval(saved, input):
+                    await self.aupdate_state(
+                        thread, _never_ran(await self.aget_state(thread)), as_node="tools"
+                    )
 
         return _Preceded(keep, cast(AsyncGenerator[Any, Any], super().astream(input, config, **options)))
 
@@ -45,13 +54,38 @@ class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
         return {"configurable": given | {"thread_id": str(given["thread_id"]), "checkpoint_ns": ""}}
 
 
-def _would_lose_results(saved: CheckpointTuple | None, config: RunnableConfig | None) -> bool:
+def _of_earlier_run(saved: CheckpointTuple | None, config: RunnableConfig | None) -> CheckpointTuple | None:
     run_id = (config or {}).get("metadata", {}).get("run_id")
     if saved is None or (run_id and run_id == saved.metadata.get("run_id")):  # the same run, which resumes
-        return False
+        return None
+    return saved
+
+
+def _would_lose_results(saved: CheckpointTuple) -> bool:
     written = (value for _, channel, value in saved.pending_writes or () if channel == "messages")
     messages = (each for value in written for each in (value if isinstance(value, list) else [value]))
     return any(isinstance(each, ToolMessage) for each in messages)
+
+
+def _skips_approval(saved: CheckpointTuple, input: Any) -> bool:
+    """Whether the thread waits for decisions, and the input has no results of its own for those calls."""
+    if not saved.checkpoint["channel_values"].get("pending_approvals") or not isinstance(input, dict):
+        return False
+    given = input.get("messages") or []
+    messages = convert_to_messages(given if isinstance(given, list) else [given])
+    return not any(isinstance(each, ToolMessage) for each in messages)
+
+
+def _never_ran(state: StateSnapshot) -> dict[str, Any]:
+    """The update that closes a reply's calls. They all wait for its approvals, so none has begun."""
+    calls = unanswered_calls(state.values["messages"])
+    asked = {request["id"] for request in state.values["pending_approvals"]}
+    # An agent that never asks may have gone on with the thread, and left the old questions in it.
+    is_waiting = any(call["id"] in asked for call in calls)
+    results = [failed_result(call, UNANSWERED) for call in calls] if is_waiting else []
+    for result in results:
+        mark(result, outcome="unanswered")
+    return {"messages": results, "pending_approvals": []}
 
 
 class _Preceded(AsyncGenerator[Any, Any]):
