@@ -57,6 +57,12 @@ def test_nobody_is_asked_about_an_edit_that_cannot_work(make_agent, server, proj
     assert "hunter2" not in server.requests[-1].text
 
 
+def test_a_link_named_as_a_secret_is_asked_about_before_an_edit_is_tried(make_agent, server, project):
+    (project / ".env").symlink_to(write(project / "values", "PIN=1234\n"))
+    server.script(Call("edit_file", file_path=".env", old_string="PIN=9", new_string="PIN=0"), "Done.")
+    assert "__interrupt__" in make_agent().say("go")
+
+
 def test_a_malformed_answer_runs_nothing_and_can_be_given_again(make_agent, server, project):
     server.script(writing("a"), "Done.")
     agent = make_agent()

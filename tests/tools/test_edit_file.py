@@ -114,6 +114,20 @@ def test_a_near_miss_is_reported_with_what_it_did(project, chat):
     assert "+\tx=2" in text
 
 
+@pytest.mark.parametrize("tool", ["edit", "patch"])
+@pytest.mark.parametrize(("folder", "name"), [(".aws", "credentials"), ("app", ".env")])
+def test_a_near_miss_shows_nothing_of_a_secret_file(project, tool, folder, name):
+    (project / folder).mkdir()
+    (project / folder / "credentials").write_text("\tx=1\n\tpin=hunter2\n")
+    (project / folder / ".env").symlink_to("credentials")
+    chat = FileConversation(project / folder)
+    if tool == "edit":
+        result = chat.edit(name, "    x=1", "    x=2")
+    else:
+        result = chat.patch(f"*** Update File: {name}\n@@\n-    x=1\n+    x=2\n")
+    assert result.changed and "hunter2" not in result.text
+
+
 def test_a_miss_shows_the_closest_lines(edited):
     data = "".join(f"def step_{n}(value):\n    return value + {n}\n" for n in range(5000)).encode()
     with pytest.raises(BenthicError, match=r"8001\|def step_4000\(value\):\n8002\|    return value \+ 4000"):

@@ -11,11 +11,11 @@ from benthic.agent.events import UNANSWERED, ApprovalRequest, Decision, Outcome
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.base.secrets import is_secret
 from benthic.policy.actions import Action, RunCommand, writes_in
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import HookOutcome
 from benthic.tools.display import Display, change_digest
+from benthic.tools.files.write import holds_secrets
 
 
 class NotRun(BenthicError):
@@ -74,7 +74,7 @@ class CheckedCall:
             preview = self._preview()
         except (BenthicError, OSError):
             # Whether an edit fits a secret file would tell the model what is in it.
-            if not (may_yet_apply or any(is_secret(write.path) for write in writes_in(self.action))):
+            if not (may_yet_apply or any(map(holds_secrets, writes_in(self.action)))):
                 raise
         return ApprovalRequest(
             call["id"] or "",

@@ -12,7 +12,6 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.base.secrets import is_secret
 from benthic.policy.actions import Action, Patch, PatchWrite
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
 from benthic.tools.display import Diff, Diffs, Display, outcome_line
@@ -25,6 +24,7 @@ from benthic.tools.files.write import (
     as_text,
     current_bytes,
     editable,
+    holds_secrets,
     plan_write,
     require_unicode,
     syntax_report,
@@ -49,6 +49,7 @@ class FileChange:
     after: bytes | None
     moved_to: str | None = None
     exact: bool = True
+    is_secret: bool = False  # under any of its names
 
 
 class PatchArguments(Arguments):
@@ -89,7 +90,7 @@ class ApplyPatch(Tool[PatchArguments]):
             lines.append(f"{shown['path']}: {outcome_line(shown, '')}")
             if change.after is not None:
                 lines.append(syntax_report(path, as_text(change.before), as_text(change.after) or ""))
-            if not (change.exact or is_secret(change.path) or is_secret(path)):
+            if not (change.exact or change.is_secret):
                 echo = shown["diff"][:ECHOED_DIFF_CHARS].rstrip()
                 lines.append(f"A hunk fitted loosely, or in several places. Check the result:\n{echo}")
             if change.path not in changed and read.changed_since_seen(context, change.path, change.before):
@@ -152,7 +153,7 @@ class ApplyPatch(Tool[PatchArguments]):
                     change = replace(change, moved_to=move.path)
             except BenthicError as error:
                 raise BenthicError(f"No file was changed. {section.path}: {error}") from None
-            plan.append(change)
+            plan.append(replace(change, is_secret=any(map(holds_secrets, (write, *moves)))))
             planned |= {write.path: None, change.moved_to or write.path: change.after}
         return plan
 
@@ -189,7 +190,7 @@ def _change(section: Section, write: PatchWrite, before: bytes | None, context: 
             document.text, section.hunks, lambda line: context.unmask(line, document.text)
         )
     except BenthicError:
-        if is_secret(write.path) or is_secret(write.named):  # the usual advice quotes the file
+        if holds_secrets(write):  # the usual advice quotes the file
             raise BenthicError("the patch doesn't fit. Read the file, and quote it exactly.") from None
         raise
     return FileChange(write.path, before, document.replaced(edits), exact=exact)

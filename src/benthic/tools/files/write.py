@@ -95,6 +95,11 @@ def apply(files: Files, path: str, plan: Plan) -> Revision:
     return attempts[0]
 
 
+def holds_secrets(write: Write) -> bool:
+    """Whether nothing of the file may be quoted, since leave to write is not leave to read."""
+    return is_secret(write.path) or is_secret(posixpath.normpath(write.named))
+
+
 def require_unicode(text: str) -> None:
     if half := re.search("[\ud800-\udfff]", text):
         raise BenthicError(f"The new text holds {half[0]!a}, half of a character, which no file can store.")
@@ -125,7 +130,7 @@ class _ChangeFile(Tool[_ArgumentsT]):
     def _plan(self, args: _ArgumentsT, context: CallContext, path: str, before: bytes | None) -> Revision: ...
 
     @abstractmethod
-    def _report(self, revision: Revision, changes: Diff) -> str: ...
+    def _report(self, write: Write, revision: Revision, changes: Diff) -> str: ...
 
     def subject(self, args: _ArgumentsT) -> str:
         return args.file_path
@@ -143,7 +148,10 @@ class _ChangeFile(Tool[_ArgumentsT]):
         revision = apply(self._files, path, lambda before: self._plan(args, context, path, before))
         before, after = _texts(revision)
         changes = diff(short_path(self._files, path), before, after)
-        lines = [self._report(revision, changes), syntax_report(path, before, after)]
+        lines = [
+            self._report(Write(path, args.file_path), revision, changes),
+            syntax_report(path, before, after),
+        ]
         notes = read.seen(path, read.fingerprint(revision.after))
         if revision.replacements and read.changed_since_seen(context, path, revision.before):
             lines.append("The file has other changes since you last read it.")
@@ -172,7 +180,7 @@ class WriteFile(_ChangeFile[WriteArguments]):
             )
         return revision
 
-    def _report(self, revision: Revision, changes: Diff) -> str:
+    def _report(self, write: Write, revision: Revision, changes: Diff) -> str:
         if revision.before is None:
             return f"Created {changes['path']} ({counted(changes['added'], 'line')})."
         if revision.before == revision.after:
@@ -193,14 +201,14 @@ class EditFile(_ChangeFile[EditArguments]):
             old = context.unmask(args.old_string, (before or b"").decode(errors="replace"))
             return plan_edit(path, before, old, args.new_string, args.replace_all)
         except BenthicError:
-            if before is None or not (is_secret(path) or is_secret(args.file_path)):
+            if before is None or not holds_secrets(Write(path, args.file_path)):
                 raise
-        # The usual advice quotes the file, and leave to write is not leave to read.
+        # The usual advice quotes the file.
         raise BenthicError(f"The edit doesn't fit {path}. Read the file, and quote one place in it exactly.")
 
-    def _report(self, revision: Revision, changes: Diff) -> str:
+    def _report(self, write: Write, revision: Revision, changes: Diff) -> str:
         report = f"Edited {changes['path']} ({counted(revision.replacements, 'replacement')})."
-        if revision.exact or is_secret(changes["path"]):
+        if revision.exact or holds_secrets(write):
             return report
         return (
             f"{report} old_string matched only with other whitespace, so the edit follows the file's own "
