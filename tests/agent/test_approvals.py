@@ -138,6 +138,14 @@ def test_ask_user_pauses_for_answers_and_repeats_no_other_call(make_agent, serve
     assert server.requests[-1].results[1] == "Q: Which?\nA: blue" and (project / "runs").read_text() == "x\n"
 
 
+def test_an_answer_of_zero_is_an_answer(make_agent, server):
+    server.script(Call("ask_user", questions=[{"question": text} for text in "ABC"]), "OK.")
+    agent = make_agent()
+    agent.say("go")
+    agent.resume({"answers": [0, [1, 2], None]})
+    assert server.requests[-1].results == ["Q: A\nA: 0\n\nQ: B\nA: 1, 2\n\nQ: C\nA: (no answer)"]
+
+
 @pytest.mark.parametrize("at_first", [None, "one\n"])
 def test_an_approval_covers_only_the_diff_that_it_showed(make_agent, server, project, at_first):
     if at_first:

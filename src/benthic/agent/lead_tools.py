@@ -189,9 +189,7 @@ class AskUser(Tool[AskUserArguments]):
         answers = resumed.get("answers") if isinstance(resumed, dict) else None
         if not isinstance(answers, list):
             raise BenthicError('No answer came: the program must resume with {"answers": [...]}.')
-        return _answered(
-            args, [", ".join(each) if isinstance(each, list) else str(each or "") for each in answers]
-        )
+        return _answered(args, list(map(_as_text, answers)))
 
     async def arun(self, args: AskUserArguments, context: CallContext) -> ToolResult:
         control = given_control()
@@ -206,6 +204,12 @@ class AskUser(Tool[AskUserArguments]):
                 if control.stopped.is_set():
                     raise TurnStopped
         return _answered(args, answers)
+
+
+def _as_text(answer: object) -> str:
+    if isinstance(answer, list):
+        return ", ".join(map(str, answer))
+    return "" if answer is None else str(answer)
 
 
 def _answered(args: AskUserArguments, given: Sequence[str]) -> ToolResult:
