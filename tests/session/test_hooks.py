@@ -130,6 +130,21 @@ def test_a_stop_hook_sends_the_agent_back_a_bounded_number_of_times(open_session
     )
 
 
+def test_secrets_are_masked_in_what_a_hook_says_at_the_end(open_session, server, home, project):
+    key = "q7Lm2Xv9Rt4Bn8Kc1Wd6Yh3Z"
+    write(project / ".env", f"STRIPE_KEY={key}\n")
+    halt = json.dumps({"continue": False, "stopReason": f"saw {key}"})
+    hooks_file(
+        home, Stop="test -e once || { touch once; cat .env >&2; exit 2; }", PostToolUse=f"echo '{halt}'"
+    )
+    server.script("Done.", Call("ls", path="."), "Again.")
+    live = open_session()
+    live.say("go")
+    live.say("more")
+    text = server.requests[-1].text
+    assert key not in text and text.count("[masked secret STRIPE_KEY]") == 2
+
+
 def test_a_hook_can_end_the_turn(open_session, server, home):
     hooks_file(home, PostToolUse="""echo '{"continue": false, "stopReason": "budget spent"}'""")
     server.script(Call("ls", path="."))

@@ -13,6 +13,7 @@ from benthic.agent.toolbox import PreparedCall
 from benthic.policy.actions import CallExternal, Patch, PatchWrite, Read, Write
 from benthic.policy.gate import ALLOW, Verdict
 from benthic.policy.hooks import HookOutcome, Hooks
+from benthic.tools.masking import Masker
 
 MAX_STOP_HOOK_ROUNDS = 8
 # Hooks know tools by the names that Claude Code gives them. Matchers may use either.
@@ -85,7 +86,7 @@ def halt_in(messages: Sequence[AnyMessage]) -> str | None:
 
 
 async def objection_to_stopping(
-    hooks: Hooks | None, before: Sequence[AnyMessage], reply: AIMessage, step: Step
+    hooks: Hooks | None, before: Sequence[AnyMessage], reply: AIMessage, mask: Masker, step: Step
 ) -> HumanMessage | None:
     event = "SubagentStop" if step.parent else "Stop"
     if not (hooks and hooks.matching(event)):
@@ -95,7 +96,7 @@ async def objection_to_stopping(
     said = await step.io.blocking(_fire, hooks, event, fields, (), step)
     if not said.blocks or said.halt:
         return None
-    reasons = "\n".join(said.blocks)
+    reasons = await step.io.blocking(mask, "\n".join(said.blocks))
     if rounds >= MAX_STOP_HOOK_ROUNDS:
         step.notify(f"A {event} hook still objects after {rounds} rounds: {reasons[:500]}")
         return None

@@ -196,7 +196,8 @@ class Agent:
         if self.spec.remind_to_check and (names := nudges.unchecked_files(before)):
             step.notify(f"Asking the model to check its changes to {', '.join(names)}.")
             return nudges.check_reminder(names)
-        if objection := await hooks.objection_to_stopping(self.spec.hooks, before, reply, step):
+        mask = self.spec.toolbox.mask
+        if objection := await hooks.objection_to_stopping(self.spec.hooks, before, reply, mask, step):
             return objection
         check = None if step.parent else step.control.objection
         unmet = (
@@ -377,7 +378,7 @@ def _record(
     for hook in said:
         remarks += [f"A hook says: {text}" for text in (*hook.context, *([] if refusal else hook.blocks))]
         if hook.halt:
-            mark(message, halt=hook.halt)
+            mark(message, halt=mask(hook.halt))
     add_remarks(message, remarks and mask(remarks), step.control.save)
     step.emit(replace(as_event(message, call["name"]), flag=refusal.flag if refusal else None))
 
