@@ -104,6 +104,17 @@ def test_a_subagent_keeps_to_its_tools(open_session, server, home, project):
     assert not (project / "made").exists() and "subagent tools (TodoWrite)" in live.notices
 
 
+def test_bash_stands_for_no_mcp_tool_whose_name_ends_in_job(open_session, server, home, project):
+    mcp_setup.configure(home, ci=mcp_server.entry(tools=[mcp_server.tool("cancel_job")]))
+    add_subagent(project, "reader", tools="Bash(echo *)")
+    add_subagent(project, "careful", disallowedTools="Bash")
+    live = open_session()
+    for name, jobs in (("reader", {"read_job", "write_job", "stop_job"}), ("careful", {"ci_cancel_job"})):
+        server.script(Call("task", description="job", subagent_type=name), "Report.", "Done.")
+        live.say("go")
+        assert {tool for tool in server.requests[-2].tools if tool.endswith("_job")} == jobs
+
+
 def test_each_file_of_a_patch_meets_a_subagents_limits_and_deny_rules(
     open_session, configure, server, project
 ):

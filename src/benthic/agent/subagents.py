@@ -8,7 +8,7 @@ from langchain_core.language_models import BaseChatModel
 
 from benthic.base.errors import BenthicError
 from benthic.knowledge.definitions import Definition
-from benthic.knowledge.subagents import is_named_by, model_for
+from benthic.knowledge.subagents import JOB_TOOLS, is_named_by, model_for
 from benthic.mcp.tools import CALL, SEARCH
 from benthic.models.build import build_model
 from benthic.models.choice import choose_model
@@ -60,7 +60,7 @@ class _Limited(WrappedTool):
         for rule in self._defined.denied_tools:
             if self._fit(rule, args, action) is not Fit.NONE:
                 raise BenthicError(f"Not run: this subagent may not use {rule}.")
-        is_exempt = self.name == SEARCH or self.name.endswith("_job")  # these serve a call that was allowed
+        is_exempt = self.name in (SEARCH, *JOB_TOOLS)  # these serve a call that was allowed
         if allowed and not is_exempt and all(self._fit(r, args, action) is not Fit.WHOLE for r in allowed):
             raise BenthicError(f"Not run: this subagent may use only {', '.join(allowed)}.")
 

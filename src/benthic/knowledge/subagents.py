@@ -25,6 +25,7 @@ _CLAUDE_MODELS = {
     "opus": "claude-opus-5-5",
     "fable": "claude-fable-5-1",
 }
+JOB_TOOLS = ("read_job", "write_job", "stop_job")
 _EDITORS = ("edit_file", "apply_patch")
 # Our tools, by the name that Claude Code gives their like.
 _TOOLS = {
@@ -37,7 +38,7 @@ _TOOLS = {
     "Edit": _EDITORS,
     "MultiEdit": _EDITORS,
     "NotebookEdit": _EDITORS,
-    "Bash": ("execute", "*_job"),
+    "Bash": ("execute", *JOB_TOOLS),
     "BashOutput": ("read_job",),
     "KillShell": ("stop_job",),
     "KillBash": ("stop_job",),
