@@ -123,6 +123,17 @@ def test_a_window_too_small_for_the_prompt_is_a_clear_error(open_session, server
     assert "Even a compacted conversation" in open_session().say("hi", "error").error
 
 
+def test_a_skill_file_in_lower_case_outlasts_a_compaction_too(open_session, server, project):
+    write(project / "port/skill.md", "Always port tests first.\n")
+    steps = [Call("read_file", file_path="port/skill.md"), *reads(project, 4, 8000), "Read.", "Second."]
+    working(server, steps, "Four parts were read.")
+    live = open_session()
+    live.say("go")
+    live.wait(live.session.compact())
+    live.say("second")
+    assert "port tests first" in server.requests[-1].text and "marker-0" not in server.requests[-1].text
+
+
 def test_compact_on_request_lasts_through_a_resume_and_a_rewind_undoes_it(open_session, server, project):
     working(
         server, [*reads(project, 4, 8000), "Read.", "Second.", "Third.", "Other."], "Four parts were read."

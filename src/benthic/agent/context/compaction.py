@@ -91,7 +91,7 @@ def carry_over(messages: Sequence[AnyMessage], budget: int) -> str:
             if SKILL_FILE in (attached := text[:start]):
                 skills[attached] = attached
         for path in Note.SEEN.names_in(record_of(message).notes):
-            if path.endswith(SKILL_FILE) and message.name == "read_file":
+            if path.lower().endswith(SKILL_FILE.lower()) and message.name == "read_file":
                 skills[path] = f"{path}\n{message.text}"
     return sections(
         {
