@@ -8,6 +8,7 @@ import pytest
 
 from benthic.base.errors import BenthicError
 from benthic.knowledge import ranking
+from benthic.knowledge.knowledge import find_memory_file
 from benthic.knowledge.memories import KEPT, Versions
 from benthic.session.threads import Thread, ThreadStore
 from benthic.settings.keys import key_in
@@ -197,3 +198,10 @@ def test_ordinary_notes_are_not_taken_for_keys(project, monkeypatch):
         [*variables.values(), "sk-learn-pipeline-for-the-whole-team", "sk-" + "x" * 30, "a1" * 20]
     )
     assert key_in(note + " task-" + RANDOM, knowledge_at(project).settings) is None
+
+
+def test_a_name_that_starts_with_a_tilde_need_not_be_a_home_folder(project, memories):
+    file = write(memories / "~draft-notes.md", "x")
+    assert find_memory_file(knowledge_at(project), "~draft-notes") == file
+    with pytest.raises(BenthicError, match="no memory or file"):
+        find_memory_file(knowledge_at(project), "~no-such-user/notes.md")

@@ -1,5 +1,6 @@
 """All that one agent knows in one project. Every answer reflects the files as they are now."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -187,7 +188,7 @@ def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:
 def find_memory_file(knowledge: Knowledge, name: str) -> Path:
     """By a memory's name, with or without `.md`, or by path. It may have been deleted since."""
     settings, folder = knowledge.settings, knowledge.memories.folder
-    typed = settings.project.user_cwd / Path(name).expanduser()
+    typed = settings.project.user_cwd / os.path.expanduser(name)
     candidates = [real(file) for file in (folder / name, folder / f"{name}.md", typed)]
     for file in candidates:
         if file.is_file() or Versions(settings.paths, file).newest_first():

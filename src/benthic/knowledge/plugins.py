@@ -87,7 +87,7 @@ def _opened(source: str) -> Iterator[Path]:
         with _cloned(url, revision) as folder:
             yield folder
     elif source and os.path.isdir(os.path.expanduser(source)):
-        yield real(Path(source).expanduser())
+        yield real(Path(os.path.expanduser(source)))
     else:
         raise UsageError(
             f"{source!r} is neither a folder nor a git URL, such as https://HOST/OWNER/REPO.git."
