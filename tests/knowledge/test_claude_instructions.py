@@ -100,3 +100,11 @@ def test_a_project_can_neither_import_nor_link_what_may_not_be_read(home, projec
     link(project / "CLAUDE.local.md", "private/pay.md")
     assert rules(prompt_at(project)) == ["rule-open"]
     assert ["the rule Read(./private/**)" in each for each in knowledge_at(project).notices()] == [True] * 2
+
+
+def test_trust_covers_an_import_in_a_subfolders_local_file(project):
+    write(project.parent / "outside.md", "text")
+    write(project / "web/CLAUDE.local.md", "@../../outside.md")
+    assert [grant.content for grant in knowledge_at(project).untrusted()] == [
+        str(project.parent / "outside.md")
+    ]

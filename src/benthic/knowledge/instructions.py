@@ -35,6 +35,7 @@ from benthic.workspace.wildcards import glob_matcher
 
 FILE_NAME = "AGENTS.md"
 CLAUDE_FILE, _LOCAL_FILE = "CLAUDE.md", "CLAUDE.local.md"
+FILE_NAMES = (FILE_NAME, CLAUDE_FILE, _LOCAL_FILE)
 MAX_BYTES = 100_000  # of one file, and of all that it imports
 MAX_IMPORT_DEPTH = 5
 _MAX_RULES = 200

@@ -137,9 +137,10 @@ class Knowledge:
         found: list[Instructions | Definition]
         found = [*self.instructions(), *instructions.rules_for_paths(self.settings)]
         found += [each for definitions in self.definitions().values() for each in definitions]
+        endings = tuple(f"/{name}" for name in instructions.FILE_NAMES)
         with suppress(Stopped):
             for name in project_files(str(root), str(root), Deadline(_LINK_SEARCH_SECONDS)):
-                if name.endswith((f"/{instructions.FILE_NAME}", f"/{instructions.CLAUDE_FILE}")):
+                if name.endswith(endings):
                     found += instructions.met_at(root / name, self.settings)
         return list(dict.fromkeys(each.grant for each in found if each.grant))
 
