@@ -160,3 +160,9 @@ def test_a_client_that_was_registered_by_hand_can_log_in(dcode, home, project):
         log_in(dcode)
         with opened(project) as mcp:
             assert mcp.json("web_count") == 1 and list(web.clients) == ["mine"]
+
+
+def test_a_url_that_cannot_be_parsed_has_no_login(dcode, home):
+    configure(home, web={"url": "http://[::1/mcp"})
+    assert "is not valid" in dcode("mcp", "login", "web", code=1).stderr
+    assert "Can't log out of web" in dcode("mcp", "logout", "web", code=1).stderr

@@ -8,6 +8,7 @@ from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
@@ -70,6 +71,10 @@ class McpServer:
             url = expand(self.url, variables)
             if self.url and not url.lower().startswith(("http://", "https://")):
                 raise BenthicError(f"Its url in {self.file} must start with http:// or https://.")
+            try:
+                urlsplit(url)
+            except ValueError:  # its text may quote the url, which may hold a key
+                raise BenthicError(f"Its url in {self.file} is not valid. Check its host.") from None
             headers = {name.strip(): value.strip() for name, value in each(self.headers).items()}
             for name, value in headers.items():
                 if not ((name + value).isascii() and (name + value).isprintable()):

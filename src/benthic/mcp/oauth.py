@@ -110,9 +110,9 @@ async def log_in(config: McpServer, paths: UserPaths, say: Callable[[str], None]
 
 async def log_out(config: McpServer, paths: UserPaths) -> bool:
     """Forget the tokens, and ask their issuer to revoke them. False if there were none."""
-    if not may_log_in(config):
-        return False
     try:
+        if not may_log_in(config):
+            return False
         auth = user_auth(config, paths)
         had_tokens = await auth.get_tokens() is not None
         await auth.delete_tokens()
