@@ -37,13 +37,13 @@ def loop_warning(
     messages: Sequence[AnyMessage], makes_changes: Callable[[ToolCall], bool]
 ) -> list[HumanMessage]:
     """Count the failures of the newest calls since anything last changed. Raises at `STOP_AT`."""
-    failures: Counter[str] = Counter()
-    newest: set[str] | None = None
+    failures: Counter[tuple[str, str]] = Counter()  # by the tool's name and its arguments
+    newest: set[tuple[str, str]] | None = None
     for pairs in _exchanges_newest_first(messages[-_LOOKED_BACK:]):
         if any(makes_changes(call) and _had_effect(result) for call, result in pairs):
             break
         failed = {
-            f"{call['name']} {json.dumps(call['args'], sort_keys=True, default=str)}"
+            (call["name"], json.dumps(call["args"], sort_keys=True, default=str))
             for call, result in pairs
             if result.status == "error"
         }
@@ -51,8 +51,7 @@ def loop_warning(
         if not newest:
             break
         failures.update(failed & newest)
-    for call, count in failures.most_common(1):
-        name = call.partition(" ")[0]
+    for (name, _), count in failures.most_common(1):
         if count >= STOP_AT:
             raise BenthicError(
                 f"Stopped: the model made the same failing {name} call {count} times. Tell it what to try."

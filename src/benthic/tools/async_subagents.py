@@ -244,19 +244,20 @@ class ListAsyncTasks(_RemoteTool[ListArguments]):
         with ThreadPoolExecutor(16) as threads:
             statuses = list(threads.map(self._status, tasks))
         lines = [
-            f"{task.id} ({task.agent}) {status}: {task.description}"
-            for task, status in zip(tasks, statuses, strict=True)
-            if args.status_filter in ("all", status) or status.startswith("unknown")
+            f"{task.id} ({task.agent}) {status or f'unknown ({error})'}: {task.description}"
+            for task, (status, error) in zip(tasks, statuses, strict=True)
+            if status is None or args.status_filter in ("all", status)
         ]
         text = within_limit("\n".join(lines) or "There are no such tasks.", context)
         return ToolResult(text, summary(counted(len(lines), "task")))
 
-    def _status(self, task: _Task) -> str:
+    def _status(self, task: _Task) -> tuple[str | None, BenthicError | None]:
+        """The task's status, or else why its server couldn't give it."""
         try:
             with self._remotes.client(task.agent) as client:
-                return _progress(client, task)[0]
+                return _progress(client, task)[0], None
         except BenthicError as error:
-            return f"unknown ({error})"
+            return None, error
 
 
 def async_subagent_tools(agents: Sequence[AsyncSubAgent], variables: Mapping[str, str]) -> list[Tool[Any]]:
