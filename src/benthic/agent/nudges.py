@@ -1,6 +1,5 @@
 """Notes that send a model back to work: after a loop, or a reply that is empty, cut, unchecked or no call."""
 
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -87,7 +86,7 @@ def _repetition_warning(messages: Sequence[AnyMessage]) -> list[HumanMessage]:
 
 
 def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:
-    """The code that was changed after the last command. None once this turn has had its reminder."""
+    """The code that was changed after the last command. Empty once this turn has had its reminder."""
     changed: dict[str, None] = {}
     ran_command = False
     for message in _this_turn_newest_first(messages):
@@ -182,7 +181,7 @@ def notes_this_turn(messages: Sequence[AnyMessage], kind: str) -> int:
 
 
 def _notes_since_a_call(messages: Sequence[AnyMessage], kind: str) -> int:
-    recent = itertools.takewhile(lambda message: message.type != "tool", _this_turn_newest_first(messages))
+    recent = takewhile(lambda message: message.type != "tool", _this_turn_newest_first(messages))
     return sum(marks_of(message).get("note") == kind for message in recent)
 
 

@@ -11,9 +11,7 @@ from pathlib import Path
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
 from benthic.base.safe_write import require_small, update_file
-from benthic.base.storage import (
-    locked,
-)
+from benthic.base.storage import locked
 from benthic.base.text import counted, one_line
 from benthic.knowledge import definitions, ranking
 from benthic.knowledge.texts import Unreadable, read_text

@@ -181,7 +181,7 @@ class GuardsMemory(WrappedTool):
             return self.inner.run(args, strictly(context, path))
         result = self.inner.run(args, context)
         # Editing a file is not reading it.
-        return result if has_met(context, path) else replace(result, notes={})
+        return result if read.seen_version(context, path) else replace(result, notes={})
 
     def _check(self, args: Any, context: CallContext, path: str) -> None:
         overwrites = isinstance(args, WriteArguments)
@@ -193,7 +193,7 @@ class GuardsMemory(WrappedTool):
             raise BenthicError(
                 f"Not saved: the text holds {key}. Keys never go in memory. Note where it is kept instead."
             )
-        if overwrites and current and not has_met(context, path):
+        if overwrites and current and not read.seen_version(context, path):
             raise BenthicError(
                 f"Not saved: {path} has text that you have not read, perhaps from another session. "
                 "Read it first, or use edit_file."
@@ -230,7 +230,7 @@ class GuardsMemoryInPatches(GuardsMemory):
             if str(self._knowledge.settings.project.user_cwd / shown["path"]) in paths:
                 cast(MemoryDiff, shown)["memory"] = True
         # Editing a file is not reading it.
-        unread = {Note.SEEN.key(path) for path in paths if not has_met(strict, path)}
+        unread = {Note.SEEN.key(path) for path in paths if not read.seen_version(strict, path)}
         return replace(result, notes={key: note for key, note in result.notes.items() if key not in unread})
 
     def _checked(self, context: CallContext) -> tuple[set[str], CallContext]:
@@ -240,10 +240,6 @@ class GuardsMemoryInPatches(GuardsMemory):
             self._check_text(write.added, write.kind != "edit", context, write.path)
             strict = strict if write.kind == "edit" else strictly(strict, write.path)
         return {write.path for write in guarded}, strict
-
-
-def has_met(context: CallContext, path: str) -> bool:
-    return any(read.still_unseen(context, path).values())
 
 
 def strictly(context: CallContext, path: str) -> CallContext:

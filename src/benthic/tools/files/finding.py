@@ -244,8 +244,7 @@ class _Report:
 def _excerpt(line: Line) -> str:
     """A long line is cut around its match."""
     start = max(0, min((line.column or 0) - 100, len(line.text) - MAX_SHOWN_LINE_CHARS))
-    end = start + MAX_SHOWN_LINE_CHARS
-    return excerpt(line.text, start, end - start)
+    return excerpt(line.text, start, MAX_SHOWN_LINE_CHARS)
 
 
 def _could_not_read(files: Files, paths: list[str]) -> str:

@@ -95,7 +95,7 @@ class ApplyPatch(Tool[PatchArguments]):
                 lines.append(f"A hunk fitted loosely, or in several places. Check the result:\n{echo}")
             if change.path not in changed and read.changed_since_seen(context, change.path, change.before):
                 lines.append("The file has other changes since you last read it.")
-                notes |= read.seen(path, context.recall(Note.SEEN.key(change.path)) or "")
+                notes |= read.seen(path, read.seen_version(context, change.path))
             elif change.after is not None:
                 notes |= read.seen(path, read.fingerprint(change.after))
             if change.before != change.after or change.moved_to:

@@ -104,8 +104,13 @@ def fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def seen_version(context: CallContext, path: str) -> str:
+    """The newest note of which version the conversation has seen. Empty for a file that it hasn't met."""
+    return context.recall(Note.SEEN.key(path)) or ""
+
+
 def changed_since_seen(context: CallContext, path: str, current: bytes | None) -> bool:
-    note = context.recall(Note.SEEN.key(path))
+    note = seen_version(context, path)
     return bool(note and current is not None and note.split()[0] != fingerprint(current))
 
 
@@ -113,15 +118,11 @@ def seen(path: str, version: str) -> dict[str, str]:
     return {Note.SEEN.key(path): version}
 
 
-def still_unseen(context: CallContext, path: str) -> dict[str, str]:
-    return seen(path, context.recall(Note.SEEN.key(path)) or "")
-
-
 def seen_in_part(
     context: CallContext, path: str, version: str, start: int, end: int, more: bool
 ) -> dict[str, str]:
     """Lines `start:end` were shown. A glance at a changed file doesn't show the change."""
-    known, *progress = (context.recall(Note.SEEN.key(path)) or version).split()
+    known, *progress = (seen_version(context, path) or version).split()
     shown = int(progress[1]) if progress and progress[0] == version else 0
     if known == version or (start <= shown and not more):
         return seen(path, version)

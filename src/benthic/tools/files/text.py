@@ -3,7 +3,7 @@
 import codecs
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 
@@ -98,9 +98,6 @@ class Document:
         except UnicodeDecodeError:
             return None
 
-    def spliced(self, spans: Sequence[tuple[int, int]], replacement: str) -> bytes:
-        return self.replaced((span, replacement) for span in spans)
-
     def replaced(self, edits: Iterable[tuple[tuple[int, int], str]]) -> bytes:
         """Replace these ascending spans of `text`. New lines end as the line that they are put in does."""
         pieces = []
@@ -179,9 +176,8 @@ class Document:
     def _joined(self, pieces: list[str]) -> bytes:
         """Encode the new text, unless that splits a character of an encoding that the file may be in."""
         parts = [piece.encode(self._encoding.codec, self._errors) for piece in pieces]
-        checked = (
-            parts if self._encoding == LEGACY and not self._is_western else parts[::2]
-        )  # the even ones are unchanged
+        unchanged = parts[::2]
+        checked = parts if self._encoding == LEGACY and not self._is_western else unchanged
         for codec in self._multibyte_codecs:
             if not all(_is_valid(part, codec) for part in checked):
                 raise BenthicError(

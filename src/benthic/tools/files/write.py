@@ -60,7 +60,7 @@ def plan_edit(path: str, before: bytes | None, old: str, new: str, replace_all: 
         return Revision(before, document.replaced(in_cells.edits), in_cells.replacements)
     match = find_edit(document.text, old, new, replace_all)
     require_small(f"The edited {path}", len(match.spans) * len(match.replacement))
-    after = document.spliced(match.spans, match.replacement)
+    after = document.replaced((span, match.replacement) for span in match.spans)
     if after == before:
         raise BenthicError(
             "old_string matches only with other whitespace, and the edit would then change nothing. "
@@ -155,7 +155,7 @@ class _ChangeFile(Tool[_ArgumentsT]):
         notes = read.seen(path, read.fingerprint(revision.after))
         if revision.replacements and read.changed_since_seen(context, path, revision.before):
             lines.append("The file has other changes since you last read it.")
-            notes = read.still_unseen(context, path)
+            notes = read.seen(path, read.seen_version(context, path))
         changed = [] if revision.before == revision.after else [path]
         return ToolResult("\n".join(filter(None, lines)), changes, notes=notes, changed=changed)
 
@@ -252,7 +252,8 @@ def _problem(path: str, text: str) -> str | None:
     except SyntaxError as error:
         return f"{python}: {error.msg}" + (f" (line {error.lineno})." if error.lineno else ".")
     except ValueError as error:
-        return f"{ {'.py': python, '.pyi': python, '.toml': 'TOML'}.get(suffix, 'JSON') }: {error}."
+        language = {".py": python, ".pyi": python, ".toml": "TOML"}.get(suffix, "JSON")
+        return f"{language}: {error}."
     except (RecursionError, MemoryError):  # nested too deeply to judge
         return None
     return None
