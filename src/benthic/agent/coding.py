@@ -110,10 +110,8 @@ def open_workspace(
         )
     from benthic.remote.workspace import describe_sandbox
 
-    routed, there = (
-        RoutedFiles(sandbox.files, [*knowledge.local_folders(), logs.resolve()], files),
-        sandbox.facts,
-    )
+    routed = RoutedFiles(sandbox.files, [*knowledge.local_folders(), logs.resolve()], files)
+    there = sandbox.facts
     zones = zones.in_sandbox(there.git_root or there.cwd, there.home, routed.local_folders)
     shell = sandbox.shell() if local_shell else None
     return Workspace(
@@ -215,7 +213,7 @@ class CodingAgent:
     def _subagent(
         self, model: BaseChatModel, tools: Sequence[Tool[Any]], defined: Definition | None
     ) -> Graph:
-        """With no checkpointer of its own, it saves its steps in the lead's."""
+        """Build a subagent's graph. With no checkpointer of its own, it saves its steps in the lead's."""
         if defined:
             model, tools = equip(defined, model, tools, self.knowledge.settings)
         text = f"{defined.body()}\n\n{prompt.SUBAGENT}" if defined else prompt.instructions(prompt.SUBAGENT)

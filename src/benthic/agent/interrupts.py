@@ -63,15 +63,15 @@ def pause_for_decisions(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def answer_in(state: Mapping[str, Any], call: ToolCall) -> Answer:
     stored = state.get("decisions", {}).get(call["id"], {})
-    kind, message, edit = stored.get("type"), stored.get("message") or "", stored.get("edited_action") or {}
+    kind, message = stored.get("type"), stored.get("message") or ""
     decision = {
         "approve": Decision(True),
         "reject": Decision(False, message),
         "respond": Decision(True, stand_in=message),
-        "edit": Decision(True, edited_name=edit.get("name"), edited_args=edit.get("args"))
-        if kind == "edit"
-        else None,
     }.get(kind)
+    if kind == "edit":
+        edit = stored["edited_action"]
+        decision = Decision(True, edited_name=edit.get("name"), edited_args=edit["args"])
     hooks = HookOutcome(**stored["hooks"]) if stored.get("hooks") and kind != "edit" else None
     return Answer(
         decision, stored.get("target"), stored.get("shown"), hooks, message if kind == "fail" else None

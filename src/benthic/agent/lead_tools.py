@@ -109,7 +109,7 @@ class Task(Tool[TaskArguments]):
         return _report(await graph.ainvoke(*_brief(graph, args, context)))
 
     def _find(self, name: str) -> Subagent:
-        """A plugin's own commands often leave its name off those of its subagents."""
+        """Find a subagent by name. A plugin's own commands often leave the plugin's name off."""
         known = self._subagents
         names = [name] if name in known else [each for each in known if each.endswith(f":{name}")]
         if len(names) == 1:

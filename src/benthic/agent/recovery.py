@@ -74,9 +74,8 @@ class Recovery:
 
     def _limit(self, fault: Fault) -> int:
         if fault.kind == "unreachable" and not self._has_answered:
-            return min(
-                1, self._max_retries
-            )  # a server that was never reached is more likely misnamed than down
+            # A server that was never reached is more likely misnamed than down.
+            return min(1, self._max_retries)
         return self._max_retries if fault.kind in ("transient", "unreachable") else 0
 
 

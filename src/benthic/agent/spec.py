@@ -74,7 +74,7 @@ class SystemPrompt(Protocol):
 
 
 def clears_context(settings: Configuration) -> bool:
-    """The variable is for a served agent, which has no config.toml."""
+    """Whether clearing is on. The variable is for a served agent, which has no config.toml."""
     in_config = settings.config.table("context").get("clear", bool) is not False
     if (given := settings.variable(_CLEAR_VARIABLE)) is None:
         return in_config

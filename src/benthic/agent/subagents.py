@@ -22,7 +22,7 @@ from benthic.tools.base import CallContext, Tool, WrappedTool
 def equip(
     defined: Definition, model: BaseChatModel, tools: Sequence[Tool[Any]], settings: Settings
 ) -> tuple[BaseChatModel, Sequence[Tool[Any]]]:
-    """`model` and `tools` are the lead's."""
+    """Choose a subagent's model and tools. `model` and `tools` are the lead's."""
     lead = choice_of(model)
     if spec := model_for(defined, lead.spec if lead else "", settings):
         model = build_model(choose_model(spec, settings))

@@ -190,7 +190,8 @@ class Agent:
         _announce(reply, step, final=True, truncated=truncated)
         if truncated:
             return nudges.after_output_limit(before)
-        judged = as_written(reply) if nudges.awaits_the_rest(before) else reply
+        completes_cut_reply = nudges.awaits_the_rest(before)
+        judged = as_written(reply) if completes_cut_reply else reply
         if not (judged.text.strip() or images_in(judged)):
             return nudges.after_silence(before)
         if self.spec.remind_to_check and (names := nudges.unchecked_files(before)):
@@ -199,12 +200,10 @@ class Agent:
         mask = self.spec.toolbox.mask
         if objection := await hooks.objection_to_stopping(self.spec.hooks, before, reply, mask, step):
             return objection
-        check = None if step.parent else step.control.objection
-        unmet = (
-            await check((reply if nudges.awaits_the_rest(before) else as_written(reply)).text, step)
-            if check
-            else None
-        )
+        if step.parent or not step.control.objection:
+            return None
+        answer = reply if completes_cut_reply else as_written(reply)
+        unmet = await step.control.objection(answer.text, step)
         return note("unfinished", unmet) if unmet else None
 
     # Taking each call
@@ -270,13 +269,11 @@ class Agent:
                 mark(outcome, reason=toolbox.mask(error.said))
             if isinstance(error, NotRun | CutOff):
                 mark(outcome, outcome=refusal.outcome if refusal else "cut_off")
-        if not (checked and isinstance(checked.action, Read) and answer.is_approval):
+        is_approved_read = checked and isinstance(checked.action, Read) and answer.is_approval
+        if not is_approved_read:
             await step.io.blocking(toolbox.mask_results, outcome)
-        if (
-            isinstance(outcome, ToolMessage)
-            and outcome.status == "error"
-            and not (checked and checked.action)
-        ):
+        is_ours = checked and checked.action
+        if not is_ours and isinstance(outcome, ToolMessage) and outcome.status == "error":
             outcome.content = hide_secrets(str(outcome.text))  # an author's error may quote a URL or a header
         _record(call, outcome, answer, list(filter(None, said)), refusal, toolbox.mask, step)
         return outcome
@@ -384,10 +381,8 @@ def _record(
 
 
 def _announce(reply: AIMessage, step: Step, *, final: bool, truncated: bool = False) -> None:
-    earlier, model = (
-        reply.text[: marks_of(reply).get("earlier", 0)],
-        reply.response_metadata.get("model_name"),
-    )
+    earlier = reply.text[: marks_of(reply).get("earlier", 0)]
+    model = reply.response_metadata.get("model_name")
     step.emit(
         events.Reply(str(as_written(reply).text), final, truncated, usage_of(reply), model, earlier=earlier)
     )

@@ -296,7 +296,7 @@ def reset_agent(paths: UserPaths, name: str, source_name: str | None) -> Path | 
 
 
 def move_to_backup(paths: UserPaths, label: str, items: Iterable[Path]) -> Path:
-    """Into a new folder, which is returned. A link is moved, not what it leads to."""
+    """Move items into a new backup folder, which is returned. A link is moved, not what it leads to."""
     backups = paths.make_state() / "backups"
     backups.mkdir(exist_ok=True)
     backup = Path(tempfile.mkdtemp(prefix=f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-", dir=backups))

@@ -49,7 +49,7 @@ class Knowledge:
         return instructions.at_start(self.settings) if self.has_memory else []
 
     def skills(self) -> list[Definition]:
-        """Those that are skipped or shadowed too."""
+        """All skills, also those that are skipped or shadowed."""
         return discover_skills(self.settings) if self.has_skills else []
 
     def subagents(self) -> list[Definition]:
@@ -93,10 +93,8 @@ class Knowledge:
 
     def notices(self, model: str = "") -> list[str]:
         """What is broken, and one line for all that is only unused. `model` is the session's."""
-        notices, definitions = (
-            [each.notice for each in self.instructions() if each.notice],
-            self.definitions(),
-        )
+        notices = [each.notice for each in self.instructions() if each.notice]
+        definitions = self.definitions()
         for kind, found in definitions.items():
             skipped = [each for each in found if each.skipped and not each.is_plain_folder]
             notices += [f"Skipped the {kind} {each.place}: {each.skipped}." for each in skipped[:_SKIPS_TOLD]]
@@ -187,7 +185,7 @@ def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:
 
 
 def find_memory_file(knowledge: Knowledge, name: str) -> Path:
-    """By a memory's name, with or without `.md`, or by path. It may have been deleted since."""
+    """Find a memory by its name, with or without `.md`, or by path. It may have been deleted since."""
     settings, folder = knowledge.settings, knowledge.memories.folder
     typed = settings.project.user_cwd / os.path.expanduser(name)
     candidates = [real(file) for file in (folder / name, folder / f"{name}.md", typed)]

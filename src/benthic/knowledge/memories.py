@@ -88,7 +88,7 @@ class Version:
 
 
 class Versions:
-    """Of one file, named with its links resolved."""
+    """The earlier versions of one file, which is named with its links resolved."""
 
     def __init__(self, paths: UserPaths, file: Path) -> None:
         self._paths = paths
@@ -126,7 +126,7 @@ class Versions:
                     version.copy.unlink()
 
     def restore(self, number: int) -> None:
-        """1 is the newest. What it replaces becomes a version in turn."""
+        """Put an earlier version back; 1 is the newest. What it replaces becomes a version in turn."""
         versions = self.newest_first()
         if not 1 <= number <= len(versions):
             raise BenthicError(f"{self._file} has {counted(len(versions), 'earlier version')}.")

@@ -120,7 +120,7 @@ def skill_to_delete(settings: Settings, name: str, scope: Scope) -> Definition:
 
 
 def delete_skill(settings: Settings, skill: Definition) -> Path:
-    """Returns where it went."""
+    """Move a skill to the backups, and return where it went."""
     return move_to_backup(settings.paths, "skill", [skill.folder]) / skill.folder.name
 
 

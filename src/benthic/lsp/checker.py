@@ -65,14 +65,17 @@ class Checker:
             self._client.errors(path)
 
     def follow_disk(self, except_for: Sequence[str] = ()) -> None:
-        """Most servers rely on their client to watch the files."""
+        """Tell the server what has changed on disk. Most rely on their client to watch the files."""
         now = {path: version for path, version in self._scan().items() if path not in except_for}
         now |= {path: self._disk[path] for path in except_for if path in self._disk}
         self._client.tell_of_disk(self._disk, now)
         self._disk = now
 
     def check(self, edit: Edit, untold: Sequence[NewError]) -> Iterator[NewError]:
-        """The edited files come first. `untold` were too late for their own edit, and may come again."""
+        """Give the errors that an edit introduced, those of the edited files first.
+
+        `untold` were too late for their own edit, and may come again.
+        """
         edited = [*edit.before, *edit.after]
         if self._scan_seconds < _FREE_SCAN_SECONDS:  # a larger project is scanned only after commands
             self.follow_disk(except_for=edited)
@@ -122,7 +125,7 @@ class Checker:
 
 
 def texts_of(paths: Sequence[str]) -> dict[str, str]:
-    """Leaves out what is missing, too large or not text."""
+    """Read files, and leave out what is missing, too large or not text."""
     texts = {}
     for path in paths:
         with suppress(OSError):

@@ -119,17 +119,15 @@ class Client:
         self._texts = dict(texts)
 
     def tell_of_disk(self, before: Mapping[str, object], after: Mapping[str, object]) -> None:
-        """Both give a version for each path."""
-        kind = types.FileChangeType
+        """Tell the server which files changed on disk. Both give a version for each path."""
+
+        def kind(path: str) -> types.FileChangeType:
+            if path not in before:
+                return types.FileChangeType.Created
+            return types.FileChangeType.Changed if path in after else types.FileChangeType.Deleted
+
         changes = [
-            {
-                "uri": _uri(path),
-                "type": kind.Created
-                if path not in before
-                else kind.Changed
-                if path in after
-                else kind.Deleted,
-            }
+            {"uri": _uri(path), "type": kind(path)}
             for path in before.keys() | after.keys()
             if before.get(path) != after.get(path)
         ]
@@ -137,7 +135,7 @@ class Client:
             self._notify(types.WORKSPACE_DID_CHANGE_WATCHED_FILES, changes=changes)
 
     def errors(self, path: str) -> list[Problem] | None:
-        """None if the server can't tell, as for a file that belongs to no package."""
+        """A file's errors. None if the server can't tell, as for a file that belongs to no package."""
         self._await(self._loaded)  # until then rust-analyzer answers that there are none
         try:
             if self._speaks_tsserver:

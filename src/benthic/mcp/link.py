@@ -2,7 +2,6 @@
 
 A server that is our child gets a transport of ours. The SDK's hides the process, which we need for its exit
 code, and to end it even if we are killed.
-
 """
 
 import asyncio
@@ -105,10 +104,8 @@ class Link:
         except Exception as error:
             explained = self._explained(error)
             # A restarted server should answer 404 to an old session, but many answer 400.
-            if isinstance(error, ConnectionClosedError | SessionNotFoundError) or self._rejected in (
-                400,
-                404,
-            ):
+            is_old_session = isinstance(error, SessionNotFoundError) or self._rejected in (400, 404)
+            if is_old_session or isinstance(error, ConnectionClosedError):
                 self.end(str(explained))
             raise explained from error
         return result.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -186,9 +183,7 @@ class Link:
         cause = _innermost(error)
         if isinstance(cause, BenthicError):
             return cause
-        if isinstance(cause, AuthorizationRequiredError) or isinstance(
-            cause.__cause__, AuthorizationRequiredError
-        ):
+        if any(isinstance(each, AuthorizationRequiredError) for each in (cause, cause.__cause__)):
             fix = ", or check its headers" if self._config.headers else ""
             return LoginNeeded(f"It needs a login. Run `dcode mcp login {self._config.name}`{fix}.")
         if isinstance(cause, SessionNotFoundError):

@@ -59,7 +59,7 @@ def in_force(messages: Sequence[AnyMessage]) -> Clearing | None:
 
 
 def apply(clearing: Clearing, messages: Sequence[AnyMessage]) -> Cleared | None:
-    """None if a program has taken the message that it names out of the thread."""
+    """Split a thread at a clearing. None if a program has taken the message that it names out of it."""
     for start in range(len(messages) - 1, 0, -1):
         if messages[start].id == clearing["until"]:
             break

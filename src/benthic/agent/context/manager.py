@@ -266,9 +266,8 @@ class ContextManager:
         instructions = view.fixed_tokens - self._tool_tokens - sum(facts.values())
         parts = {"Instructions": instructions, "Tools": self._tool_tokens, **facts}
         for message in view.shown:
-            name = _NOTE_PARTS.get(marks_of(message).get("note", "")) or _PARTS.get(
-                message.type, "Instructions"
-            )
+            kind = marks_of(message).get("note", "")
+            name = _NOTE_PARTS.get(kind) or _PARTS.get(message.type, "Instructions")
             parts[name] = parts.get(name, 0) + tokens.count_message(message)
         return parts
 
