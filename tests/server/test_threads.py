@@ -3,6 +3,7 @@ import uuid
 import pytest
 from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
+from benthic.agent.events import UNANSWERED
 from support.model_server import Call, Reply
 from support.served_apps import Job, say
 from support.waiting import eventually
@@ -116,6 +117,18 @@ def test_our_own_agent_is_approved_copied_and_rolled_back(served, client, model,
     client.runs.wait(copy, "coder", input=say("and?"))
     assert contents(copy) == [*before, "and?", "Still here."]
     assert len(client.threads.get_history(copy, limit=100)[-2]["values"]["messages"]) == 1
+
+
+def test_a_message_in_place_of_an_approval_can_be_rolled_back(client, model, thread):
+    model.script(Call("write_file", file_path="unasked.txt", content=""), Reply("Never.", delay=30))
+    client.runs.wait(thread, "coder", input=say("write"))
+    asked = len(model.requests)
+    run = client.runs.create(thread, "coder", input=say("never mind"))
+    eventually(lambda: len(model.requests) > asked)
+    assert model.requests[-1].results == [UNANSWERED]
+    client.runs.cancel(thread, run["run_id"], action="rollback", wait=True)
+    state = client.threads.get_state(thread)
+    assert len(state["values"]["messages"]) == 2 and state["interrupts"]
 
 
 def test_threads_have_titles_and_are_found_by_their_words(served, client):
