@@ -1,5 +1,6 @@
 import pytest
 
+from benthic.agent.events import CUT_OFF, UNANSWERED
 from support.dcode import write
 from support.model_server import Call
 
@@ -56,6 +57,12 @@ def test_nobody_is_asked_about_an_edit_that_cannot_work(make_agent, server, proj
     assert "hunter2" not in server.requests[-1].text
 
 
+def test_a_link_named_as_a_secret_is_asked_about_before_an_edit_is_tried(make_agent, server, project):
+    (project / ".env").symlink_to(write(project / "values", "PIN=1234\n"))
+    server.script(Call("edit_file", file_path=".env", old_string="PIN=9", new_string="PIN=0"), "Done.")
+    assert "__interrupt__" in make_agent().say("go")
+
+
 def test_a_malformed_answer_runs_nothing_and_can_be_given_again(make_agent, server, project):
     server.script(writing("a"), "Done.")
     agent = make_agent()
@@ -72,6 +79,34 @@ def test_a_new_message_instead_of_a_decision_leaves_a_valid_thread(make_agent, s
     agent.say("go")
     assert agent.say("never mind")["messages"][-1].text == "Fine."
     assert not (project / "a").exists() and not server.rejections
+
+
+def test_a_new_message_instead_of_a_decision_tells_the_model_that_nothing_ran(make_agent, server):
+    server.script([writing("a"), Call("ls", path=".")], "Fine.", "Still fine.")
+    agent = make_agent()
+    agent.say("go")
+    agent.say("never mind")
+    state = agent.say("more")
+    assert [request.results for request in server.requests[1:]] == [[UNANSWERED] * 2] * 2
+    assert " ".join(each.type for each in state["messages"]) == "human ai tool tool human ai human ai"
+
+
+def test_a_program_may_give_a_waiting_call_its_result_itself(make_agent, server):
+    server.script(writing("a"), "Fine.")
+    agent = make_agent()
+    (call,) = agent.say("go")["messages"][-1].tool_calls
+    result = {"role": "tool", "tool_call_id": call["id"], "content": "Skipped."}
+    state = agent.graph.invoke({"messages": [result, ("user", "never mind")]}, agent.config)
+    assert [each.text for each in state["messages"] if each.type == "tool"] == ["Skipped."]
+
+
+def test_a_subagent_that_is_left_at_its_question_may_have_had_an_effect(make_agent, server):
+    server.script(Call("task", description="job"), writing("a"), "Fine.")
+    agent = make_agent()
+    agent.say("go")
+    agent.decide("approve")
+    agent.say("never mind")
+    assert server.requests[-1].results == [CUT_OFF]
 
 
 def test_subagents_ask_too(make_agent, server, project):
@@ -101,6 +136,14 @@ def test_ask_user_pauses_for_answers_and_repeats_no_other_call(make_agent, serve
     assert pause.value["questions"][0]["choices"] == [{"value": "red"}, {"value": "blue"}]
     agent.resume({"answers": ["blue"]})
     assert server.requests[-1].results[1] == "Q: Which?\nA: blue" and (project / "runs").read_text() == "x\n"
+
+
+def test_an_answer_of_zero_is_an_answer(make_agent, server):
+    server.script(Call("ask_user", questions=[{"question": text} for text in "ABC"]), "OK.")
+    agent = make_agent()
+    agent.say("go")
+    agent.resume({"answers": [0, [1, 2], None]})
+    assert server.requests[-1].results == ["Q: A\nA: 0\n\nQ: B\nA: 1, 2\n\nQ: C\nA: (no answer)"]
 
 
 @pytest.mark.parametrize("at_first", [None, "one\n"])

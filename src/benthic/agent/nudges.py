@@ -1,6 +1,5 @@
 """Notes that send a model back to work: after a loop, or a reply that is empty, cut, unchecked or no call."""
 
-import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -37,13 +36,13 @@ def loop_warning(
     messages: Sequence[AnyMessage], makes_changes: Callable[[ToolCall], bool]
 ) -> list[HumanMessage]:
     """Count the failures of the newest calls since anything last changed. Raises at `STOP_AT`."""
-    failures: Counter[str] = Counter()
-    newest: set[str] | None = None
+    failures: Counter[tuple[str, str]] = Counter()  # by the tool's name and its arguments
+    newest: set[tuple[str, str]] | None = None
     for pairs in _exchanges_newest_first(messages[-_LOOKED_BACK:]):
         if any(makes_changes(call) and _had_effect(result) for call, result in pairs):
             break
         failed = {
-            f"{call['name']} {json.dumps(call['args'], sort_keys=True, default=str)}"
+            (call["name"], json.dumps(call["args"], sort_keys=True, default=str))
             for call, result in pairs
             if result.status == "error"
         }
@@ -51,8 +50,7 @@ def loop_warning(
         if not newest:
             break
         failures.update(failed & newest)
-    for call, count in failures.most_common(1):
-        name = call.partition(" ")[0]
+    for (name, _), count in failures.most_common(1):
         if count >= STOP_AT:
             raise BenthicError(
                 f"Stopped: the model made the same failing {name} call {count} times. Tell it what to try."
@@ -88,7 +86,7 @@ def _repetition_warning(messages: Sequence[AnyMessage]) -> list[HumanMessage]:
 
 
 def unchecked_files(messages: Sequence[AnyMessage]) -> list[str]:
-    """The code that was changed after the last command. None once this turn has had its reminder."""
+    """The code that was changed after the last command. Empty once this turn has had its reminder."""
     changed: dict[str, None] = {}
     ran_command = False
     for message in _this_turn_newest_first(messages):
@@ -183,7 +181,7 @@ def notes_this_turn(messages: Sequence[AnyMessage], kind: str) -> int:
 
 
 def _notes_since_a_call(messages: Sequence[AnyMessage], kind: str) -> int:
-    recent = itertools.takewhile(lambda message: message.type != "tool", _this_turn_newest_first(messages))
+    recent = takewhile(lambda message: message.type != "tool", _this_turn_newest_first(messages))
     return sum(marks_of(message).get("note") == kind for message in recent)
 
 

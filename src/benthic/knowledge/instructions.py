@@ -35,6 +35,7 @@ from benthic.workspace.wildcards import glob_matcher
 
 FILE_NAME = "AGENTS.md"
 CLAUDE_FILE, _LOCAL_FILE = "CLAUDE.md", "CLAUDE.local.md"
+FILE_NAMES = (FILE_NAME, CLAUDE_FILE, _LOCAL_FILE)
 MAX_BYTES = 100_000  # of one file, and of all that it imports
 MAX_IMPORT_DEPTH = 5
 _MAX_RULES = 200
@@ -295,7 +296,7 @@ def reset_agent(paths: UserPaths, name: str, source_name: str | None) -> Path | 
 
 
 def move_to_backup(paths: UserPaths, label: str, items: Iterable[Path]) -> Path:
-    """Into a new folder, which is returned. A link is moved, not what it leads to."""
+    """Move items into a new backup folder, which is returned. A link is moved, not what it leads to."""
     backups = paths.make_state() / "backups"
     backups.mkdir(exist_ok=True)
     backup = Path(tempfile.mkdtemp(prefix=f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-", dir=backups))

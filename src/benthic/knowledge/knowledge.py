@@ -1,5 +1,6 @@
 """All that one agent knows in one project. Every answer reflects the files as they are now."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,7 +49,7 @@ class Knowledge:
         return instructions.at_start(self.settings) if self.has_memory else []
 
     def skills(self) -> list[Definition]:
-        """Those that are skipped or shadowed too."""
+        """All skills, also those that are skipped or shadowed."""
         return discover_skills(self.settings) if self.has_skills else []
 
     def subagents(self) -> list[Definition]:
@@ -92,10 +93,8 @@ class Knowledge:
 
     def notices(self, model: str = "") -> list[str]:
         """What is broken, and one line for all that is only unused. `model` is the session's."""
-        notices, definitions = (
-            [each.notice for each in self.instructions() if each.notice],
-            self.definitions(),
-        )
+        notices = [each.notice for each in self.instructions() if each.notice]
+        definitions = self.definitions()
         for kind, found in definitions.items():
             skipped = [each for each in found if each.skipped and not each.is_plain_folder]
             notices += [f"Skipped the {kind} {each.place}: {each.skipped}." for each in skipped[:_SKIPS_TOLD]]
@@ -136,9 +135,10 @@ class Knowledge:
         found: list[Instructions | Definition]
         found = [*self.instructions(), *instructions.rules_for_paths(self.settings)]
         found += [each for definitions in self.definitions().values() for each in definitions]
+        endings = tuple(f"/{name}" for name in instructions.FILE_NAMES)
         with suppress(Stopped):
             for name in project_files(str(root), str(root), Deadline(_LINK_SEARCH_SECONDS)):
-                if name.endswith((f"/{instructions.FILE_NAME}", f"/{instructions.CLAUDE_FILE}")):
+                if name.endswith(endings):
                     found += instructions.met_at(root / name, self.settings)
         return list(dict.fromkeys(each.grant for each in found if each.grant))
 
@@ -185,9 +185,9 @@ def memory_files(knowledge: Knowledge) -> list[tuple[str, str]]:
 
 
 def find_memory_file(knowledge: Knowledge, name: str) -> Path:
-    """By a memory's name, with or without `.md`, or by path. It may have been deleted since."""
+    """Find a memory by its name, with or without `.md`, or by path. It may have been deleted since."""
     settings, folder = knowledge.settings, knowledge.memories.folder
-    typed = settings.project.user_cwd / Path(name).expanduser()
+    typed = settings.project.user_cwd / os.path.expanduser(name)
     candidates = [real(file) for file in (folder / name, folder / f"{name}.md", typed)]
     for file in candidates:
         if file.is_file() or Versions(settings.paths, file).newest_first():
