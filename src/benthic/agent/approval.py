@@ -11,11 +11,10 @@ from benthic.agent.events import UNANSWERED, ApprovalRequest, Decision, Outcome
 from benthic.agent.toolbox import PreparedCall
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.policy.actions import Action, RunCommand, writes_in
+from benthic.policy.actions import Action, RunCommand, holds_secrets, writes_in
 from benthic.policy.gate import Verdict
 from benthic.policy.hooks import HookOutcome
 from benthic.tools.display import Display, change_digest
-from benthic.tools.files.write import holds_secrets
 
 
 class NotRun(BenthicError):

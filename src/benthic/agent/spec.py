@@ -75,12 +75,7 @@ class SystemPrompt(Protocol):
 
 def clears_context(settings: Configuration) -> bool:
     """Whether clearing is on. The variable is for a served agent, which has no config.toml."""
-    in_config = settings.config.table("context").get("clear", bool) is not False
-    if (given := settings.variable(_CLEAR_VARIABLE)) is None:
-        return in_config
-    if (word := given.strip().lower()) not in ("true", "false", "1", "0"):
-        raise BenthicError(f"{_CLEAR_VARIABLE} must be true or false, not {given!r}.")
-    return word in ("true", "1")
+    return settings.switch(_CLEAR_VARIABLE, "context", "clear")
 
 
 class TurnStopped(BenthicError):

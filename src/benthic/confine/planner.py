@@ -58,7 +58,7 @@ class _Listing:
     found: ScanResult
 
 
-def holds_secrets(path: str, name: str) -> bool:
+def must_hide(path: str, name: str) -> bool:
     """Whether to hide this. A folder with a secret file's name, such as a virtualenv called .env, stays."""
     return is_secret(name) and (is_secret(f"{name}/") or not os.path.isdir(path))
 
@@ -101,7 +101,7 @@ class SecretScan:
                 name = f"{os.path.basename(folder)}/{entry.name}" if "/." in folder else entry.name
                 if entry.name.lower() == ".git":
                     listing.found.repositories.append(entry.path)
-                elif holds_secrets(entry.path, name):
+                elif must_hide(entry.path, name):
                     listing.found.secrets.append(entry.path)
                 elif entry.is_dir(follow_symlinks=False) and entry.name not in _PASSED_OVER:
                     listing.folders.append(entry.path)
@@ -227,7 +227,7 @@ class PolicyPlanner:
             with suppress(OSError):
                 for name in os.listdir(home / holder):
                     path = f"{home}/{holder}/{name}"
-                    if holds_secrets(path, f"{holder}/{name}"):
+                    if must_hide(path, f"{holder}/{name}"):
                         paths.append(path)
         return paths
 

@@ -59,9 +59,7 @@ LANGUAGES = (
 
 
 def are_wanted(settings: Settings) -> bool:
-    if variable := settings.launch_env.get("DEEPAGENTS_CODE_LANGUAGE_SERVERS"):
-        return variable.strip().lower() not in ("0", "false", "no", "off")
-    return settings.config.table("checks").get("language_servers", bool) is not False
+    return settings.switch("DEEPAGENTS_CODE_LANGUAGE_SERVERS", "checks", "language_servers")
 
 
 def installed(language: Language, settings: Settings) -> list[str] | None:

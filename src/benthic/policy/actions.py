@@ -1,11 +1,13 @@
 """What a tool call is about to do, in the terms that the gate judges."""
 
 import json
+import posixpath
 from collections.abc import Mapping
 from dataclasses import field
 from typing import Any, Literal
 
 from benthic.base.frozen import frozen
+from benthic.base.secrets import is_secret
 from benthic.policy.modes import Access
 
 
@@ -114,3 +116,8 @@ def text_written(arguments: Mapping[str, Any], action: Action | None) -> str:
     if isinstance(action, Patch):
         written = [(write.named, write.added) for write in action.writes]
     return json.dumps(written, ensure_ascii=False, default=str)
+
+
+def holds_secrets(action: Read | Write) -> bool:
+    """Whether the file is a secret one, by its real path or as it was named."""
+    return is_secret(action.path) or is_secret(posixpath.normpath(action.named))

@@ -1,6 +1,5 @@
 """The one place that decides whether an action runs, is asked about or is refused."""
 
-import posixpath
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +7,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from benthic.base.frozen import frozen
-from benthic.base.secrets import is_secret, secret_among
+from benthic.base.secrets import secret_among
 from benthic.base.text import one_line
 from benthic.policy import grants
 from benthic.policy.actions import (
@@ -22,6 +21,7 @@ from benthic.policy.actions import (
     RunCommand,
     SingleAction,
     Write,
+    holds_secrets,
 )
 from benthic.policy.modes import Access, Mode
 from benthic.policy.permissions import Permissions
@@ -115,7 +115,7 @@ class Gate:
     def _judge_unasked(self, action: Action) -> Verdict:
         """Whoever gives a sandboxed agent a free hand doesn't mean on their own machine."""
         match action:
-            case Read(path) if self.zones.on_host(path) and _holds_secrets(action):
+            case Read(path) if self.zones.on_host(path) and holds_secrets(action):
                 return Verdict("refuse", f"{path} may hold secrets. {_SANDBOX_ONLY}")
             case Write(path) if self.zones.on_host(path) and not self.zones.is_prose(path):
                 return Verdict("refuse", f"{path} is not Markdown, so it could be run. {_SANDBOX_ONLY}")
@@ -126,7 +126,7 @@ class Gate:
             case Harmless():
                 return ALLOW
             case Read(path):
-                asks = _holds_secrets(action) and not self.permissions.allows(action)
+                asks = holds_secrets(action) and not self.permissions.allows(action)
                 return Verdict("ask", f"{path} may hold secrets.") if asks else ALLOW
             case Write():
                 return self._judge_write(action)
@@ -169,7 +169,7 @@ class Gate:
         if self.mode is Mode.PLAN:
             return Verdict("refuse", self.why_read_only)
         path = action.path
-        zone = Zone.SECRET if _holds_secrets(action) else self.zones.classify(path)
+        zone = Zone.SECRET if holds_secrets(action) else self.zones.classify(path)
         if zone is Zone.PROJECT and self.mode is Mode.CONFINED and self.kept_from_commands(path):
             return Verdict("ask", f"{path} is among the programs that run outside the sandbox.")
         if zone in (Zone.PROJECT, Zone.OUTSIDE) and self.permissions.allows(action):
@@ -278,7 +278,3 @@ def _strictest(verdicts: list[Verdict]) -> Verdict:
         flag=worst[0].flag if all(each.flag for each in worst) else None,
         needs_person=any(each.needs_person for each in worst),
     )
-
-
-def _holds_secrets(action: Read | Write) -> bool:
-    return is_secret(action.path) or is_secret(posixpath.normpath(action.named))

@@ -21,6 +21,7 @@ from benthic.settings.variables import filled, read_env_file, split_project_env,
 DEFAULT_RETRIES = 5
 DEFAULT_STALL_SECONDS = 300  # a model may reason in silence for minutes
 SWITCHES = ("LANGSMITH_TRACING", "LANGCHAIN_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING_V2")
+_ON, _OFF = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 # All that a project's config.toml may set.
 _PROJECT_KEYS = ("shell.allow_list", "shell.deny_list", "permissions")
 
@@ -46,6 +47,15 @@ class Configuration:
         """The variables that config.toml names as providers' keys."""
         providers = self.config.table("models").table("providers").tables().values()
         return {name for provider in providers for name in provider.strings("api_key_env")}
+
+    def switch(self, variable: str, section: str, key: str) -> bool:
+        """Read a setting that is on by default. The variable outranks config.toml."""
+        in_config = self.config.table(section).get(key, bool) is not False
+        if (given := self.variable(variable)) is None:
+            return in_config
+        if (word := given.lower()) not in (*_ON, *_OFF):
+            raise BenthicError(f"{variable} must be true or false, not {given!r}.")
+        return word in _ON
 
     def variable(self, *names: str) -> str | None:
         """The value of the first of these names that is set."""
@@ -247,7 +257,7 @@ class Tracing:
 
 
 def tracing_asked_for(settings: Configuration) -> bool:
-    return (settings.variable(*SWITCHES) or "").lower() in ("true", "1", "yes", "on")
+    return (settings.variable(*SWITCHES) or "").lower() in _ON
 
 
 def choose_tracing(settings: Configuration) -> Tracing | None:

@@ -146,7 +146,8 @@ def _lasts(call: ToolCall, result: ToolMessage) -> bool:
     record = record_of(result)
     if marks_of(result).get("quotes_user") or call["name"] == "ask_user":
         return True
-    names_skill = SKILL_FILE.lower() in record.subject.lower()
+    target = str(call["args"].get("file_path") or call["args"].get("command") or "")
+    names_skill = SKILL_FILE.lower() in target.lower()
     loads_skill = names_skill and record.changed is None and result.status != "error"
     return loads_skill or bool(Note.INSTRUCTIONS.names_in(record.notes))
 

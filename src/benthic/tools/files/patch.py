@@ -12,7 +12,7 @@ from typing import Any
 
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.policy.actions import Action, Patch, PatchWrite
+from benthic.policy.actions import Action, Patch, PatchWrite, holds_secrets
 from benthic.tools.base import Arguments, CallContext, Note, Tool, ToolResult, WrappedTool
 from benthic.tools.display import Diff, Diffs, Display, outcome_line
 from benthic.tools.files import read
@@ -24,7 +24,6 @@ from benthic.tools.files.write import (
     as_text,
     current_bytes,
     editable,
-    holds_secrets,
     plan_write,
     require_unicode,
     syntax_report,

@@ -13,9 +13,8 @@ from typing import TypeVar
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
 from benthic.base.safe_write import require_small
-from benthic.base.secrets import is_secret
 from benthic.base.text import counted
-from benthic.policy.actions import Write
+from benthic.policy.actions import Write, holds_secrets
 from benthic.tools.base import Arguments, CallContext, Tool, ToolResult
 from benthic.tools.display import Diff
 from benthic.tools.files import read
@@ -93,11 +92,6 @@ def apply(files: Files, path: str, plan: Plan) -> Revision:
 
     files.update(path, change)
     return attempts[0]
-
-
-def holds_secrets(write: Write) -> bool:
-    """Whether nothing of the file may be quoted, since leave to write is not leave to read."""
-    return is_secret(write.path) or is_secret(posixpath.normpath(write.named))
 
 
 def require_unicode(text: str) -> None:
