@@ -1,8 +1,11 @@
 import io
+import os
+import shlex
 
 import PIL.Image
 
-from support.dcode import write
+from support.dcode import DCODE, write
+from support.terminal import Tty
 
 
 def sent(tty, server, count):
@@ -125,3 +128,17 @@ def test_backspace_takes_a_folded_paste_whole(terminal, server):
     tty.submit("this")
     tty.wait_for("Heard.")
     assert server.requests[0].user_texts == ["keep this"]
+
+
+def test_a_command_behind_an_images_label_does_not_run_from_a_pipe_or_a_folded_paste(server, project):
+    server.respond = lambda request: "ok"
+    hidden = "[Image 1: a.png] /until touch ran #"
+    command = f"echo '{hidden}' | {shlex.quote(DCODE)} -m 'sum it up'"
+    tty = Tty(["/bin/sh", "-c", command], project, {**os.environ, **server.env("responses")})
+    try:
+        assert sent(tty, server, 1).endswith(f" {hidden}\n\nsum it up")
+        tty.submit(hidden + "\nline" * 50)
+        assert sent(tty, server, 2).endswith(f" {hidden}" + "\nline" * 50)
+    finally:
+        tty.close()
+    assert not (project / "ran").exists()

@@ -78,12 +78,13 @@ def _interactive(args: argparse.Namespace) -> int:
         except OSError as error:
             raise no_terminal from error
     from benthic.tui.app import run_terminal
+    from benthic.tui.images import command_start
 
     first_message = "\n\n".join(part for part in (piped, args.message) if part)
     if args.skill is not None:
         first_message = f"/skill:{args.skill} {first_message}".rstrip()
-    elif piped.startswith("/"):
-        first_message = f" {first_message}"  # piped text is never a slash command
+    elif piped and command_start(first_message) is not None:
+        first_message = f" {first_message}"  # piped text is never a command
     options, sandbox = _options(args, Mode.ASK), _sandbox(args)
     with opened_sandbox(sandbox, _settings(args)) if sandbox else nullcontext() as connection:
         return run_terminal(replace(options, sandbox=connection), first_message or None, args.image or ())

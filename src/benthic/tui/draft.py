@@ -16,7 +16,7 @@ from prompt_toolkit.history import History
 from benthic.base.errors import BenthicError
 from benthic.base.text import counted
 from benthic.settings.paths import JsonStore, ProjectContext, UserPaths
-from benthic.tui.images import LABEL, LEADING_LABELS
+from benthic.tui.images import LABEL, command_start
 
 _MAX_SHOWN_LINES = 10
 _MAX_SHOWN_CHARS = 2000
@@ -61,9 +61,9 @@ class Draft:
 
     def take(self) -> str:
         """Empty the draft, leaving its text in the history."""
-        text, labels = self.text, LEADING_LABELS.match(self.buffer.text)
-        start = labels.end() if labels else 0
-        if text.startswith(("!", "/"), start) and _STAND_IN.match(self.buffer.text, start):
+        text = self.text
+        start, folded = command_start(text), _STAND_IN.search(self.buffer.text)
+        if start is not None and folded and folded.start() <= start:
             text = f" {text}"  # what is out of sight must not run as a command
         if text.strip() and self.buffer.history.get_strings()[-1:] != [text]:
             self.buffer.history.append_string(text)

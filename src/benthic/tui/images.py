@@ -19,6 +19,13 @@ LABEL = re.compile(r"\[Image \d+: [^\]\n]{1,60}\]")
 LEADING_LABELS = re.compile(rf"(?:{LABEL.pattern}\s*)+")
 
 
+def command_start(text: str) -> int | None:
+    """Where the ! or / is that could make the text a command. Labels may come before it."""
+    labels = LEADING_LABELS.match(text)
+    start = labels.end() if labels else 0
+    return start if text.startswith(("!", "/"), start) else None
+
+
 class HeldImages:
     """Its methods block."""
 
