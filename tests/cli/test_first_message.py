@@ -55,6 +55,9 @@ def test_a_message_is_told_from_a_command(line, message):
         ("-w x -r abc", "leave out --worktree"),
         ("-w x undo", "leave it out with `undo`"),
         ("--acp -w", "leave out --worktree"),
+        ("--acp --until true", "leave out --until"),
+        ("--acp --output-schema a.json", "leave out --output-schema"),
+        ("--acp --keep-jobs", "leave out --keep-jobs"),
     ],
 )
 def test_a_usage_error_blames_the_right_word(line, error):

@@ -44,7 +44,7 @@ _NOT_FOR_EDITORS = {
         for name in (
             *("resume", "message", "skill", "quiet", "no_stream", "json", "stdin", "timeout"),
             *("sandbox", "sandbox_id", "sandbox_setup"),
-            *("image", "worktree"),
+            *("image", "worktree", "until", "output_schema", "keep_jobs"),
         )
     },
 }
