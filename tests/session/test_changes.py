@@ -189,6 +189,12 @@ def test_hooks_guard_side_questions_and_reviews(open_session, server, project, h
     assert "A hook blocked" in server.requests[-1].results[0]
 
 
+def test_a_command_says_that_it_ignored_an_argument(open_session):
+    front = Front(open_session())
+    assert "/status takes no argument, so “in full” was ignored." in front("status", "in full")
+    assert "ignored" not in front("status") + front("diff", "all")
+
+
 def test_a_fork_and_its_original_go_their_own_ways(open_session, server):
     server.script("One.", "Two.", "Three.")
     live = open_session()
