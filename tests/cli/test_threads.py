@@ -2,6 +2,9 @@ import sqlite3
 
 import pytest
 
+from benthic.base.errors import BenthicError
+from benthic.session.threads import Thread, ThreadStore
+from benthic.settings.paths import UserPaths
 from support.dcode import finish, wait_until, write
 from support.model_server import WIRES, Call, Reply
 
@@ -104,3 +107,13 @@ def test_a_newer_or_damaged_store_is_refused_and_left_alone(dcode, server, home,
     file.write_bytes(b"not a database" * 100)
     assert str(file) in dcode("-r", "-n", "again", code=1).stderr
     assert file.read_bytes() == b"not a database" * 100
+
+
+def test_a_name_that_starts_another_threads_id_finds_neither(home):
+    store = ThreadStore(UserPaths(home))
+    other = store.record(Thread("42ab", "/p", "/p", "agent", "m"), "other work")
+    named = store.rename(store.record(Thread("7c7c", "/p", "/p", "agent", "m"), "an issue"), "42")
+    with pytest.raises(BenthicError, match="Several threads .*42ab, 7c7c"):
+        store.find("42")
+    store.rename(named, other.id)
+    assert store.find(other.id).id == store.find("42").id == other.id

@@ -179,18 +179,23 @@ class ThreadStore:
             return [_recalled(index, *found, terms) for found in list(best.items())[:_RECALLED_THREADS]]
 
     def find(self, id_or_prefix: str) -> Thread:
-        """Find a thread by the start of its ID, or else by its whole title."""
+        """Find a thread by its ID, or else the only one whose ID starts so or that has this title."""
         prefix = id_or_prefix.strip().lower()
         with self._index() as index:
-            rows = index.execute("SELECT * FROM threads WHERE instr(id, ?) = 1 LIMIT 5", (prefix,)).fetchall()
-            by_title = "SELECT * FROM threads WHERE title = ? COLLATE NOCASE ORDER BY updated DESC LIMIT 5"
-            rows = rows or index.execute(by_title, (one_line(id_or_prefix),)).fetchall()
-        if not rows or not prefix:
+            by_id = index.execute(
+                "SELECT * FROM threads WHERE instr(id, ?) = 1 LIMIT 5", (prefix,)
+            ).fetchall()
+            titled = "SELECT * FROM threads WHERE title = ? COLLATE NOCASE ORDER BY updated DESC LIMIT 5"
+            by_title = index.execute(titled, (one_line(id_or_prefix),)).fetchall()
+        found = {row[0]: Thread(*row) for row in (*by_id, *by_title)}
+        if not found or not prefix:
             raise BenthicError(f"There is no thread {id_or_prefix!r}. See `dcode threads list`.")
-        if len(rows) > 1:
-            how = "start with" if rows[0][0].startswith(prefix) else "are called"
-            raise BenthicError(f"Several threads {how} {prefix!r}: {', '.join(row[0] for row in rows)}.")
-        return Thread(*rows[0])
+        if prefix in found:
+            return found[prefix]
+        if len(found) > 1:
+            how = " or ".join(way for way, rows in (("start with", by_id), ("are called", by_title)) if rows)
+            raise BenthicError(f"Several threads {how} {prefix!r}: {', '.join(found)}.")
+        return found.popitem()[1]
 
     def delete(self, thread: Thread) -> None:
         with self.claim(thread.id), self._index() as index:
