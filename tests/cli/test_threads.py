@@ -117,3 +117,10 @@ def test_a_name_that_starts_another_threads_id_finds_neither(home):
         store.find("42")
     store.rename(named, other.id)
     assert store.find(other.id).id == store.find("42").id == other.id
+
+
+def test_text_that_is_not_utf8_gets_a_plain_error(home):
+    store = ThreadStore(UserPaths(home))
+    for look in (store.find, store.search, lambda text: store.recent(project=home / text)):
+        with pytest.raises(BenthicError, match="is not UTF-8"):
+            look("caf\udce9")

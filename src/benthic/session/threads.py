@@ -215,6 +215,9 @@ class ThreadStore:
                     yield index
         except sqlite3.Error as error:
             raise storage_error(file, error) from error
+        except UnicodeEncodeError as error:
+            shown = one_line(error.object)
+            raise BenthicError(f"{shown} is not UTF-8, which threads need. Retype or rename it.") from error
 
 
 def _excerpt(text: str, word: str) -> str:
