@@ -16,28 +16,35 @@ class Tally:
     """Tokens and cost of the model calls so far. Calls are priced one by one, since rates depend on size."""
 
     def __init__(self, model_spec: str = "") -> None:
-        self._model = model_spec
+        self.model = model_spec
         self.usage = Usage()
-        self._unpriced: list[tuple[Usage, str]] = []
+        self._unpriced: list[tuple[Usage, list[str]]] = []
         self._cost: float | None = None
 
     def observe(self, event: Event) -> None:
         if isinstance(event, TurnStarted):
-            self._model = event.model
+            self.model = event.model
         elif isinstance(event, Reply | Compacted):
-            # Only replies name a subagent's own model, or the one that took a retired default's place.
-            model = self._model
-            if isinstance(event, Reply) and event.model and not self._is_ours(event.model):
-                model = f"{'' if event.parent else model.partition(':')[0]}:{event.model}"
             self.usage += event.usage
-            self._unpriced.append((event.usage, model))
+            self._unpriced.append((event.usage, self._specs_of(event)))
 
-    def _is_ours(self, name: str) -> bool:
-        return name.startswith(self._model.partition(":")[2])
+    def _specs_of(self, event: Reply | Compacted) -> list[str]:
+        """The models that the call may be priced as, the likeliest first."""
+        # Only replies name a subagent's own model, or the one that took a retired default's place.
+        if not (isinstance(event, Reply) and event.model):
+            return [self.model]
+        provider, _, name = self.model.partition(":")
+        if not event.model.startswith(name):
+            return [f"{'' if event.parent else provider}:{event.model}"]
+        # A longer name is ours with a date, or for a subagent perhaps a sibling such as gpt-5-mini.
+        return [f"{provider}:{event.model}", self.model] if event.parent else [self.model]
 
     @property
     def cost(self) -> float | None:
         while self._unpriced:
-            if (cost := price(*self._unpriced.pop())) is not None:
-                self._cost = (self._cost or 0) + cost
+            usage, specs = self._unpriced.pop()
+            for spec in specs:
+                if (cost := price(usage, spec)) is not None:
+                    self._cost = (self._cost or 0) + cost
+                    break
         return self._cost

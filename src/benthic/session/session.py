@@ -194,6 +194,7 @@ class Session:
     def take_over(self, old: "Session", ended_jobs: Sequence[str]) -> None:
         """Go on from a session that was closed only to read the settings again."""
         self.tally, self.context_tokens, self._interruption = old.tally, old.context_tokens, old._interruption
+        self.tally.model = self.model.spec
         self._notes += [*old._notes, *(f"This background job was ended: {job}" for job in ended_jobs)]
 
     def set_mode(self, mode: Mode) -> None:
@@ -333,6 +334,7 @@ class Session:
     def _use(self, choice: ModelChoice) -> None:
         self._chat_model, self._choice = build_model(choice), choice
         self.thread = replace(self.thread, model=choice.spec)
+        self.tally.model = choice.spec
         self._build()
         if choice.effort_notice:
             self._notify(choice.effort_notice)
