@@ -1,5 +1,6 @@
 import base64
 
+from benthic.tui import commands
 from support.dcode import is_running, write
 from support.model_server import Call, Reply
 from support.waiting import eventually, pid_in
@@ -136,3 +137,9 @@ def test_the_effort_is_shown_set_and_kept_and_the_providers_models_are_listed(te
     tty.wait_for("Thought for")
     assert server.requests[-1].body["reasoning"] == {"effort": "max", "summary": "auto"}
     assert "effort max" in tty.screen
+
+
+def test_a_clipboard_program_that_hangs_is_passed_over(tmp_path, monkeypatch):
+    write(tmp_path / "wl-copy", "#!/bin/sh\nexec /bin/sleep 600\n").chmod(0o755)
+    monkeypatch.setattr(commands, "_COPY_SECONDS", 0.05)
+    assert commands._copy_with_program(b"text", {"PATH": str(tmp_path), "WAYLAND_DISPLAY": "w"}) is None

@@ -30,6 +30,7 @@ _COPIERS = [
     (["xsel", "--clipboard", "--input"], "DISPLAY"),
     (["tmux", "load-buffer", "-w", "-"], "TMUX"),
 ]
+_COPY_SECONDS = 5
 _LISTED = 100
 _MAX_OTHERS = 24
 _TOPICS = {
@@ -114,10 +115,16 @@ def _copy_with_program(data: bytes, env: Mapping[str, str]) -> str | None:
             continue
         if env.get(variable) and shutil.which(command[0], path=env.get("PATH")):
             quiet = subprocess.DEVNULL
-            if (
-                subprocess.run(command, input=data, stdout=quiet, stderr=quiet, env=env, timeout=5).returncode
-                == 0
-            ):
+            with suppress(subprocess.SubprocessError):  # it failed or hung
+                subprocess.run(
+                    command,
+                    input=data,
+                    stdout=quiet,
+                    stderr=quiet,
+                    env=env,
+                    timeout=_COPY_SECONDS,
+                    check=True,
+                )
                 return command[0]
     return None
 
