@@ -183,3 +183,12 @@ def test_piped_input_that_does_not_fit_is_reported(dcode, server):
     server.script("A summary.", "Reviewed.")
     done = dcode("-q", "-n", "review", piped="".join(f"+ line {n} of a long diff\n" for n in range(90_000)))
     assert "The model is sent only part of it" in done.stderr
+
+
+def test_the_hint_to_go_on_keeps_the_choice_of_mcp_servers(dcode, server, project):
+    server.respond = lambda request: Call("ls")
+    (project / "servers.json").write_text("{}")
+    for flags in ("--no-mcp", "--mcp-config servers.json"):
+        assert (
+            f"-n continue {flags}" in dcode("-n", "go", *flags.split(), "--max-turns", "1", code=124).stderr
+        )

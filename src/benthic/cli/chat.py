@@ -117,9 +117,11 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "-S": ",".join(args.shell_allow_list or ()),
         "--sandbox": args.sandbox,
         "--sandbox-id": args.sandbox_id,
+        "--mcp-config": args.mcp_config,
     }
     flags = [word for flag, value in valued.items() if value for word in (flag, value)]
     flags += ["--keep-jobs"] if args.keep_jobs else []
+    flags += ["--no-mcp"] if args.no_mcp else []
     flags += [word for folder in args.add_dir or () for word in ("--add-dir", str(folder))]
     return flags + (["--auto-approve"] if args.auto_approve else [])
 
