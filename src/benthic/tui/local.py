@@ -199,7 +199,5 @@ def local_keys(terminal: SessionTerminal, inbox: Inbox) -> KeyBindings:
     keys.add("s-tab")(lambda event: auto_approve.shift_tab())
     keys.add("c-t")(lambda event: auto_approve.toggle())
     keys.add("escape", "m")(lambda event: sessions.cycle_mode())
-    keys.add("c-b", filter=Condition(lambda: bool(sessions.current and sessions.current.jobs.can_detach)))(
-        lambda event: terminal.session.jobs.detach()
-    )
+    keys.add("c-b", filter=Condition(sessions.can_background))(lambda event: terminal.session.jobs.detach())
     return keys

@@ -26,7 +26,7 @@ class SessionTerminal(Terminal):
         super().__init__(options.env, paths, options.cwd)
         self.sessions = Sessions(options, self.transcript.show, self.responder)
         self.images = HeldImages()
-        self.activity.can_background = True
+        self.activity.can_background = self.sessions.can_background
 
     @property
     def session(self) -> "Session":

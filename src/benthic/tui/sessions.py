@@ -37,6 +37,9 @@ class Sessions:
     def mode(self) -> Mode:
         return self.current.gate.mode if self.current else self.options.mode
 
+    def can_background(self) -> bool:
+        return self.current is not None and self.current.jobs.can_detach
+
     def set_mode(self, mode: Mode) -> None:
         before = self.mode
         if self.current:

@@ -1,7 +1,7 @@
 """What is going on: the banner, the spinner, running calls, the todo list and the line under the prompt."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -100,7 +100,7 @@ class TurnActivity:
         self.queued: list[str] = []
         self.ended: TurnEnding | None = None  # of the last piece of work, until a key is pressed
         self.seen_at = 0.0  # when one last was
-        self.can_background = False
+        self.can_background: Callable[[], bool] = lambda: False
 
     @contextmanager
     def spinner(self, label: str) -> Iterator[None]:
@@ -130,8 +130,7 @@ class TurnActivity:
         facts = ([counted(running.steps, "call")] if running.steps > 0 else []) + (
             [duration(seconds)] if seconds >= 2 else []
         )
-        is_command = running.call.name == "execute" and not running.call.id.startswith("until_")
-        if seconds >= 5 and is_command and self.can_background:
+        if seconds >= 5 and running.call.name == "execute" and self.can_background():
             facts.append("ctrl+b backgrounds it")
         lines = [blocks.call_line(("class:accent", "○ "), running.call, ("dim", ", ".join(facts)), width)]
         if latest := running.latest:
