@@ -2,13 +2,11 @@
 
 import json
 import re
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from benthic.agent import events
 from benthic.base.errors import BenthicError, UsageError
 from benthic.base.text import one_line
 from benthic.settings.config import read_small_text
@@ -65,11 +63,11 @@ def _not_json(constant: str) -> NoReturn:
 
 @dataclass
 class Finish:
-    """The conditions of one turn. `run` runs a command for the user, and blocks."""
+    """The conditions of one turn. `run` runs a command for the user, and shows it."""
 
     until: str | None
     schema: AnswerSchema | None
-    run: Callable[[str, str, "Step"], "ToolResult"]
+    run: Callable[[str, "Step"], Awaitable["ToolResult"]]
     valid_answer: str = ""
     _failed_checks: int = 0
     _times_not_found: int = 0
@@ -92,11 +90,7 @@ class Finish:
     async def _failed_check(self, command: str, step: "Step") -> str | None:
         from benthic.tools.shell_tools import Executed  # this module loads before the engine does
 
-        call_id = f"until_{uuid.uuid4().hex}"
-        step.emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
-        result = await step.io.blocking(self.run, command, call_id, step)
-        status: events.CallStatus = "failed" if result.failed else "ok"
-        step.emit(events.ToolFinished(call_id, "execute", status, result.text, result.display))
+        result = await self.run(command, step)
         if not result.failed:
             return None
         self._failed_checks += 1

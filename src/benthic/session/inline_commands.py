@@ -3,12 +3,10 @@
 The model is left to run the rest, so they meet the same hooks and approvals as any of its own.
 """
 
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from langchain_core.messages import HumanMessage
 
-from benthic.agent import events
 from benthic.agent.spec import Step
 from benthic.base.text import well_formed
 from benthic.policy.actions import RunCommand
@@ -22,7 +20,7 @@ async def add_output(
     commands: Sequence[RunCommand],
     gate: Gate,
     hooks: Hooks,
-    run: Callable[[str, str, Step], ToolResult],
+    run: Callable[[str, Step], Awaitable[ToolResult]],
     step: Step,
 ) -> None:
     """Put each command's output at the start of the message."""
@@ -32,12 +30,8 @@ async def add_output(
     for action in commands:
         if step.control.stopped.is_set() or (await step.io.blocking(gate.judge, action)).outcome != "allow":
             break  # later ones may depend on it
-        call_id, command = f"inline_{uuid.uuid4().hex}", action.command
-        step.emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
-        result = await step.io.blocking(run, command, call_id, step)
-        status: events.CallStatus = "failed" if result.failed else "ok"
-        step.emit(events.ToolFinished(call_id, "execute", status, result.text, result.display))
-        outputs.append(well_formed(f"<output>\n$ {command}\n{result.text}\n</output>\n\n"))
+        result = await run(action.command, step)
+        outputs.append(well_formed(f"<output>\n$ {action.command}\n{result.text}\n</output>\n\n"))
     if isinstance(message.content, str):
         message.content = "".join(outputs) + message.content
     elif outputs:

@@ -130,7 +130,7 @@ class Session:
 
     async def run(self, prompt: Prompt) -> events.TurnEnded:
         """Take one turn. However it ends, the last event is the `TurnEnded` that is returned."""
-        finish = Finish(prompt.until, prompt.schema, self._run_check)
+        finish = Finish(prompt.until, prompt.schema, partial(self._run_unasked, "until"))
         limits = RunControl(self._logs, self._launch.max_turns, has_budget=self._has_budget)
         limits.objection, limits.news = finish.objection, self.jobs.news
         turn = self._turn = RunningTurn(
@@ -234,7 +234,7 @@ class Session:
         self._emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
         tool = Execute(self.shell, self.files.cwd, jobs=self.jobs)
         result = await asyncio.to_thread(tool.run, args, context)
-        status: Any = "failed" if result.failed else "ok"
+        status: events.CallStatus = "failed" if result.failed else "ok"
         shown = result.printed if isinstance(result, Executed) else result.text
         self._observe(events.ToolFinished(call_id, "execute", status, shown, result.display))
         told = f"The user ran a command themselves.\n$ {command}\n{result.text}"
@@ -298,7 +298,8 @@ class Session:
         try:
             inline = [RunCommand(each, self.files.cwd, self.confinement.is_on) for each in prompt.commands]
             step = replace(self._step(), control=turn.control)
-            await add_output(message, inline, self.gate, self._coding.hooks, self._run_check, step)
+            run = partial(self._run_unasked, "inline")
+            await add_output(message, inline, self.gate, self._coding.hooks, run, step)
             status = await turn.run(self._graph, [*unfinished, message])
         finally:
             self.thread = replace(self.thread, model=self.model.spec)
@@ -307,20 +308,26 @@ class Session:
             self._store.record(self.thread, turn.final_answer)
         return status
 
-    def _run_check(self, command: str, call_id: str, step: Step) -> ToolResult:
-        """Run the user's `--until`, unasked. It runs the model's code, so it is confined if commands are."""
-        tool, args = (
-            Execute(self.shell, self.files.cwd, self.confinement),
-            ExecuteArguments.parse({"command": command, "timeout": MAX_TIMEOUT}),
-        )
+    async def _run_unasked(self, kind: str, command: str, step: Step) -> ToolResult:
+        """Run and show `--until` or a skill's command, confined if the model's are: it may run its code."""
+        call_id = f"{kind}_{uuid.uuid4().hex}"
+        args = ExecuteArguments.parse({"command": command, "timeout": MAX_TIMEOUT})
         context = CallContext(
             self._logs,
             cancelled=step.control.stopped,
             report_output=lambda text: step.emit(events.ToolOutput(call_id, text)),
         )
-        with self.undo.running_hook():
-            result = tool.run(args, context)
-        return replace(result, text=self._coding.workspace.mask(result.text))
+
+        def run() -> ToolResult:
+            with self.undo.running_hook():
+                result = Execute(self.shell, self.files.cwd, self.confinement).run(args, context)
+            return replace(result, text=self._coding.workspace.mask(result.text))
+
+        step.emit(events.ToolStarted(call_id, "execute", {"command": command}, command))
+        result = await step.io.blocking(run)
+        status: events.CallStatus = "failed" if result.failed else "ok"
+        step.emit(events.ToolFinished(call_id, "execute", status, result.text, result.display))
+        return result
 
     def _has_budget(self) -> bool:
         if self._launch.max_cost is None:
