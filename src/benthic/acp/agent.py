@@ -19,10 +19,11 @@ from acp.connection import StreamEvent
 from acp.stdio import stdio_streams
 
 from benthic.acp.inputs import Block, EditorServer, to_mcp_servers
-from benthic.acp.session import SERVERS_OWN, EditorSession, config_options, mode_state, parse_mode
+from benthic.acp.session import SERVERS_OWN, EditorSession, config_options, mode_state
 from benthic.base.errors import BenthicError, UsageError
 from benthic.models.catalog import parse_effort
 from benthic.models.choice import MissingKey
+from benthic.session.commands.controls import parse_mode
 from benthic.session.launch import LaunchOptions, plan_launch
 from benthic.session.threads import ThreadStore
 from benthic.settings.paths import ProjectContext, UserPaths

@@ -138,14 +138,7 @@ class EditorSession:
             raise Interrupted
         if not self.session.is_saved:
             self._updates.show_title(prompt.text)
-        attached = self._attached
-        ended = await self.session.run(
-            replace(
-                prompt,
-                context=[*prompt.context, *attached.context],
-                images=[*prompt.images, *attached.images],
-            )
-        )
+        ended = await self.session.run(prompt.with_attachments_of(self._attached))
         if ended.error and self._updates.truncated:
             self.say(ended.error)
             self._stop_reason = "max_tokens"
@@ -263,12 +256,6 @@ class EditorSession:
             self.outbox.put(
                 schema.UsageUpdate(used=session.context_tokens, size=session.context_window, cost=cost)
             )
-
-
-def parse_mode(name: str) -> Mode:
-    if name not in MODES:
-        raise BenthicError(f"There is no mode {name!r}. Use one of: {', '.join(MODES)}.")
-    return Mode(name)
 
 
 def mode_state(current: Mode) -> schema.SessionModeState:

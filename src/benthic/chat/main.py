@@ -17,7 +17,7 @@ from benthic.chat.places import opened_place
 from benthic.chat.questions import LeftPaused
 from benthic.chat.server import Destination, ServerClient
 from benthic.chat.thread import ServedThread
-from benthic.cli.headless import PipedInput, stdin_is_piped
+from benthic.cli.headless import PipedInput, stdin_is_piped, stop_at_signals
 from benthic.cli.printers import AnswerPrinter, JsonPrinter, Printer, ProgressPrinter
 from benthic.settings.paths import UserPaths
 
@@ -95,9 +95,7 @@ class _OneTurn:
             self._printer(
                 events.Notice("The thread was waiting for you. This message takes the answer's place.")
             )
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                asyncio.get_running_loop().add_signal_handler(number, self._stop, number)
+        stop_at_signals(self._stop)
         ended: events.TurnEnded | None = await thread.run(text, self)
         if self._is_waiting and self._may_ask:
             from benthic.chat.interactive import ServedPartner

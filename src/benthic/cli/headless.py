@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -157,8 +157,7 @@ def _with_mentions(prompt: Prompt, typed: str, session: "Session", printer: Prin
     attached = attach_mentions(typed, session.files, session.accepts_images, rules, dropped=False)
     for note in attached.notes:
         printer(events.Notice(note))
-    named = attached.prompt
-    return replace(prompt, context=[*prompt.context, *named.context], images=[*prompt.images, *named.images])
+    return prompt.with_attachments_of(attached.prompt)
 
 
 class _Listener:
@@ -177,12 +176,9 @@ class _Listener:
 
     async def run(self, session: "Session", prompt: Prompt, deadline: float | None) -> int:
         self._session = session
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                loop.add_signal_handler(number, self._stop, number)
+        stop_at_signals(self._stop)
         if deadline is not None:
-            loop.call_later(deadline - time.monotonic(), session.stop, "timeout")
+            asyncio.get_running_loop().call_later(deadline - time.monotonic(), session.stop, "timeout")
         ended = await session.run(prompt)
         return EXIT_CODES.get(ended.status, 128 + self._signal)
 
@@ -190,6 +186,12 @@ class _Listener:
         self._signal = number
         if self._session:
             self._session.stop()
+
+
+def stop_at_signals(stop: Callable[[signal.Signals], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
 
 def stdin_is_piped() -> bool:

@@ -27,7 +27,7 @@ from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, to_message
-from benthic.session.turn import describe
+from benthic.session.turn import describe, why_blocked
 from benthic.tools.display import summary
 
 if TYPE_CHECKING:
@@ -109,8 +109,8 @@ class Asides:
         session = self.session
         hooks, fields = Hooks(session.settings, session.gate), {"prompt": text}
         said = hooks.fire("UserPromptSubmit", session.thread.id, fields, self.limits.stopped)
-        if reasons := said.blocks or list(filter(None, [said.halt])):
-            raise BenthicError("A hook blocked the message: " + "\n".join(reasons))
+        if refusal := why_blocked(said):
+            raise BenthicError(refusal)
 
     def _reviewer(self) -> AgentSpec:
         session, workspace = self.session, self.workspace

@@ -44,6 +44,9 @@ class Prompt:
     schema: AnswerSchema | None = None  # that the answer must fit
     commands: Sequence[str] = ()  # a skill's !`commands`, whose output goes with the message
 
+    def with_attachments_of(self, other: "Prompt") -> "Prompt":
+        return replace(self, context=[*self.context, *other.context], images=[*self.images, *other.images])
+
 
 class Interrupted(Exception):
     """The user stopped a piece of work."""
@@ -165,7 +168,7 @@ class Catalog:
 
 async def reopen(front: FrontEnd, how: Callable[[], Awaitable[None]] | None = None) -> None:
     old = front.session
-    jobs = [job.command for job in old.shell.jobs() if job.status == "background"]
+    jobs = [job.command for job in old.jobs.running()]
     question = f"Reading the settings again ends {counted(len(jobs), 'background job')}. Go ahead?"
     if jobs and not await front.confirm(question):
         raise BenthicError("The old settings stay in force until /reload.")

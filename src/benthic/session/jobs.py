@@ -42,6 +42,9 @@ class SessionJobs(Jobs):
             else "Jobs are ended at your final answer, unless the user runs this again with --keep-jobs."
         )
 
+    def running(self) -> list[Job]:
+        return [job for job in self.shell.jobs() if job.status == "background"]
+
     def watch(self) -> None:
         """Call on the event loop when a job may have started."""
         if self.unread and (self._watcher is None or self._watcher.done()):
@@ -119,8 +122,7 @@ class SessionJobs(Jobs):
     def _end(self) -> list[str]:
         return [
             f"{self._name(job)} was ended with the run. To leave it running, pass --keep-jobs."
-            for job in self.shell.jobs()
-            if job.status == "background"
+            for job in self.running()
         ]
 
     def _name(self, job: Job | KeptJob) -> str:

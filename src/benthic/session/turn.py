@@ -198,6 +198,12 @@ def describe(error: BaseException, database: Path) -> str:
     return one_line(f"{type(error).__name__}: {error}", 600)
 
 
+def why_blocked(outcome: HookOutcome) -> str | None:
+    """What to tell the user if a `UserPromptSubmit` hook keeps their message from the model."""
+    reasons = outcome.blocks or list(filter(None, [outcome.halt]))
+    return "A hook blocked the message: " + "\n".join(reasons) if reasons else None
+
+
 class SessionHooks:
     def __init__(
         self, hooks: Hooks, thread_id: str, emit: Callable[[events.Event], None], *, resumed: bool
@@ -217,8 +223,8 @@ class SessionHooks:
                 await self._fire("SessionStart", {"source": self._source}, stopped, self._source)
             ).context
         outcome = await self._fire("UserPromptSubmit", {"prompt": prompt.text}, stopped)
-        if reasons := outcome.blocks or list(filter(None, [outcome.halt])):
-            self._emit(events.Notice("A hook blocked the message: " + "\n".join(reasons)))
+        if refusal := why_blocked(outcome):
+            self._emit(events.Notice(refusal))
             return None
         added, self._start_context = [*self._start_context, *outcome.context], []
         return replace(

@@ -176,7 +176,7 @@ async def fork(terminal: SessionTerminal, name: str) -> None:
         raise BenthicError("There is nothing to fork yet.")
     if not await _may_end_jobs(terminal):
         return
-    jobs = [job.command for job in old.shell.jobs() if job.status == "background"]
+    jobs = [job.command for job in old.jobs.running()]
     copy = await asyncio.to_thread(ThreadStore(old.settings.paths).fork, old.thread, name.strip("\"'"))
     await terminal.open_fork(copy.id)
     terminal.session.take_over(old, jobs)
@@ -204,7 +204,7 @@ async def ask_aside(terminal: SessionTerminal, question: str) -> None:
 
 
 async def _may_end_jobs(terminal: SessionTerminal) -> bool:
-    running = [job for job in terminal.session.shell.jobs() if job.status == "background"]
+    running = terminal.session.jobs.running()
     names = ", ".join(one_line(job.command, 40) for job in running)
     return not running or await terminal.confirm(f"Leaving this thread ends its jobs ({names}). Go on?")
 

@@ -55,9 +55,7 @@ class SessionTerminal(Terminal):
                 attach_mentions, prompt.text, session.files, session.accepts_images, session.gate.permissions
             )
             named = self._show_attached(await self.working("Reading", reading))
-            prompt = replace(
-                prompt, context=[*prompt.context, *named.context], images=[*prompt.images, *named.images]
-            )
+            prompt = prompt.with_attachments_of(named)
         if LABEL.search(prompt.text):
             prompt = self._show_attached(self.images.attach(prompt, self.session.accepts_images))
         return prompt

@@ -105,13 +105,17 @@ def modes(front: FrontEnd) -> list[Choice]:
     return [Choice(mode.value, "", meaning, mode is front.mode) for mode, meaning in MODES.items()]
 
 
+def parse_mode(name: str) -> Mode:
+    if name not in MODES:
+        raise BenthicError(f"There is no mode {name!r}. Use one of: {', '.join(MODES)}.")
+    return Mode(name)
+
+
 async def set_mode(front: FrontEnd, argument: str) -> None:
     name = argument.lower() or await front.pick(f"Mode (now {front.mode})", modes(front))
     if name is None:
         return
-    if name not in MODES:
-        raise BenthicError(f"There is no mode {name!r}. Use one of: {', '.join(MODES)}.")
-    front.set_mode(Mode(name))
+    front.set_mode(parse_mode(name))
     front.say(f"The mode is now {front.mode}.")
 
 
@@ -160,8 +164,7 @@ def _choices(front: FrontEnd) -> list[Choice]:
 
 
 def stoppable(front: FrontEnd) -> list[Choice]:
-    running = [job for job in front.session.shell.jobs() if job.status == "background"]
-    return [Choice(f"stop {job.id}", detail=one_line(job.command)) for job in running]
+    return [Choice(f"stop {job.id}", detail=one_line(job.command)) for job in front.session.jobs.running()]
 
 
 async def jobs(front: FrontEnd, argument: str) -> None:
