@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import time
 from collections.abc import Awaitable, Sequence
 from pathlib import Path
 
@@ -12,10 +13,9 @@ from prompt_toolkit.keys import Keys
 
 from benthic.agent.events import UserMessage
 from benthic.base.errors import BenthicError
-from benthic.policy.modes import Mode
+from benthic.policy.modes import MODES, Mode
 from benthic.session.command import TYPED_COMMAND, Choice, Prompt
 from benthic.tui.aliases import ALIASES, unaliased
-from benthic.tui.auto_approve import AutoApproveKeys
 from benthic.tui.dialogs import Menu, Option
 from benthic.tui.images import LEADING_LABELS
 from benthic.tui.inbox import Inbox
@@ -27,6 +27,8 @@ from benthic.tui.suggestions import COMMAND, FileIndex, matching, mention_at_end
 from benthic.tui.terminal import Completions
 
 _SEND_MESSAGES = {"btw", "init", "remember"}
+_ALLOWS = "any edit, command or web request runs unasked and unconfined, unless a rule or hook stops it"
+_READING_SECONDS = 0.5  # a press that comes sooner is a habit from elsewhere, not an answer
 
 
 class LocalPartner:
@@ -183,9 +185,39 @@ def _mention(path: str) -> str:
     return f"@{path}"
 
 
+class _AutoApproveKeys:
+    """The keys that toggle auto-approve, and what they tell the user."""
+
+    def __init__(self, terminal: SessionTerminal) -> None:
+        self._terminal = terminal
+        self._warned_at: float | None = None
+        self._understood = False
+
+    def shift_tab(self) -> None:
+        """Other agents use this key for milder modes, so the first time it takes a second press."""
+        if self._understood or self._terminal.mode is Mode.AUTO:
+            self.toggle()
+        elif self._warned_at is None:
+            self._warned_at = time.monotonic()
+            self._terminal.warn(
+                f"Nothing has changed yet. Press Shift+Tab again to allow everything: {_ALLOWS}. "
+                "Alt+M goes to plan or confined mode."
+            )
+        elif time.monotonic() - self._warned_at >= _READING_SECONDS:
+            self.toggle()
+
+    def toggle(self) -> None:
+        terminal, self._understood = self._terminal, True
+        terminal.sessions.toggle_auto()
+        if terminal.mode is Mode.AUTO:
+            terminal.warn(f"Auto-approve is on: {_ALLOWS}. Shift+Tab turns it off.")
+        else:
+            terminal.say(f"Auto-approve is off. {MODES[terminal.mode]}.")
+
+
 def local_keys(terminal: SessionTerminal, inbox: Inbox) -> KeyBindings:
     keys, draft, sessions = KeyBindings(), terminal.draft, terminal.sessions
-    writing, auto_approve = has_focus(draft.buffer), AutoApproveKeys(terminal)
+    writing, auto_approve = has_focus(draft.buffer), _AutoApproveKeys(terminal)
 
     async def paste_image() -> None:
         label = await asyncio.to_thread(terminal.images.add_clipboard)
