@@ -1,7 +1,6 @@
 """What an editor hands us: the parts of a message, and MCP servers."""
 
 import base64
-import binascii
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -96,7 +95,7 @@ def _image(
         raise BenthicError("This model takes only text.")
     try:
         data = base64.b64decode(part.blob if isinstance(part, schema.BlobResourceContents) else part.data)
-    except (binascii.Error, ValueError):
+    except ValueError:
         data = b""
     return prepare_image(data, "It")
 

@@ -140,11 +140,8 @@ class ServedPartner:
     async def _open(self, assistants: Sequence[str], thread_id: str | None) -> None:
         terminal, server = self._terminal, self._server
         choices = [Choice(name) for name in assistants]
-        if not (
-            assistant := assistants[0]
-            if len(choices) == 1
-            else await terminal.pick("Choose a graph", choices)
-        ):
+        assistant = assistants[0] if len(choices) == 1 else await terminal.pick("Choose a graph", choices)
+        if not assistant:
             return
         thread = ServedThread(server, assistant, self._show, thread_id)
         history = await terminal.working("Opening", thread.history()) if thread_id else []

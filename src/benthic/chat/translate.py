@@ -94,9 +94,8 @@ class Translator:
     def close(self, not_run: Collection[str] = (), *, may_go_on: bool = False) -> None:
         """End the calls that have no result, though a later run may yet give them one."""
         self._streamed = ""
-        for call in sorted(
-            self.unanswered(), key=lambda call: call.parent is None
-        ):  # a subagent's come first
+        subagents_first = sorted(self.unanswered(), key=lambda call: call.parent is None)
+        for call in subagents_first:
             if call.id in self._running:
                 self._running.remove(call.id)
                 is_safe = call.id in not_run or call.id in self.rejected

@@ -109,10 +109,8 @@ class ProgressPrinter(Printer):
             case events.Reply(parent=None):
                 self._write("" if self._stream else event.text)
                 self._end_line()
-            case (
-                events.Notice() | events.ModelStarted(parent=None)
-            ):  # such as a retry, after a reply that broke off
-                self._end_line()
+            case events.Notice() | events.ModelStarted(parent=None):
+                self._end_line()  # such as a retry, after a reply that broke off
             case events.ToolStarted() if event.name in _SLOW_TOOLS:
                 self._aside(f"● {event.name} {one_line(event.subject, 120)}", event.parent)
                 self._last_call = event.id

@@ -67,10 +67,8 @@ class Asides:
         messages = (await self.conversation()).messages
         running = [failed_result(call, "No result yet.") for call in unanswered_calls(messages)]
         asked = [*messages, *running, to_message(question, [_SIDE_QUESTION])]
-        spec, limits = (
-            replace(self.spec, judge=_NoTools(), hooks=None),
-            replace(self.limits, max_turns=_SIDE_CALLS),
-        )
+        spec = replace(self.spec, judge=_NoTools(), hooks=None)
+        limits = replace(self.limits, max_turns=_SIDE_CALLS)
         try:
             return await self._run(spec, asked, limits, "side", lambda event: None)
         except OutOfTurns:
@@ -143,11 +141,8 @@ class Asides:
         show: Callable[[events.Event], None],
     ) -> str:
         """Run an agent to its answer. Its calls count in the session's cost."""
-        spec, thread_id, answer = (
-            replace(spec, remind_to_check=False, graph_options={}),
-            self.session.thread.id,
-            "",
-        )
+        spec = replace(spec, remind_to_check=False, graph_options={})
+        thread_id, answer = self.session.thread.id, ""
         graph = await asyncio.to_thread(build_graph, Agent(spec))
         config: Any = {"configurable": {"thread_id": thread_id, RUN_KEY: limits, PARENT_KEY: parent}}
         stream: Any = graph.astream({"messages": list(messages)}, config, stream_mode="custom")

@@ -27,11 +27,7 @@ from benthic.agent.events import UNANSWERED
 from benthic.agent.graph import Graph
 from benthic.agent.messages import as_written, failed_result, last_exchange, mark, marks_of, unanswered_calls
 from benthic.agent.toolbox import as_event, image_block, record_of
-from benthic.base.storage import (
-    open_sqlite,
-    set_up,
-    storage_error,
-)
+from benthic.base.storage import open_sqlite, set_up, storage_error
 from benthic.base.text import well_formed
 from benthic.session.command import Prompt
 from benthic.session.threads import FORMAT_VERSION

@@ -14,12 +14,7 @@ from pathlib import Path
 
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.base.storage import (
-    locked,
-    open_sqlite,
-    set_up,
-    storage_error,
-)
+from benthic.base.storage import locked, open_sqlite, set_up, storage_error
 from benthic.base.text import one_line
 from benthic.knowledge import ranking
 from benthic.settings.load import Settings

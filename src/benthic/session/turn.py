@@ -17,9 +17,7 @@ from benthic.agent import events
 from benthic.agent.graph import MAX_GRAPH_STEPS, Graph
 from benthic.agent.spec import RUN_KEY, OutOfBudget, OutOfTurns, RunControl, TurnStopped
 from benthic.base.errors import BenthicError
-from benthic.base.storage import (
-    storage_error,
-)
+from benthic.base.storage import storage_error
 from benthic.base.text import one_line
 from benthic.models.faults import explanation_of
 from benthic.policy.hooks import HookOutcome, Hooks

@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from benthic.base.errors import BenthicError, UsageError
 from benthic.models.choice import MissingKey
 from benthic.session.launch import Launch, LaunchOptions, plan_launch
-from benthic.session.threads import ThreadStore
 from benthic.settings.config import read_toml
 from benthic.settings.paths import UserPaths
 from benthic.settings.providers import HOSTED, LOCAL, Provider
@@ -125,7 +123,5 @@ async def _first_start(terminal: SessionTerminal, paths: UserPaths, missing: Mis
 async def _close(terminal: SessionTerminal) -> None:
     session = terminal.sessions.current
     await terminal.sessions.close()
-    if session:
-        with suppress(BenthicError):  # a thread in which nothing was said isn't kept
-            thread = ThreadStore(session.settings.paths).find(session.thread.id)
-            terminal.transcript.print([[("dim", "To go on: "), ("", f"dcode -r {thread.id}")]])
+    if session and session.is_saved:
+        terminal.transcript.print([[("dim", "To go on: "), ("", f"dcode -r {session.thread.id}")]])

@@ -127,9 +127,9 @@ class TurnActivity:
 
     def _call(self, running: RunningCall, width: int, rows: int) -> list[Line]:
         seconds = time.monotonic() - running.since
-        facts = ([counted(running.steps, "call")] if running.steps > 0 else []) + (
-            [duration(seconds)] if seconds >= 2 else []
-        )
+        facts = [counted(running.steps, "call")] if running.steps else []
+        if seconds >= 2:
+            facts.append(duration(seconds))
         if seconds >= 5 and running.call.name == "execute" and self.can_background():
             facts.append("ctrl+b backgrounds it")
         lines = [blocks.call_line(("class:accent", "○ "), running.call, ("dim", ", ".join(facts)), width)]

@@ -102,16 +102,13 @@ class Terminal:
         return await self.focus.ask(menu, "offer") == "y"
 
     async def pick(self, title: str, choices: Sequence[Choice], query: str = "") -> str | None:
+        def text_of(choice: Choice) -> str:
+            return f"{choice.label or choice.value} {choice.detail}".lower()
+
         def matching(query: str) -> list[Choice]:
-            texts = [
-                (choice, f"{choice.label or choice.value} {choice.detail}".lower()) for choice in choices
-            ]
-            found = [
-                (choice, text) for choice, text in texts if all(w in text for w in query.lower().split())
-            ]
-            return [
-                choice for choice, text in sorted(found, key=lambda f: not f[1].startswith(query.lower()))
-            ]
+            words = query.lower().split()
+            found = [choice for choice in choices if all(word in text_of(choice) for word in words)]
+            return sorted(found, key=lambda choice: not text_of(choice).startswith(query.lower()))
 
         return await self.search(title, matching, query)
 
@@ -120,11 +117,11 @@ class Terminal:
     ) -> str | None:
         return await self.focus.ask(Picker(self.screen, title, find, query))
 
-    async def ask(self, question: str, *, default: str = "", secret: bool = False) -> str | None:
-        return await self.focus.ask(TextField(self.screen, question, default=default, secret=secret))
+    async def ask(self, question: str, *, secret: bool = False) -> str | None:
+        return await self.focus.ask(TextField(self.screen, question, secret=secret))
 
-    async def edit_file(self, path: str | Path) -> None:
-        await edit_file(Path(path), self.env)
+    async def edit_file(self, path: Path) -> None:
+        await edit_file(path, self.env)
 
     def set_draft(self, text: str) -> None:
         self.draft.restore(text)
