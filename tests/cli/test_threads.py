@@ -113,7 +113,7 @@ def test_a_name_that_starts_another_threads_id_finds_neither(home):
     store = ThreadStore(UserPaths(home))
     other = store.record(Thread("42ab", "/p", "/p", "agent", "m"), "other work")
     named = store.rename(store.record(Thread("7c7c", "/p", "/p", "agent", "m"), "an issue"), "42")
-    with pytest.raises(BenthicError, match="Several threads .*42ab, 7c7c"):
+    with pytest.raises(BenthicError, match=r"Several threads .*42ab, 7c7c"):
         store.find("42")
     store.rename(named, other.id)
     assert store.find(other.id).id == store.find("42").id == other.id
