@@ -78,12 +78,13 @@ def _interactive(args: argparse.Namespace) -> int:
         except OSError as error:
             raise no_terminal from error
     from benthic.tui.app import run_terminal
+    from benthic.tui.images import command_start
 
     first_message = "\n\n".join(part for part in (piped, args.message) if part)
     if args.skill is not None:
         first_message = f"/skill:{args.skill} {first_message}".rstrip()
-    elif piped.startswith("/"):
-        first_message = f" {first_message}"  # piped text is never a slash command
+    elif piped and command_start(first_message) is not None:
+        first_message = f" {first_message}"  # piped text is never a command
     options, sandbox = _options(args, Mode.ASK), _sandbox(args)
     with opened_sandbox(sandbox, _settings(args)) if sandbox else nullcontext() as connection:
         return run_terminal(replace(options, sandbox=connection), first_message or None, args.image or ())
@@ -116,9 +117,11 @@ def _resume_flags(args: argparse.Namespace) -> list[str]:
         "-S": ",".join(args.shell_allow_list or ()),
         "--sandbox": args.sandbox,
         "--sandbox-id": args.sandbox_id,
+        "--mcp-config": args.mcp_config,
     }
     flags = [word for flag, value in valued.items() if value for word in (flag, value)]
     flags += ["--keep-jobs"] if args.keep_jobs else []
+    flags += ["--no-mcp"] if args.no_mcp else []
     flags += [word for folder in args.add_dir or () for word in ("--add-dir", str(folder))]
     return flags + (["--auto-approve"] if args.auto_approve else [])
 

@@ -27,7 +27,7 @@ from benthic.policy.hooks import Hooks
 from benthic.policy.modes import Mode
 from benthic.session.command import Prompt
 from benthic.session.conversation import Conversation, to_message
-from benthic.session.turn import describe
+from benthic.session.turn import describe, why_blocked
 from benthic.tools.display import summary
 
 if TYPE_CHECKING:
@@ -67,10 +67,8 @@ class Asides:
         messages = (await self.conversation()).messages
         running = [failed_result(call, "No result yet.") for call in unanswered_calls(messages)]
         asked = [*messages, *running, to_message(question, [_SIDE_QUESTION])]
-        spec, limits = (
-            replace(self.spec, judge=_NoTools(), hooks=None),
-            replace(self.limits, max_turns=_SIDE_CALLS),
-        )
+        spec = replace(self.spec, judge=_NoTools(), hooks=None)
+        limits = replace(self.limits, max_turns=_SIDE_CALLS)
         try:
             return await self._run(spec, asked, limits, "side", lambda event: None)
         except OutOfTurns:
@@ -109,8 +107,8 @@ class Asides:
         session = self.session
         hooks, fields = Hooks(session.settings, session.gate), {"prompt": text}
         said = hooks.fire("UserPromptSubmit", session.thread.id, fields, self.limits.stopped)
-        if reasons := said.blocks or list(filter(None, [said.halt])):
-            raise BenthicError("A hook blocked the message: " + "\n".join(reasons))
+        if refusal := why_blocked(said):
+            raise BenthicError(refusal)
 
     def _reviewer(self) -> AgentSpec:
         session, workspace = self.session, self.workspace
@@ -143,11 +141,8 @@ class Asides:
         show: Callable[[events.Event], None],
     ) -> str:
         """Run an agent to its answer. Its calls count in the session's cost."""
-        spec, thread_id, answer = (
-            replace(spec, remind_to_check=False, graph_options={}),
-            self.session.thread.id,
-            "",
-        )
+        spec = replace(spec, remind_to_check=False, graph_options={})
+        thread_id, answer = self.session.thread.id, ""
         graph = await asyncio.to_thread(build_graph, Agent(spec))
         config: Any = {"configurable": {"thread_id": thread_id, RUN_KEY: limits, PARENT_KEY: parent}}
         stream: Any = graph.astream({"messages": list(messages)}, config, stream_mode="custom")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.base.text import counted
+from benthic.base.text import counted, one_line
 from benthic.knowledge.commands import startable
 from benthic.policy.modes import Mode
 from benthic.session.finishing import AnswerSchema
@@ -43,6 +43,9 @@ class Prompt:
     until: str | None = None  # a command that must pass before the turn ends
     schema: AnswerSchema | None = None  # that the answer must fit
     commands: Sequence[str] = ()  # a skill's !`commands`, whose output goes with the message
+
+    def with_attachments_of(self, other: "Prompt") -> "Prompt":
+        return replace(self, context=[*self.context, *other.context], images=[*self.images, *other.images])
 
 
 class Interrupted(Exception):
@@ -151,6 +154,8 @@ class Catalog:
             )
             raise BenthicError(f"There is no command /{name}.{close} Type / to list them.")
         await command.run(front, argument)
+        if argument and not command.usage:  # no error, since some editors add the open file to every message
+            front.say(f"/{command.name} takes no argument, so “{one_line(argument, 60)}” was ignored.")
 
     def _own(self, front: FrontEnd) -> dict[str, Command[Any]]:
         sources = [entry for entry in self._entries if not isinstance(entry, Command)]
@@ -163,7 +168,7 @@ class Catalog:
 
 async def reopen(front: FrontEnd, how: Callable[[], Awaitable[None]] | None = None) -> None:
     old = front.session
-    jobs = [job.command for job in old.shell.jobs() if job.status == "background"]
+    jobs = [job.command for job in old.jobs.running()]
     question = f"Reading the settings again ends {counted(len(jobs), 'background job')}. Go ahead?"
     if jobs and not await front.confirm(question):
         raise BenthicError("The old settings stay in force until /reload.")
