@@ -10,6 +10,7 @@ from PIL import Image
 
 from benthic.agent import events, prompt
 from benthic.session.command import Prompt
+from benthic.session.commands.knowledge import typed_prompt
 from benthic.session.launch import LATEST
 from support.dcode import write
 from support.long_work import history_of, is_summary, reads, working
@@ -132,6 +133,16 @@ def test_a_skill_file_in_lower_case_outlasts_a_compaction_too(open_session, serv
     live.wait(live.session.compact())
     live.say("second")
     assert "port tests first" in server.requests[-1].text and "marker-0" not in server.requests[-1].text
+
+
+def test_a_command_files_words_outlast_a_compaction(open_session, server, project):
+    write(project / ".claude/commands/port.md", "Port the tests first.\n")
+    working(server, [*reads(project, 4, 8000), "Read.", "Second."], "Four parts were read.")
+    live = open_session()
+    live.say(typed_prompt(live.session.settings, "/port", "", print))
+    live.wait(live.session.compact())
+    live.say("second")
+    assert "Port the tests first" in server.requests[-1].text and "marker-0" not in server.requests[-1].text
 
 
 def test_compact_on_request_lasts_through_a_resume_and_a_rewind_undoes_it(open_session, server, project):

@@ -43,6 +43,7 @@ class Clearing(TypedDict):
 class Marks(TypedDict, total=False):
     typed: int  # a user's message: how many characters at its end they typed themselves
     steers: bool  # a user's message: it was sent during a turn, and began none
+    instructs: bool  # a user's message: what is attached to it is a skill or a command
     note: str  # a message of ours in the user's role: what kind it is
     briefing: dict[str, Any]  # the system prompt in force from here on
     told: dict[str, str]  # parts of the briefing, as this note updated them

@@ -22,7 +22,7 @@ from benthic.host.folder import DataFolder
 from benthic.mda.compiler.project import find_root, is_project, work_folder
 from benthic.mda.deploying.control_plane import agent_url, open_deployment
 from benthic.mda.deploying.target import Target, Variables, choose_target
-from benthic.mda.dev.address import running_url
+from benthic.mda.dev.address import running_url, start_problem
 
 _SECRET = "MDA_INGRESS_SECRET"
 _CLOUD_DEPLOYMENT = re.compile(r"https://[a-z0-9.-]+\.langgraph\.app")
@@ -158,11 +158,11 @@ def _dev_server(root: Path) -> Iterator[str]:
     with closing(Watchdog()) as watchdog, log.open("w") as output:
         dev = Child(command, watchdog, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
-            while " is ready at " not in (said := log.read_text(errors="replace")):
-                if dev.poll() is not None or "Waiting for you to save a fix." in said:
-                    problem = said.partition("error: ")[2].partition("Waiting for you")[0] or said
-                    raise BenthicError(f"The agent can't start. {problem.strip()}")
+            while (problem := start_problem(root)) is None and dev.poll() is None:
                 time.sleep(0.05)
+            if problem != "":
+                cause = problem or log.read_text(errors="replace")
+                raise BenthicError(f"The agent can't start. {cause.strip()}")
             yield running_url(root) or ""
         finally:
             dev.terminate()

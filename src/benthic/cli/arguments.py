@@ -366,7 +366,7 @@ def mcp_options(args: argparse.Namespace) -> "McpOptions":
 
     if args.no_mcp and args.mcp_config:
         raise UsageError("--no-mcp contradicts --mcp-config, so pass only one.")
-    file = Path(args.mcp_config).expanduser().absolute() if args.mcp_config else None
+    file = Path(os.path.expanduser(args.mcp_config)).absolute() if args.mcp_config else None
     return McpOptions(file, args.no_mcp, args.trust_project_mcp)
 
 

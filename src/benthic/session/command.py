@@ -43,6 +43,7 @@ class Prompt:
     until: str | None = None  # a command that must pass before the turn ends
     schema: AnswerSchema | None = None  # that the answer must fit
     commands: Sequence[str] = ()  # a skill's !`commands`, whose output goes with the message
+    instructs: bool = False  # `context` says what to do, so it outlasts a compaction
 
     def with_attachments_of(self, other: "Prompt") -> "Prompt":
         return replace(self, context=[*self.context, *other.context], images=[*self.images, *other.images])

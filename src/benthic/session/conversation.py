@@ -104,6 +104,8 @@ def to_message(prompt: Prompt, notes: Sequence[str]) -> HumanMessage:
     blocks: list[Any] = [{"type": "text", "text": text}, *map(image_block, prompt.images)]
     message = HumanMessage(blocks if prompt.images else text, id=str(uuid.uuid4()))
     mark(message, typed=len(typed))
+    if prompt.instructs:
+        mark(message, instructs=True)
     return message
 
 

@@ -88,7 +88,7 @@ def carry_over(messages: Sequence[AnyMessage], budget: int) -> str:
             text = str(message.text)
             start = -marks_of(message).get("typed", len(text))
             requests.append(text[start:])
-            if SKILL_FILE in (attached := text[:start]):
+            if SKILL_FILE in (attached := text[:start]) or marks_of(message).get("instructs"):
                 skills[attached] = attached
         for path in Note.SEEN.names_in(record_of(message).notes):
             if path.lower().endswith(SKILL_FILE.lower()) and message.name == "read_file":

@@ -27,7 +27,7 @@ from benthic.mda.compiler.build import compile_project
 from benthic.mda.compiler.folders import claim_build, staged
 from benthic.mda.compiler.langgraph_app import env_file
 from benthic.mda.compiler.project import find_root, select_files
-from benthic.mda.dev.address import published
+from benthic.mda.dev.address import note_start, published
 from benthic.mda.dev.child import READY, DevFolders, DevJob, ServerProcess
 from benthic.mda.dev.environment import python_for
 from benthic.mda.serving import announce_studio
@@ -47,6 +47,7 @@ def run_dev(args: argparse.Namespace) -> int:
 
         def on_ready(assistant: str) -> None:
             nonlocal wants_browser
+            note_start(root)
             say(f"{time.strftime('%H:%M:%S')} {assistant} is ready at {url}")
             if wants_browser:  # some browsers don't return until they are closed
                 threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
@@ -164,6 +165,7 @@ class Supervisor:
         if self._server and self._server.assistant:
             warn("The last good build is still running. Save a fix to reload.")
             return
+        note_start(self._layout.root, problem)
         warn("Waiting for you to save a fix.")
         if not self._server:
             self._start(sys.executable, self._job)

@@ -55,12 +55,12 @@ async def remember(front: FrontEnd, argument: str) -> None:
         project_file=_project_file(settings.project),
         project_skills=settings.project.project_skills_dir(),
     )
-    await front.send(Prompt(f"/remember {argument}".rstrip(), [job]))
+    await front.send(Prompt(f"/remember {argument}".rstrip(), [job], instructs=True))
 
 
 async def init(front: FrontEnd, argument: str) -> None:
     job = packaged_prompt("knowledge", "init", project_file=_project_file(front.session.settings.project))
-    await front.send(Prompt(f"/init {argument}".rstrip(), [job]))
+    await front.send(Prompt(f"/init {argument}".rstrip(), [job], instructs=True))
 
 
 def _project_file(project: ProjectContext) -> Path:
@@ -94,7 +94,8 @@ def typed_prompt(settings: Settings, typed: str, piped: str, show: Callable[[Not
 
 def _prompt(found: Definition, name: str, arguments: str, settings: Settings) -> Prompt:
     expansion = expand(found, arguments, settings)
-    return Prompt(f"/{name} {arguments}".rstrip(), [expansion.context], commands=expansion.commands)
+    typed = f"/{name} {arguments}".rstrip()
+    return Prompt(typed, [expansion.context], commands=expansion.commands, instructs=True)
 
 
 def own_commands(front: FrontEnd) -> list[Command[FrontEnd]]:
