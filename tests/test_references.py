@@ -60,6 +60,9 @@ def test_every_variable_is_listed_and_every_listed_one_is_used():
 def test_every_config_key_is_listed_and_every_listed_one_is_read():
     paths, everything = [key.path.split(".") for key in CONFIG_KEYS], set()
     for file, nodes in sources().items():
+        for call in method_calls(nodes, "switch"):
+            assert [argument.value for argument in call.args[1:]] in paths, f"{file}: add it to cli/doctor.py"
+            everything |= texts(call.args)
         if not any(ast.unparse(call.func).endswith("config.table") for call in method_calls(nodes, "table")):
             continue
         typed = [

@@ -349,3 +349,15 @@ def test_a_stale_address_is_not_used(tmp_path, model):
     assert "Starting `mda dev`" in done.stderr and "You said: **hi**" in done.stdout
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(re.search(r":(\d+) ", done.stdout)[1])))
+
+
+def test_an_agent_that_fails_to_start_is_not_taken_for_ready_by_what_it_prints(tmp_path):
+    (tmp_path / "instructions.md").write_text("Help.")
+    (tmp_path / "agent.py").write_text(
+        "from managed_deepagents import define_deep_agent\n"
+        "print('The index is ready at /data', flush=True)\n"
+        "agent = define_deep_agent(name='a', model='openai:gpt-5.5')\n"
+        "raise ValueError('boom')\n"
+    )
+    done = subprocess.run([MDA, "chat", tmp_path, "-m", "hi"], input="", capture_output=True, text=True)
+    assert done.returncode == 1 and "The agent can't start. agent.py:4: ValueError: boom" in done.stderr

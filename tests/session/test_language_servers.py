@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 
+from benthic.base.errors import BenthicError
 from benthic.lsp import servers
 from benthic.lsp.checker import introduced
 from benthic.lsp.client import Problem
@@ -175,3 +176,9 @@ def test_an_old_error_is_known_wherever_its_line_goes():
             new.insert(rng.randint(0, len(new)), f"{rng.choice(['bad', 'good'])} new {n}")
         found = introduced("\n".join(old), problems(old), "\n".join(new), problems(new))
         assert [new[each.line] for each in found] == [line for line in new if "bad new" in line]
+
+
+def test_a_misspelt_switch_is_refused(open_session, monkeypatch):
+    monkeypatch.setenv("DEEPAGENTS_CODE_LANGUAGE_SERVERS", "flase")
+    with pytest.raises(BenthicError, match="must be true or false, not 'flase'"):
+        open_session()

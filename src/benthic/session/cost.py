@@ -36,7 +36,7 @@ class Tally:
         provider, _, name = self.model.partition(":")
         if not event.model.startswith(name):
             return [f"{'' if event.parent else provider}:{event.model}"]
-        # A longer name is ours with a date, or for a subagent perhaps a sibling such as gpt-5-mini.
+        # A longer name is ours with a date, or for a subagent perhaps a smaller sibling of ours.
         return [f"{provider}:{event.model}", self.model] if event.parent else [self.model]
 
     @property
