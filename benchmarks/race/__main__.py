@@ -73,17 +73,36 @@ def _end(process):
         process.wait()
 
 
-def measure(program, configure, wire, steps, launches):
+def run_afresh(program, configure, wire, steps):
     with tempfile.TemporaryDirectory() as scratch:
         home, project = Path(scratch, "home"), Path(scratch, "project")
         home.mkdir()
         subprocess.run(["git", "init", "-q", project], check=True)
         run_once(program, configure, wire, 1, home, project)  # so that no first-run set-up is counted
-        starts = [
-            run_once(program, configure, wire, 1, home, project)["first_request"] for _ in range(launches - 1)
-        ]
-        result = run_once(program, configure, wire, steps, home, project)
-    return result | {"first_request": statistics.median([*starts, result["first_request"]])}
+        return run_once(program, configure, wire, steps, home, project)
+
+
+def measure(runners, wire, steps, rounds):
+    """The agents take turns, so that a machine that speeds up or slows down favours none of them."""
+    runs = {name: [] for name, (program, configure) in runners.items() if configure(program, wire, "")}
+    for _ in range(rounds):
+        for name in list(runs):
+            try:
+                runs[name].append(run_afresh(*runners[name], wire, steps))
+            except AssertionError as error:
+                print(f"{name} did not finish on {wire}. {error}", file=sys.stderr)
+                del runs[name]
+    return {name: median_of(results) for name, results in runs.items()}
+
+
+def median_of(results):
+    """The same shape as each of these, with the median of every number in it."""
+    first = results[0]
+    if isinstance(first, dict):
+        return {key: median_of([each[key] for each in results]) for key in first}
+    if isinstance(first, list):
+        return list(map(median_of, zip(*results, strict=True)))
+    return statistics.median(results)
 
 
 def row(name, result):
@@ -99,7 +118,7 @@ def main():
     runners = installed()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--launches", type=int, default=3, help="the time to a first request is their median")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
     parser.add_argument("--wires", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--only", nargs="+", choices=runners, default=list(runners))
     parser.add_argument("--json", type=Path, help="also write every step's time here")
@@ -109,16 +128,9 @@ def main():
     for wire in args.wires:
         print(f"\n| {wire} | First request | First 20 steps | Last 20 steps | Memory | First body | Stored |")
         print("|---|---|---|---|---|---|---|")
-        for name in args.only:
-            program, configure = runners[name]
-            if configure(program, wire, ""):
-                try:
-                    results.setdefault(wire, {})[name] = measure(
-                        program, configure, wire, args.steps, args.launches
-                    )
-                    print(row(name, results[wire][name]), flush=True)
-                except AssertionError as error:
-                    print(f"{name} did not finish on {wire}. {error}", file=sys.stderr)
+        results[wire] = measure({name: runners[name] for name in args.only}, wire, args.steps, args.rounds)
+        for name, result in results[wire].items():
+            print(row(name, result), flush=True)
     if args.json:
         args.json.write_text(json.dumps(results))
     if args.chart:
