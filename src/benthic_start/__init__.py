@@ -18,7 +18,8 @@ _IMPORT_LAZILY = frozenset(
     | sys.stdlib_module_names
 )
 # Imports make many objects and no garbage, and lazy ones go on until the first reply.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# Many more would let old requests pile up, which Anthropic's client leaves in cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def dcode() -> int:
