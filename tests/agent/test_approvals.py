@@ -1,4 +1,6 @@
 import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.types import Overwrite
 
 from benthic.agent.events import CUT_OFF, UNANSWERED
 from support.dcode import write
@@ -98,6 +100,15 @@ def test_a_program_may_give_a_waiting_call_its_result_itself(make_agent, server)
     result = {"role": "tool", "tool_call_id": call["id"], "content": "Skipped."}
     state = agent.graph.invoke({"messages": [result, ("user", "never mind")]}, agent.config)
     assert [each.text for each in state["messages"] if each.type == "tool"] == ["Skipped."]
+
+
+@pytest.mark.parametrize("overwrite", [Overwrite, lambda messages: {"__overwrite__": messages}])
+def test_a_program_may_overwrite_a_thread_that_waits(make_agent, server, overwrite):
+    server.script(writing("a"), "Fine.")
+    agent = make_agent()
+    agent.say("go")
+    state = agent.graph.invoke({"messages": overwrite([HumanMessage("afresh")])}, agent.config)
+    assert [each.text for each in state["messages"]] == ["afresh", "Fine."]
 
 
 def test_a_subagent_that_is_left_at_its_question_may_have_had_an_effect(make_agent, server):

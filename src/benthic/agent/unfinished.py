@@ -6,7 +6,7 @@ LangGraph discards an unfinished step's writes before any middleware sees the in
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, cast
 
-from langchain_core.messages import ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.constants import END
@@ -71,9 +71,15 @@ def _skips_approval(saved: CheckpointTuple, input: Any) -> bool:
     """Whether the thread waits for decisions, and the input has no results of its own for those calls."""
     if not saved.checkpoint["channel_values"].get("pending_approvals") or not isinstance(input, dict):
         return False
+    return not any(isinstance(each, ToolMessage) for each in _messages_in(input))
+
+
+def _messages_in(input: dict[str, Any]) -> list[BaseMessage]:
     given = input.get("messages") or []
-    messages = convert_to_messages(given if isinstance(given, list) else [given])
-    return not any(isinstance(each, ToolMessage) for each in messages)
+    try:
+        return convert_to_messages(given if isinstance(given, list) else [given])
+    except (NotImplementedError, ValueError):  # an `Overwrite`, or a mistake that the run will report
+        return []
 
 
 def _never_ran(state: StateSnapshot) -> dict[str, Any]:
