@@ -1,5 +1,5 @@
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.types import Overwrite
 
 from benthic.agent.events import CUT_OFF, UNANSWERED
@@ -109,6 +109,15 @@ def test_a_program_may_overwrite_a_thread_that_waits(make_agent, server, overwri
     agent.say("go")
     state = agent.graph.invoke({"messages": overwrite([HumanMessage("afresh")])}, agent.config)
     assert [each.text for each in state["messages"]] == ["afresh", "Fine."]
+
+
+@pytest.mark.parametrize("edit", [RemoveMessage, lambda id: AIMessage("No.", id=id)])
+def test_a_waiting_reply_that_a_program_takes_back_leaves_no_result(make_agent, server, edit):
+    server.script(writing("a"), "Fine.")
+    agent = make_agent()
+    reply = agent.say("go")["messages"][-1]
+    state = agent.graph.invoke({"messages": [edit(reply.id), ("user", "never mind")]}, agent.config)
+    assert "tool" not in [each.type for each in state["messages"]]
 
 
 def test_a_subagent_that_is_left_at_its_question_may_have_had_an_effect(make_agent, server):

@@ -27,7 +27,7 @@ class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
             if saved and _would_lose_results(saved):
                 self.update_state(thread, None, as_node=END)
             elif saved and _skips_approval(saved, input):
-                self.update_state(thread, _never_ran(self.get_state(thread)), as_node="tools")
+                self.update_state(thread, _never_ran(self.get_state(thread), input), as_node="tools")
         yield from super().stream(input, config, **options)
 
     def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
@@ -39,7 +39,7 @@ class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
                     await self.aupdate_state(thread, None, as_node=END)
                 elif saved and _skips_approval(saved, input):
                     await self.aupdate_state(
-                        thread, _never_ran(await self.aget_state(thread)), as_node="tools"
+                        thread, _never_ran(await self.aget_state(thread), input), as_node="tools"
                     )
 
         return _Preceded(keep, cast(AsyncGenerator[Any, Any], super().astream(input, config, **options)))
@@ -82,9 +82,11 @@ def _messages_in(input: dict[str, Any]) -> list[BaseMessage]:
         return []
 
 
-def _never_ran(state: StateSnapshot) -> dict[str, Any]:
+def _never_ran(state: StateSnapshot, input: dict[str, Any]) -> dict[str, Any]:
     """The update that closes a reply's calls. They all wait for its approvals, so none has begun."""
-    calls = unanswered_calls(state.values["messages"])
+    messages, rewritten = state.values["messages"], {each.id for each in _messages_in(input) if each.id}
+    # A reply that the input removes or replaces would leave its results behind.
+    calls = [] if any(each.id in rewritten for each in messages[-1:]) else unanswered_calls(messages)
     asked = {request["id"] for request in state.values["pending_approvals"]}
     # An agent that never asks may have gone on with the thread, and left the old questions in it.
     is_waiting = any(call["id"] in asked for call in calls)
