@@ -291,6 +291,13 @@ def test_a_denied_address_is_known_with_a_login_or_its_default_port(project, rul
     assert gate.judge(Network("https://git.test:8443/secret")).outcome == "allow"
 
 
+def test_a_rule_may_name_a_login(project):
+    claude(project, deny=["WebFetch(https://admin@git.test/*)"])
+    gate = gate_of(project)
+    verdicts = [gate.judge(Network(f"https://{login}git.test/a")).outcome for login in ("admin@", "me@", "")]
+    assert verdicts == ["refuse", "allow", "allow"]
+
+
 def test_a_login_does_not_pass_for_an_allowed_host(project, home):
     claude(home, allow=["WebFetch(domain:docs.test:*)", "WebFetch(http://docs.test:*)"])
     gate = gate_of(project, Mode.ASK)

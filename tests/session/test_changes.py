@@ -191,7 +191,7 @@ def test_hooks_guard_side_questions_and_reviews(open_session, server, project, h
 
 def test_a_command_says_that_it_ignored_an_argument(open_session):
     front = Front(open_session())
-    assert "/status takes no argument, so “in full” was ignored." in front("status", "in full")
+    assert "/status takes no argument, so what followed it was ignored." in front("status", "in full")
     assert "ignored" not in front("status") + front("diff", "all")
 
 

@@ -1,7 +1,8 @@
 """Declares a value class at a sixth of the cost of `dataclass(frozen=True)`.
 
 That compiles six methods for each class, which was an eighth of `dcode`'s start. Here only `__init__` is
-compiled, and it is the type checker that forbids assignment.
+compiled, and it is the type checker that forbids assignment. So it is not for the public API's classes,
+nor for modules that run in a sandbox, whose Python may be older.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """Plain facts about MCP servers and their tools, free of the SDK, which is slow to import."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from benthic.base.errors import BenthicError
@@ -12,14 +13,14 @@ Status = Literal["ok", "connecting", "unauthenticated", "awaiting_reconnect", "e
 _NAMES_SHOWN = 600  # characters for each server
 
 
-@frozen
+@dataclass(frozen=True)
 class MCPToolInfo:
     name: str
     description: str
     input_schema: dict[str, Any] | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class MCPServerInfo:
     name: str
     transport: str

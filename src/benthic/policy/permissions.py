@@ -198,6 +198,9 @@ def _covers_url(pattern: str, url: str) -> bool:
         return fits(host, domain.rstrip(".")) or any(fits(each, domain) for each in spellings)
     scheme, _, rest = pattern.partition("://")
     origin, _, path = rest.partition("/")
+    login, at, origin = origin.rpartition("@")
+    if at and not fits(address.netloc.rpartition("@")[0].lower(), login.lower()):
+        return False
     same_origin = address.scheme == scheme and any(fits(each, origin.lower()) for each in spellings)
     asked = os.path.normpath("/" + unquote(address.path).lstrip("/"))
     return same_origin and (fits(asked, f"/{path}") or fits(f"{asked}/", f"/{path}".rstrip("/") + "/*"))

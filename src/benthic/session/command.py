@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from benthic.agent.events import TurnEnded
 from benthic.base.errors import BenthicError
 from benthic.base.frozen import frozen
-from benthic.base.text import counted, one_line
+from benthic.base.text import counted
 from benthic.knowledge.commands import startable
 from benthic.policy.modes import Mode
 from benthic.session.finishing import AnswerSchema
@@ -156,7 +156,7 @@ class Catalog:
             raise BenthicError(f"There is no command /{name}.{close} Type / to list them.")
         await command.run(front, argument)
         if argument and not command.usage:  # no error, since some editors add the open file to every message
-            front.say(f"/{command.name} takes no argument, so “{one_line(argument, 60)}” was ignored.")
+            front.say(f"/{command.name} takes no argument, so what followed it was ignored.")
 
     def _own(self, front: FrontEnd) -> dict[str, Command[Any]]:
         sources = [entry for entry in self._entries if not isinstance(entry, Command)]

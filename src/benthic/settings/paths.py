@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ class UserPaths:
         return self.root / name
 
 
-@frozen
+@dataclass(frozen=True)
 class ProjectContext:
     """The folder that the agent works in, and the git project around it, if any."""
 
