@@ -8,6 +8,8 @@ import pytest
 from benthic.base.errors import BenthicError
 from benthic.remote.lifecycle import open_sandbox
 from benthic.remote.options import SandboxOptions
+from benthic.remote.sandbox import SandboxGone
+from benthic.remote.vendors import vendor_class
 from support.dcode import write
 from support.machine import Tools, settings_for
 from support.modal_server import Modal
@@ -60,9 +62,23 @@ def test_a_wrong_key_or_id_is_a_plain_error(vendor, project):
     wrong_key = opening(vendor, project, env={vendor.key_name: "wrong"})
     with pytest.raises(BenthicError, match=r"Could not .*(not valid|401)"), wrong_key:
         pass
-    with pytest.raises(BenthicError, match=r"Could not .*(No such|not found|404)"):
+    with pytest.raises(BenthicError, match=r"Could not open .*: it has ended, or there is none of that ID"):
         opening(vendor, project, id=f"{vendor.id[:-1]}9").__enter__()
     assert vendor.state == "absent"
+
+
+def test_only_the_vendors_own_word_makes_a_sandbox_gone(vendor, project):
+    sandbox = vendor_class(vendor.kind)(settings_for(project, **vendor.env()))
+    vendor.create(None)
+    sandbox.attach(vendor.id)
+    vendor.is_down = True
+    with pytest.raises(Exception, match=r"Upstream not found|400") as raised:
+        sandbox.attach(vendor.id)
+    assert not isinstance(raised.value, SandboxGone)
+    vendor.is_down = False
+    vendor.stop()
+    with pytest.raises(SandboxGone):
+        sandbox.attach(vendor.id)
 
 
 def test_a_missing_key_is_named_before_anything_starts(vendor, project):
@@ -140,5 +156,5 @@ def test_docker_is_driven_through_its_command(project, machine, monkeypatch):
         f"run --detach --rm --init --name {connection.id} --entrypoint sleep -- python:3.13 28800",
     ]
     assert calls[-1] == f"rm --force --volumes -- {connection.id}"
-    with pytest.raises(BenthicError, match="No such container: --privileged"):
+    with pytest.raises(BenthicError, match="sandbox --privileged: it has ended"):
         open_sandbox(SandboxOptions("docker", "--privileged"), settings, print).__enter__()

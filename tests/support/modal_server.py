@@ -57,6 +57,8 @@ class Modal(Vendor):
             name, requests = path.rpartition("/")[2], [request async for request in stream]
             if "ModalClient" in path and stream.metadata.get("x-modal-token-secret") != KEY:
                 raise GRPCError(Status.UNAUTHENTICATED, "The token is not valid")
+            if self.is_down and name.startswith("Sandbox"):
+                raise GRPCError(Status.INVALID_ARGUMENT, "Upstream not found: the node was terminated")
             if getattr(requests[0], "sandbox_id", self.id) != self.id:
                 raise GRPCError(Status.NOT_FOUND, "No such sandbox")
             fields = await self._answer(name, *requests)
@@ -89,6 +91,8 @@ class Modal(Vendor):
                 return {"task_id": "ta-1"}
             case "SandboxGetCommandRouterAccess":
                 return {"url": self.url, "jwt": _TOKEN}
+            case "SandboxWaitV2":
+                return {"result": {"status": "GENERIC_STATUS_TERMINATED"}} if self.state == "stopped" else {}
             case "SandboxTerminateV2":
                 self.stop()
                 return {}

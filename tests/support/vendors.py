@@ -23,6 +23,7 @@ class Vendor:
         self.machine = machine
         self.state = "absent"
         self.lifetime = None
+        self.is_down = False
         self.asked_to_create, self.may_create = threading.Event(), threading.Event()
         self.may_create.set()
 
@@ -41,6 +42,10 @@ class Vendor:
 
 
 class HttpVendor(Vendor):
+    @property
+    def not_found(self):
+        return {"message": "No such sandbox"}
+
     def __enter__(self):
         vendor = self
 
@@ -54,7 +59,9 @@ class HttpVendor(Vendor):
                 status, reply = 401, {"message": "The key is not valid"}
                 if vendor.accepts(self.headers):
                     reply = vendor.handle(request)
-                    status, reply = (404, {"message": "No such sandbox"}) if reply is None else (200, reply)
+                    status, reply = (404, vendor.not_found) if reply is None else (200, reply)
+                if vendor.is_down:
+                    status, reply = 400, {"message": "Upstream not found: the node was terminated"}
                 is_json = not isinstance(reply, bytes)
                 data = json.dumps(reply).encode() if is_json else reply
                 self.send_response(status)
@@ -110,6 +117,8 @@ class Runloop(HttpVendor):
         if (request.method, request.path) == ("POST", "/v1/devboxes"):
             self.create(request.body["launch_parameters"]["keep_alive_time_seconds"])
             return {"id": self.id, "status": "provisioning"}
+        if (request.method, request.path, self.state) == ("GET", f"/v1/devboxes/{self.id}", "stopped"):
+            return {"id": self.id, "status": "shutdown"}
         match request.method, self.within(request, "/v1/devboxes"):
             case ("GET", "") | ("POST", "/wait_for_status"):
                 return {"id": self.id, "status": "running"}
@@ -146,6 +155,8 @@ class Daytona(HttpVendor):
             return self._describe("pending")
         if (request.method, request.path) == ("GET", "/sandboxes/batch-wait"):
             return {"sandboxes": [self._describe("running" if self.state == "running" else "deleted")]}
+        if (request.method, request.path, self.state) == ("GET", f"/sandboxes/{self.id}", "stopped"):
+            return self._describe("deleted")
         match request.method, self.within(request, "/sandboxes"), self.within(request, "/toolbox"):
             case "GET", "", _:
                 return self._describe("running")
@@ -240,6 +251,10 @@ class AgentCore(HttpVendor):
         keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": "secret", "AWS_REGION": "us-west-2"}
         return {**keys, "AWS_ENDPOINT_URL_BEDROCK_AGENTCORE": self.url}
 
+    @property
+    def not_found(self):
+        return super().not_found | {"__type": "ResourceNotFoundException"}
+
     def accepts(self, headers):
         return headers["Authorization"].startswith(f"AWS4-HMAC-SHA256 Credential={KEY}/")
 
@@ -250,6 +265,8 @@ class AgentCore(HttpVendor):
             case "PUT", "/sessions/start" if request.body["sessionTimeoutSeconds"] <= 28800:
                 self.create(request.body["sessionTimeoutSeconds"])
                 return {"sessionId": self.id}
+            case "GET", "/sessions/get" if session == self.id and self.state != "absent":
+                return {"sessionId": self.id, "status": "READY" if is_ours else "TERMINATED"}
             case "PUT", "/sessions/stop" if is_ours:
                 self.stop()
                 return {"sessionId": self.id}

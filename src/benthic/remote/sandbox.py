@@ -52,6 +52,13 @@ class Transfer:
     error: str | None = None
 
 
+class SandboxGone(Exception):
+    """The vendor itself says so. One that is down or refuses the key must not cost a thread its files."""
+
+    def __init__(self) -> None:
+        super().__init__("it has ended, or there is none of that ID")
+
+
 class VendorSandbox(ABC):
     """The constructor checks keys and starts nothing. Methods fail with the SDK's own exceptions."""
 
@@ -69,7 +76,8 @@ class VendorSandbox(ABC):
         pass
 
     @abstractmethod
-    def attach(self, sandbox_id: str) -> None: ...
+    def attach(self, sandbox_id: str) -> None:
+        """Raises `SandboxGone`."""
 
     @abstractmethod
     def stop(self) -> None: ...

@@ -22,7 +22,7 @@ from benthic.remote.channel import SandboxFailed, vendor_errors
 from benthic.remote.connection import load_setup_script
 from benthic.remote.lifecycle import connect, create
 from benthic.remote.options import DEFAULT_LIFETIME_MINUTES, VendorNeeds
-from benthic.remote.sandbox import VendorSandbox
+from benthic.remote.sandbox import SandboxGone, VendorSandbox
 from benthic.remote.vendors import langsmith, vendor_class
 from benthic.settings.load import Configuration
 from benthic.tools.shell_tools import shell_tools
@@ -66,14 +66,6 @@ def kept_seconds(vendor: str, options: Mapping[str, Any]) -> float:
     idle: int = options.get("idle_ttl_seconds", DEFAULT_IDLE_SECONDS)
     stopped: int = options.get("delete_after_stop_seconds", _STOPPED_KEPT_SECONDS)
     return idle + (stopped or math.inf) if vendor == "langsmith" else idle
-
-
-def is_gone(vendor: str, error: BaseException) -> bool:
-    """Whether the sandbox no longer exists. A vendor that is down must not cost a thread its files."""
-    text = f"{type(error).__name__} {error}".lower().replace(" ", "")
-    if vendor == "docker":  # of a daemon that is down, it says "no such file" or "no such host"
-        return "nosuchcontainer" in text
-    return any(sign in text for sign in ("notfound", "terminated", "shutdown"))
 
 
 class _LangSmith(langsmith.LangSmithSandbox):
@@ -245,14 +237,12 @@ class Sandboxes:
         return sandbox
 
     def _attach(self, vendor: str, sandbox_id: str) -> VendorSandbox | None:
-        try:
-            with vendor_errors(f"reach the thread's {vendor} sandbox"):
-                sandbox = adapter(vendor, self._options, self._environment)
+        with vendor_errors(f"reach the thread's {vendor} sandbox"):
+            sandbox = adapter(vendor, self._options, self._environment)
+            try:
                 sandbox.attach(sandbox_id)
-        except SandboxFailed as error:
-            if is_gone(vendor, error.__cause__ or error):
+            except SandboxGone:
                 return None
-            raise
         return sandbox
 
     def _watch(self) -> None:

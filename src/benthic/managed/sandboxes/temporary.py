@@ -24,7 +24,7 @@ from benthic.confine.bubblewrap import bubblewrap_argv, host_sockets
 from benthic.confine.policy import Policy, enclosing
 from benthic.confine.seatbelt import seatbelt_argv
 from benthic.managed.environment import Environment, source_folder
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.workspace.files import outermost
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin")
@@ -50,8 +50,9 @@ class TemporarySandbox(VendorSandbox):
 
     def attach(self, sandbox_id: str) -> None:
         self.id, self.folder = sandbox_id, f"{sandbox_id}/work"
-        if os.stat(self.id).st_uid != os.getuid():  # cleared away, and made again by somebody else
-            raise FileNotFoundError(self.id)
+        # It may have been cleared away, and made again by somebody else.
+        if not os.path.isdir(self.id) or os.stat(self.id).st_uid != os.getuid():
+            raise SandboxGone
 
     def wait_until_ready(self) -> None:
         confine = self._confinement()

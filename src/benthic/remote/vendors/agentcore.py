@@ -9,7 +9,7 @@ import boto3
 from botocore.config import Config
 
 from benthic.remote.options import VendorNeeds
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.settings.load import Configuration
 
 if TYPE_CHECKING:
@@ -53,6 +53,16 @@ class AgentCoreSandbox(VendorSandbox):
     def attach(self, sandbox_id: str) -> None:
         interpreter, _, self._session = sandbox_id.rpartition("/")
         self.id, self._interpreter = sandbox_id, interpreter or _BUILT_IN
+        try:
+            session = self._client.get_code_interpreter_session(
+                codeInterpreterIdentifier=self._interpreter, sessionId=self._session
+            )
+        except self._client.exceptions.AccessDeniedException:
+            return  # a role may run commands without leave to look
+        except self._client.exceptions.ResourceNotFoundException:
+            raise SandboxGone from None
+        if session["status"] == "TERMINATED":
+            raise SandboxGone
 
     def stop(self) -> None:
         self._client.stop_code_interpreter_session(

@@ -1,11 +1,11 @@
 """Daytona sandboxes, through version 2 of its API."""
 
 from daytona import DEFAULT_V2_API_URL, V0_API_URL, Daytona, DaytonaConfig
-from daytona.v2 import LifecyclePolicyOptions, SandboxEventsConfig
+from daytona.v2 import GoneError, LifecyclePolicyOptions, NotFoundError, SandboxEventsConfig
 
 from benthic.base.errors import BenthicError
 from benthic.remote.options import require_key
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.settings.load import Configuration
 
 
@@ -35,7 +35,12 @@ class DaytonaSandbox(VendorSandbox):
         self.id = self._box.id
 
     def attach(self, sandbox_id: str) -> None:
-        self._box = self._client.get(sandbox_id)
+        try:
+            self._box = self._client.get(sandbox_id)
+        except (NotFoundError, GoneError):
+            raise SandboxGone from None
+        if self._box.state in ("destroying", "destroyed"):
+            raise SandboxGone
         self.id = self._box.id
 
     def wait_until_ready(self) -> None:

@@ -6,7 +6,7 @@ import subprocess
 
 from benthic.base.errors import BenthicError
 from benthic.remote.options import DEFAULT_IMAGE
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.settings.load import Configuration
 
 _PULL_SECONDS = 3600
@@ -36,7 +36,12 @@ class DockerSandbox(VendorSandbox):
 
     def attach(self, sandbox_id: str) -> None:
         self.id = sandbox_id
-        self._check("exec", "--", self.id, "true")
+        try:
+            self._check("exec", "--", self.id, "true")
+        except OSError as error:
+            if "no such container" in str(error).lower():  # its exit code is the same if the daemon is down
+                raise SandboxGone from None
+            raise
 
     def stop(self) -> None:
         self._check("rm", "--force", "--volumes", "--", self.id)

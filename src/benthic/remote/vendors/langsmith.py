@@ -2,10 +2,10 @@
 
 import re
 
-from langsmith.sandbox import Sandboxes
+from langsmith.sandbox import ResourceNotFoundError, Sandboxes
 
 from benthic.remote.options import require_key
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.sdk_clients import langsmith_client
 from benthic.settings.load import Configuration
 
@@ -35,7 +35,10 @@ class LangSmithSandbox(VendorSandbox):
         self.id = self._box.name
 
     def attach(self, sandbox_id: str) -> None:
-        self._box = self._client.get_sandbox(sandbox_id)
+        try:
+            self._box = self._client.get_sandbox(sandbox_id)
+        except ResourceNotFoundError:
+            raise SandboxGone from None
         self.id = self._box.name
 
     def wait_until_ready(self) -> None:

@@ -1,10 +1,10 @@
 """Modal sandboxes."""
 
 import modal
-from modal.exception import AuthError
+from modal.exception import AuthError, NotFoundError
 
 from benthic.remote.options import DEFAULT_IMAGE, VendorNeeds
-from benthic.remote.sandbox import Execution, VendorSandbox
+from benthic.remote.sandbox import Execution, SandboxGone, VendorSandbox
 from benthic.settings.load import Configuration
 
 
@@ -41,7 +41,12 @@ class ModalSandbox(VendorSandbox):
         self.id = self._box.object_id
 
     def attach(self, sandbox_id: str) -> None:
-        self._box = modal.Sandbox.from_id(sandbox_id, client=self._client)
+        try:
+            self._box = modal.Sandbox.from_id(sandbox_id, client=self._client)
+            if self._box.poll() is not None:
+                raise SandboxGone
+        except NotFoundError:
+            raise SandboxGone from None
         self.id = sandbox_id
 
     def stop(self) -> None:

@@ -1,10 +1,10 @@
 """Runloop devboxes."""
 
-from runloop_api_client import Runloop, omit
+from runloop_api_client import NotFoundError, Runloop, omit
 from runloop_api_client.lib.polling import PollingConfig
 
 from benthic.remote.options import require_key
-from benthic.remote.sandbox import READY_SECONDS, Execution, VendorSandbox
+from benthic.remote.sandbox import READY_SECONDS, Execution, SandboxGone, VendorSandbox
 from benthic.sdk_clients import httpx_client
 from benthic.settings.load import Configuration
 
@@ -21,7 +21,13 @@ class RunloopSandbox(VendorSandbox):
         ).id
 
     def attach(self, sandbox_id: str) -> None:
-        self.id = self._devboxes.retrieve(sandbox_id).id
+        try:
+            devbox = self._devboxes.retrieve(sandbox_id)
+        except NotFoundError:
+            raise SandboxGone from None
+        if devbox.status in ("shutdown", "failure"):
+            raise SandboxGone
+        self.id = devbox.id
 
     def wait_until_ready(self) -> None:
         self._devboxes.await_running(self.id, polling_config=PollingConfig(timeout_seconds=READY_SECONDS))
