@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import queue
-import re
 import socket
 import subprocess
 import threading
@@ -36,11 +35,12 @@ log = logging.getLogger("benthic.node")
 class NodeError(BenthicError):
     """The author's code threw, or its process ended."""
 
-    def __init__(self, text: str, status_code: object = None) -> None:
+    def __init__(
+        self, text: str, status_code: object = None, thrown: Mapping[str, str] | None = None
+    ) -> None:
         super().__init__(text)
         self.status_code = status_code  # of a model's API, by which a retry is decided
-        told = re.fullmatch(r"(?:(?P<at>\S+:\d+): )?(?P<type>\w*Error): (?P<message>.*)", text, re.DOTALL)
-        self.thrown = told and told.groupdict()  # for the run's record
+        self.thrown = thrown  # its `type`, `message` and `at`, for the run's record
 
 
 class Paused(Exception):
@@ -240,7 +240,7 @@ def _outcome(message: Mapping[str, Any], errors: Sequence[Exception]) -> Any:
         return message.get("result")
     if error.get("token"):
         raise errors[error["token"] - 1]
-    failure = NodeError(error["text"], error.get("status"))
+    failure = NodeError(error["text"], error.get("status"), error.get("thrown"))
     if error.get("stack"):
         failure.add_note(error["stack"])
         for line in error["stack"].splitlines():

@@ -35,11 +35,15 @@ export function describeError(error: any) {
   if (!(error instanceof Error))
     return { text: `Threw ${typeof error === "string" ? error : JSON.stringify(error)}` };
   const syntax = /^(.+:\d+):\d+: ERROR: (.*)/m.exec(relative(error.message));
-  if (syntax) return { text: `${syntax[1]}: SyntaxError: ${syntax[2]}` };
+  if (syntax) return thrown("SyntaxError", syntax[2], syntax[1]);
   const place = placeIn(error.stack);
   return {
-    text: `${place ? `${place}: ` : ""}${error.name}: ${relative(error.message)}`,
+    ...thrown(error.name, relative(error.message), place),
     stack: place && relative(error.stack ?? ""),
     status: (error as any).status,
   };
+}
+
+function thrown(type: string, message: string, at?: string) {
+  return { text: `${at ? `${at}: ` : ""}${type}: ${message}`, thrown: { type, message, at } };
 }
