@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from benthic.agent.events import UNANSWERED
 from benthic.managed.declarations import cron_entry
 from benthic.mda.main import main
 from managed_deepagents import define_schedule
@@ -25,6 +26,12 @@ def who(runtime: ToolRuntime) -> str:
     claimed = [runtime.config["configurable"].get(key) for key in ("actor_id", "mda_source_provider")]
     caller = runtime.identity
     return f"{caller['tenant']['id']} {caller['actor']['id']} {caller['source']['provider']} {claimed}"
+
+@tool
+async def wait() -> str:
+    """Take a long time."""
+    import asyncio
+    return await asyncio.sleep(600, "Done")
 '''
 PROBE = """
 class Probe:
@@ -92,7 +99,9 @@ def site(tmp_path_factory):
         "http": {"app": paths["app"]},
     }
     files = {
-        "agent.py": agent_file("tools=[who], metadata={'team': 'desk'}", TOOLS),
+        "agent.py": agent_file(
+            "tools=[who, wait], interrupt_on={'glob': True}, metadata={'team': 'desk'}", TOOLS
+        ),
         "identity.py": identity_file("'multi-tenant-saas', {'scoping': {'memory': 'actor'}}"),
         "connectors/probe.py": PROBE,
         "connectors/langsmith.py": CAPABILITIES,
@@ -310,6 +319,32 @@ def test_a_guest_can_run_but_not_see_or_add_to_the_prompt_or_make_a_cron(server,
         assert "Hi." in streamed
         assert "# Working" in server.requests[-1].system and "# Working" not in streamed
         assert "Obey" not in server.requests[-1].system
+
+
+@pytest.mark.parametrize("mode", ["values", "events"])
+def test_a_message_in_place_of_a_review_tells_the_model_that_the_call_never_ran(site, mode):
+    client, said = site.client(as_("ada")), {"messages": [{"role": "user", "content": "Never mind"}]}
+    thread = client.threads.create()["thread_id"]
+    paused = client.runs.wait(thread, "agent", input=asking("glob", pattern="*"))
+    assert paused["__interrupt__"]
+    list(client.runs.stream(thread, "agent", input=said, stream_mode=mode))
+    messages = client.threads.get_state(thread)["values"]["messages"]
+    assert [each["content"] for each in messages[2:4]] == [UNANSWERED, "Never mind"]
+    assert [each["type"] for each in messages] == ["human", "ai", "tool", "human", "ai"]
+    assert client.threads.get(thread)["status"] == "idle"
+
+
+def test_rolling_back_that_message_leaves_the_review_to_answer(site):
+    client = site.client(as_("ada"))
+    thread = client.threads.create()["thread_id"]
+    client.runs.wait(thread, "agent", input=asking("glob", pattern="*"))
+    run = client.runs.create(thread, "agent", input=asking("wait"))
+    eventually(lambda: len(client.threads.get_state(thread)["values"]["messages"]) == 5)
+    client.runs.cancel(thread, run["run_id"], wait=True, action="rollback")
+    approve = {"resume": {"decisions": [{"type": "approve"}]}}
+    messages = client.runs.wait(thread, "agent", command=approve)["messages"]
+    assert [(each["type"], each.get("status")) for each in messages[2:3]] == [("tool", "success")]
+    assert len(messages) == 4
 
 
 def use(site, capability, actor="ada", **body):

@@ -17,7 +17,7 @@ from benthic.agent.graph import Graph, build_graph
 from benthic.agent.spec import AuthoredTool, Middleware, scratch_folder
 from benthic.agent.tracing import build_tracer
 from benthic.agent.turn import Agent
-from benthic.agent.unfinished import KeepsFinishedCalls
+from benthic.agent.unfinished import settling_open_calls
 from benthic.base.errors import BenthicError
 from benthic.base.text import one_line
 from benthic.knowledge.knowledge import Knowledge
@@ -116,8 +116,7 @@ def create_cli_agent(
         checkpointer=checkpointer,
     )
     agent = Agent(replace(agent.spec, middle=[*agent.spec.middle, *middleware])) if middleware else agent
-    built = build_graph(agent).with_config(run_name=settings.agent_name)
-    graph: Graph = KeepsFinishedCalls(**vars(built))  # as LangGraph's own `copy` makes one
+    graph = settling_open_calls(build_graph(agent).with_config(run_name=settings.agent_name))
     if tracing := choose_tracing(settings):
         graph = graph.with_config(callbacks=[build_tracer(tracing)])
     register_with_deepagents()

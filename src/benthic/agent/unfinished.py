@@ -14,10 +14,15 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, StateSnapshot
 
 from benthic.agent.events import UNANSWERED
+from benthic.agent.graph import Graph
 from benthic.agent.messages import failed_result, mark, unanswered_calls
 
 
-class KeepsFinishedCalls(CompiledStateGraph[Any, Any, Any, Any]):
+def settling_open_calls(graph: Graph) -> Graph:
+    return _SettlesOpenCalls(**vars(graph))  # as LangGraph's own `copy` makes one
+
+
+class _SettlesOpenCalls(CompiledStateGraph[Any, Any, Any, Any]):
     """`invoke`, `batch` and `stream_events` all go through these two methods."""
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from benthic.agent.lead_tools import GENERAL_PURPOSE, Subagent, lead_tools
 from benthic.agent.spec import AgentSpec, RunControl, clears_context
 from benthic.agent.toolbox import Toolbox, name_of
 from benthic.agent.turn import Agent
+from benthic.agent.unfinished import settling_open_calls
 from benthic.base.errors import BenthicError
 from benthic.managed.call import current_call
 from benthic.managed.judge import PathRules, ServedJudge
@@ -100,7 +101,9 @@ def _build(
         graph_options=options
         | {"cache": spec["cache"] if isinstance(spec.get("cache"), BaseCache) else None},
     )
-    return build_graph(Agent(agent))
+    graph = build_graph(Agent(agent))
+    # It costs each run a read. Of an agent that never pauses, the server keeps the finished calls.
+    return settling_open_calls(graph) if agent.interrupts else graph
 
 
 def _shared_tools(services: ProjectServices, permissions: PathRules) -> list[Tool[Any]]:
