@@ -1,13 +1,16 @@
 import os
 import random
 import re
+import sqlite3
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from benthic.undo import pruning, scan, vault
+from benthic.undo.at_risk import named_in
 from benthic.undo.recorder import LOST
 from support.dcode import write
 from support.turns import shell, tree
@@ -30,6 +33,12 @@ def files(project, monkeypatch):
 @pytest.fixture
 def turns(files, start, project):
     return start(project)
+
+
+@pytest.fixture
+def no_spares(monkeypatch):
+    """As when a program writes into a file that its command doesn't name."""
+    monkeypatch.setattr(vault, "MAX_SPARES", 0)
 
 
 @pytest.fixture
@@ -58,6 +67,10 @@ def link_counts(project):
         "sed 1d big > new; mv new big",
         "cat big big > twice",
         "chmod 600 big",
+        ": > big",
+        "cp data/a big; echo more | tee -a data/raw/b",
+        "printf X | dd of=big conv=notrunc; rm big",
+        "python3 -c \"open('data/raw/b', 'r+').write('9')\"",
     ],
 )
 def test_held_files_go_back_and_forth_and_keep_no_second_name(request, files, start, project, command, disks):
@@ -73,9 +86,10 @@ def test_held_files_go_back_and_forth_and_keep_no_second_name(request, files, st
     assert turns.notices == []
 
 
-def test_a_deleted_file_is_never_copied(turns, project):
+@pytest.mark.parametrize("command", ["rm big", "cksum big && rm big"])
+def test_a_deleted_file_comes_back_as_the_very_file(turns, project, command):
     inode = (project / "big").stat().st_ino
-    turns.play("rm big")
+    turns.play(command)
     turns.undo()
     assert (project / "big").stat().st_ino == inode
     assert pruning.disk_use(turns.settings.folder / "vault") == 0
@@ -83,6 +97,7 @@ def test_a_deleted_file_is_never_copied(turns, project):
 
 @pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("damage", [": > big", "printf X | dd of=big conv=notrunc; rm big"])
+@pytest.mark.usefixtures("no_spares")
 def test_a_write_in_place_is_told_at_once_and_undo_deletes_nothing(turns, project, request, damage, batched):
     if batched:
         request.getfixturevalue("slow_scans")
@@ -100,6 +115,7 @@ def test_a_write_in_place_is_told_at_once_and_undo_deletes_nothing(turns, projec
 
 
 @pytest.mark.parametrize("before", ["true", "mv data moved; mv moved data"])
+@pytest.mark.usefixtures("no_spares")
 def test_a_write_in_place_among_very_many_files_is_told_at_once(
     turns, project, slow_scans, monkeypatch, before
 ):
@@ -113,6 +129,7 @@ def test_a_write_in_place_among_very_many_files_is_told_at_once(
         assert turns.notices[1:] == [f"{LOST} data/a."]
 
 
+@pytest.mark.usefixtures("no_spares")
 def test_a_write_in_place_is_told_though_the_watch_overflowed(turns, project, monkeypatch):
     monkeypatch.setattr(vault, "ALWAYS_CHECKED", 0)
     turns.play("for n in {1..20000}; do : > data/a$((n % 2)); done; echo more >> data/raw/b")
@@ -131,6 +148,7 @@ def test_a_held_files_new_mode_is_the_turns_though_the_guard_touched_it_later(
     assert tree(project) == files
 
 
+@pytest.mark.usefixtures("no_spares")
 def test_a_reflink_outlives_a_write_in_place(turns, files, project, monkeypatch):
     def clone(source, target):
         shell(project, f"cp -p {source} {target}")
@@ -141,6 +159,64 @@ def test_a_reflink_outlives_a_write_in_place(turns, files, project, monkeypatch)
     turns.play(": > big")
     turns.undo()
     assert (tree(project), turns.notices) == (files, [])
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("sort -o a.csv a.csv", "/in/a.csv /out/a.csv"),
+        ("make report > out/a.csv", "/out/a.csv /in/a.csv"),
+        ("for f in */*.csv; do : > $f; done", "/in/a.csv /in/my data.csv /out/a.csv"),
+        (r"truncate -s0 my\ data.csv", "/in/my data.csv"),
+        ("git show HEAD:x \\\n > b", "/in/b"),
+        ("cat $(tool b)", "/in/b"),
+        ("cd in && rm a.csv; mv b c | head a.csv", ""),
+        ("build --data.csv a.csv.gz b-c 2*3", ""),
+    ],
+)
+def test_a_command_puts_at_risk_the_files_that_it_names(command, named):
+    assert " ".join(named_in(command, ["/in/a.csv", "/out/a.csv", "/in/b", "/in/my data.csv"])) == named
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_database_that_a_script_empties_comes_back(turns, project, journal):
+    def sql(statements):
+        with closing(sqlite3.connect(project / "data/dev.sqlite3")) as db:
+            return db.executescript(statements).execute("SELECT count(*) FROM users").fetchone()[0]
+
+    sql(f"PRAGMA journal_mode = {journal}; CREATE TABLE users (name); INSERT INTO users VALUES ('ada')")
+    with turns.turn(), turns.command("python manage.py flush"):
+        assert sql("DELETE FROM users") == 0
+    turns.undo()
+    assert (sql(""), turns.notices) == (1, [])
+    turns.redo()
+    assert sql("") == 0
+
+
+def test_each_turns_write_in_place_is_undone_in_its_turn(turns, project):
+    for line in "abc":
+        with turns.turn():
+            turns.run(f"echo {line} >> big")
+            turns.run(f"echo {line} >> big")
+    for tail in (b"a\na\nb\nb\n", b"a\na\n", b""):
+        turns.undo()
+        assert (project / "big").read_bytes() == BIG + tail
+
+
+def test_spare_copies_keep_to_the_allowance_and_go_if_unused(home, files, start, project):
+    write(home / ".deepagents/config.toml", "[undo]\nmax_disk_mb = 1\n")
+    turns = start(project)
+    turns.play("cksum big")
+    assert not list(turns.settings.folder.rglob(f"*{vault.SPARE}"))
+    for _ in range(6):
+        turns.play("echo more >> big")
+        pruning.tidy(turns.settings, lambda: None)
+        assert pruning.disk_use(turns.settings.folder) <= 1_000_000
+    turns.undo()
+    assert (project / "big").read_bytes() == BIG + b"more\n" * 5
+    (project / "big").write_bytes(BIG * 2)
+    turns.play(": > big")
+    assert turns.notices == [f"{LOST} big."]
 
 
 def test_a_saved_file_that_was_changed_through_another_name_is_not_restored(turns, project, tmp_path):

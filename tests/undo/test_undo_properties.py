@@ -140,7 +140,11 @@ def test_undo_and_redo_give_back_each_tree_exactly(seed, root, start):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_file_comes_back_as_it_was_or_its_loss_is_told_and_nothing_is_deleted(seed, root, start):
+def test_a_file_comes_back_as_it_was_or_its_loss_is_told_and_nothing_is_deleted(
+    seed, root, start, monkeypatch
+):
+    if seed % 4 < 2:  # as when commands don't name what they write into
+        monkeypatch.setattr(vault, "MAX_SPARES", 0)
     rng, turns, before = random.Random(seed), start(root), files(root)
     with turns.turn():
         for _ in range(10):

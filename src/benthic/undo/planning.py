@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from benthic.tools.files.line_diff import changes, split_lines
+from benthic.undo.at_risk import DATABASE_PARTS
 from benthic.undo.store import ABSENT, Change, SnapshotStore, State, Viewer, by_path
 from benthic.undo.vault import Vault, is_longer_log
 
@@ -27,7 +28,6 @@ _NO_COPY = {
     "unreadable": "it can't be read",
     "special": "it is a pipe, socket or device",
 }
-_DATABASE_PARTS = ("-wal", "-shm", "-journal")
 
 
 class Left(NamedTuple):
@@ -149,8 +149,8 @@ class UndoPlanner:
     def _keep_databases_whole(self) -> None:
         """SQLite's files are damaged if some go back and others don't."""
         for path in list(self._left):
-            main = next((path.removesuffix(end) for end in _DATABASE_PARTS if path.endswith(end)), path)
-            for part in (main, *(main + end for end in _DATABASE_PARTS)):
+            main = next((path.removesuffix(end) for end in DATABASE_PARTS if path.endswith(end)), path)
+            for part in (main, *(main + end for end in DATABASE_PARTS)):
                 if part != path and part in self._steps:
                     self._leave(part, f"it belongs with {os.path.basename(path)}")
 

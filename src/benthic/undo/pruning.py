@@ -17,7 +17,7 @@ from benthic.undo.baseline import Baseline
 from benthic.undo.journal import Journal
 from benthic.undo.scan import Coverage
 from benthic.undo.store import Change, SnapshotStore, State, store_folder
-from benthic.undo.vault import Vault
+from benthic.undo.vault import SPARE, Vault
 
 DEFAULT_DISK_MB = 2000
 KEEP_DAYS = 30
@@ -90,14 +90,17 @@ def disk_use(snapshots: Path, *, spare_recent: bool = False) -> int:
         for name in names:
             with suppress(FileNotFoundError):
                 status = os.lstat(os.path.join(folder, name))
-                if status.st_nlink == 1 and not (spare_recent and is_vault and _is_recent(status)):
+                if status.st_nlink == 1 and not (spare_recent and is_vault and _is_recent(name, status)):
                     size += status.st_size
     return size
 
 
-def _is_recent(status: os.stat_result) -> bool:
-    """A deleted file gets a day whatever its size, or the next turn would cost its only copy."""
-    return time.time() - status.st_ctime < _DAY
+def _is_recent(name: str, status: os.stat_result) -> bool:
+    """A deleted file gets a day whatever its size, or the next turn would cost its only copy.
+
+    Spare copies don't, since each turn can add one. A turn's fit into half of the allowance.
+    """
+    return not name.endswith(SPARE) and time.time() - status.st_ctime < _DAY
 
 
 def _make_room(settings: UndoSettings) -> None:
@@ -130,7 +133,9 @@ def _cheapest_first(settings: UndoSettings) -> Iterator[tuple[Path, _Drop]]:
 
 def _drop_oversized(store: SnapshotStore, limit: int) -> None:
     files = [(file, file.lstat()) for file in Vault(store).folder.glob("*")]
-    old = [(file, status) for file, status in files if status.st_nlink == 1 and not _is_recent(status)]
+    old = [
+        (file, status) for file, status in files if status.st_nlink == 1 and not _is_recent(file.name, status)
+    ]
     size = sum(status.st_size for _, status in old)
     for file, status in sorted(old, key=lambda pair: pair[1].st_ctime):
         if size > limit // 2:

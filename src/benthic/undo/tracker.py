@@ -147,7 +147,7 @@ class Tracker:
             self._synced_tree = turn.baseline.tree
 
     def _guard(self, turn: TurnState) -> None:
-        turn.guard = turn.guard or Guard(guard_folder(self.store, turn.record))
+        turn.guard = turn.guard or Guard(guard_folder(self.store, turn.record), self._settings.max_bytes // 2)
         turn.activity.guarded = turn.guard
         copied = {path for path, state in turn.baseline.files.items() if state.kind != "held"}
         unheld = turn.guard.hold({path: s for path, s in turn.uncopied.items() if path not in copied})

@@ -2,7 +2,8 @@
 
 While a turn runs commands, a `Guard` holds each such file by a reflink, a hard link or an open descriptor.
 What a command deletes then moves to the `Vault`, and the rest is let go. Only a reflink outlives a write in
-place, so a held file is named after its size and time, and is never used once they differ.
+place, so a held file is named after its size and time, and is never used once they differ. A file that a
+command seems about to write into also gets a spare copy.
 """
 
 import errno
@@ -21,6 +22,7 @@ from pathlib import Path
 from stat import S_ISREG
 
 from benthic.base.errors import BenthicError
+from benthic.undo.at_risk import databases_in, named_in
 from benthic.undo.store import (
     ABSENT,
     MIN_FREE_BYTES,
@@ -37,6 +39,9 @@ from benthic.undo.watch import FolderWatch
 
 MAX_DESCRIPTORS = 512
 ALWAYS_CHECKED = 500  # the largest files are looked at after each command, and the others only on a hint
+SPARE = ".spare"  # ends the name of such a copy
+MAX_SPARES = 200  # in a turn
+DATABASE_BYTES = 100_000_000  # of those that no command names, since every turn pays for them
 _CLONE_BYTES = 1_000_000  # below this, a reflink costs too much more than a hard link
 _FICLONE = 0x40049409
 # These refuse a file that has a second name.
@@ -53,12 +58,12 @@ class Vault:
 
     def find(self, ref: str) -> Path | None:
         """Return an intact file with this content."""
-        files = (self.folder / twin for twin in self._store.twins(ref))
+        files = (self.folder / (twin + end) for end in ("", SPARE) for twin in self._store.twins(ref))
         return next((file for file in files if _is_intact(status_of(str(file)), file.name)), None)
 
-    def add(self, source: str, ref: str) -> None:
-        file = self.folder / ref
-        if not _is_intact(status_of(str(file)), ref):
+    def add(self, source: str, name: str) -> None:
+        file = self.folder / name
+        if not _is_intact(status_of(str(file)), name):
             self.folder.mkdir(exist_ok=True)
             file.unlink(missing_ok=True)
             duplicate(source, str(file))
@@ -78,15 +83,17 @@ class Vault:
 
     def take_from_guard(self, record: int, changes: Iterable[Change]) -> None:
         for ref in displaced(changes):
-            held = f"{guard_folder(self._store, record)}/{ref}"
-            if _is_intact(status_of(held), ref):
-                self.add(held, ref)
+            for name in (ref, ref + SPARE):
+                held = f"{guard_folder(self._store, record)}/{name}"
+                if _is_intact(status_of(held), ref):
+                    self.add(held, name)
+                    break
 
     def sweep(self, needed: Callable[[], Container[str]]) -> None:
         if names := os.listdir(self.folder) if self.folder.exists() else []:
             wanted = needed()
             for name in names:
-                if name not in wanted:
+                if name.removesuffix(SPARE) not in wanted:
                     (self.folder / name).unlink()
 
 
@@ -108,7 +115,10 @@ def guard_folder(store: SnapshotStore, record: int) -> Path:
 class Guard:
     """Holds one turn's uncopied files, and notices the loss of any that can't be brought back."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, spare_bytes: int) -> None:
+        self._spare_bytes = spare_bytes
+        self._database_bytes = DATABASE_BYTES
+        self._spared: set[str] = set()
         self._avoids_links = False
         self._folder = folder
         self._watched: dict[str, State] = {}
@@ -151,9 +161,33 @@ class Guard:
         ]
 
     def prepare_for(self, command: str) -> None:
-        """Exchange hard links for descriptors, if the command would refuse a file that has one."""
-        if not (self._avoids_links or _COMPRESSORS.search(command)):
-            return
+        for path in named_in(command, self._watched):
+            self._spare(path, inf)
+        for path in databases_in(self._watched):
+            self._database_bytes -= self._spare(path, self._database_bytes)
+        if self._avoids_links or _COMPRESSORS.search(command):
+            self._exchange_links(command)
+
+    def _spare(self, path: str, limit: float) -> int:
+        """Copy a file as the turn found it, if there is room. Returns the bytes that this took."""
+        ref = self._watched[path].ref
+        if ref in self._spared or ref in self._copied or ref not in (self._original or ()):
+            return 0
+        if len(self._spared) >= MAX_SPARES or _size(ref) > min(limit, self._spare_bytes):
+            return 0
+        try:
+            with open(os.open(path, PLAIN_READ), "rb") as stream:
+                if identity(os.fstat(stream.fileno())) != ref:
+                    return 0
+                _copy(stream.fileno(), f"{self._folder}/{ref}{SPARE}")
+        except OSError:  # a loss is then told as any other
+            return 0
+        self._spared.add(ref)
+        self._spare_bytes -= _size(ref)
+        return _size(ref)
+
+    def _exchange_links(self, command: str) -> None:
+        """Hold files by descriptors instead, since the command would refuse one that has a second link."""
         linked = [(path, state.ref) for path, state in self._watched.items() if state.ref in self._linked]
         linked.sort(key=lambda file: (os.path.basename(file[0]) not in command, -_size(file[1])))
         for path, _ in linked[:MAX_DESCRIPTORS]:
@@ -180,14 +214,14 @@ class Guard:
     def losses(self) -> list[str]:
         """Save what only a descriptor holds, and return what has been destroyed since the last call."""
         spoiled = [ref for ref in self._gone if not _is_intact(status_of(f"{self._folder}/{ref}"), ref)]
-        lost = [self._gone.pop(ref) for ref in spoiled]
+        lost = [self._gone.pop(ref) for ref in spoiled if ref not in self._spared]
         for path in self._watched.keys() & [*self._checked, *self._watch.touched()]:
             state, status = self._watched[path], status_of(path)
             if status and _is_unharmed(path, state, status):
                 continue
             del self._watched[path]
             saved = state.kind == "held" and self._rescue(state.ref)
-            if _key(path, state) not in (self._original or ()):
+            if _key(path, state) not in (self._original or ()) or state.ref in self._spared:
                 continue
             if not saved:
                 lost.append(path)
