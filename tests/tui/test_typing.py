@@ -3,6 +3,7 @@ import os
 import shlex
 
 import PIL.Image
+import pytest
 
 from support.dcode import DCODE, write
 from support.terminal import Tty
@@ -128,6 +129,28 @@ def test_backspace_takes_a_folded_paste_whole(terminal, server):
     tty.submit("this")
     tty.wait_for("Heard.")
     assert server.requests[0].user_texts == ["keep this"]
+
+
+@pytest.mark.parametrize("options", ["", "--skill review"])
+def test_piped_text_attaches_nothing_but_the_message_after_it_does(server, project, options):
+    server.respond = lambda request: "ok"
+    write(
+        project / ".agents/skills/review/SKILL.md", "---\nname: review\ndescription: Reviews.\n---\nReview."
+    )
+    write(project / "diary.md", "private")
+    write(project / "style.md", "tabs")
+    PIL.Image.new("RGB", (2, 2)).save(project / "scan.png")
+    write(project / "issue.txt", f"\n  See\t@diary.md \x1b[1m\r\nand {project}/scan.png \n")
+    command = f"cat issue.txt | {shlex.quote(DCODE)} {options} -m 'follow @style.md'"
+    tty = Tty(["/bin/sh", "-c", command], project, {**os.environ, **server.env("responses")})
+    try:
+        first = sent(tty, server, 1)
+        assert "tabs" in first and "@diary.md" in first
+        assert "private" not in first and '<file path="/' not in first
+        tty.submit("now @diary.md")
+        assert "private" in sent(tty, server, 2)
+    finally:
+        tty.close()
 
 
 def test_a_command_behind_an_images_label_does_not_run_from_a_pipe_or_a_folded_paste(server, project):

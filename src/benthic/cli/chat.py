@@ -87,7 +87,8 @@ def _interactive(args: argparse.Namespace) -> int:
         first_message = f" {first_message}"  # piped text is never a command
     options, sandbox = _options(args, Mode.ASK), _sandbox(args)
     with opened_sandbox(sandbox, _settings(args)) if sandbox else nullcontext() as connection:
-        return run_terminal(replace(options, sandbox=connection), first_message or None, args.image or ())
+        options = replace(options, sandbox=connection)
+        return run_terminal(options, first_message or None, args.image or (), piped)
 
 
 def _headless(args: argparse.Namespace) -> int:

@@ -17,17 +17,21 @@ from benthic.tui.session_terminal import SessionTerminal
 from benthic.tui.status import TITLE, banner
 
 
-def run_terminal(options: LaunchOptions, first_message: str | None, images: Sequence[Path] = ()) -> int:
+def run_terminal(
+    options: LaunchOptions, first_message: str | None, images: Sequence[Path], piped: str
+) -> int:
+    """`piped` is the part of the first message that came from stdin."""
     if options.env.get("TERM") == "dumb":
         raise UsageError(
             "This terminal can't move its cursor (TERM is dumb). Use another, or pass -n 'TEXT'."
         )
-    return asyncio.run(_run(options, first_message, images))
+    return asyncio.run(_run(options, first_message, images, piped))
 
 
-async def _run(options: LaunchOptions, first_message: str | None, images: Sequence[Path]) -> int:
+async def _run(options: LaunchOptions, first_message: str | None, images: Sequence[Path], piped: str) -> int:
     paths = _user_paths(options)
     terminal = SessionTerminal(options, paths)
+    terminal.piped = piped.strip()
     if images:
         labels = " ".join(terminal.images.add_files(images))
         first_message = first_message and f"{first_message} {labels}"

@@ -26,6 +26,7 @@ class SessionTerminal(Terminal):
         super().__init__(options.env, paths, options.cwd)
         self.sessions = Sessions(options, self.transcript.show, self.responder)
         self.images = HeldImages()
+        self.piped = ""  # often someone else's text, so it attaches nothing
         self.activity.can_background = self.sessions.can_background
 
     @property
@@ -47,12 +48,14 @@ class SessionTerminal(Terminal):
 
     async def attach(self, prompt: Prompt) -> Prompt:
         """Add the files and images that the text names, and say how each went."""
-        if "@" in prompt.text or "/" in prompt.text:
+        typed = prompt.text.replace(self.piped, "", 1)
+        self.piped = ""
+        if "@" in typed or "/" in typed:
             from benthic.session.mentions import attach_mentions
 
             session = self.session
             reading = asyncio.to_thread(
-                attach_mentions, prompt.text, session.files, session.accepts_images, session.gate.permissions
+                attach_mentions, typed, session.files, session.accepts_images, session.gate.permissions
             )
             named = self._show_attached(await self.working("Reading", reading))
             prompt = prompt.with_attachments_of(named)
