@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from benthic.undo import pruning, scan, vault
-from benthic.undo.at_risk import named_in
+from benthic.undo.at_risk import FilesAtRisk
 from benthic.undo.recorder import LOST
 from support.dcode import write
 from support.turns import shell, tree
@@ -175,7 +175,8 @@ def test_a_reflink_outlives_a_write_in_place(turns, files, project, monkeypatch)
     ],
 )
 def test_a_command_puts_at_risk_the_files_that_it_names(command, named):
-    assert " ".join(named_in(command, ["/in/a.csv", "/out/a.csv", "/in/b", "/in/my data.csv"])) == named
+    files = FilesAtRisk(["/in/a.csv", "/out/a.csv", "/in/b", "/in/my data.csv"])
+    assert " ".join(files.named_in(command)) == named
 
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])

@@ -22,7 +22,7 @@ from pathlib import Path
 from stat import S_ISREG
 
 from benthic.base.errors import BenthicError
-from benthic.undo.at_risk import databases_in, named_in
+from benthic.undo.at_risk import FilesAtRisk
 from benthic.undo.store import (
     ABSENT,
     MIN_FREE_BYTES,
@@ -122,6 +122,7 @@ class Guard:
         self._avoids_links = False
         self._folder = folder
         self._watched: dict[str, State] = {}
+        self._at_risk = FilesAtRisk(())
         self._checked: list[str] = []
         self._watch = FolderWatch(())
         self._original: set[str] | None = None  # the turn's own files are no loss
@@ -137,6 +138,7 @@ class Guard:
     def hold(self, uncopied: Mapping[str, State]) -> list[str]:
         """Hold the files of a new snapshot. Returns those that could not be held."""
         self._watched = dict(uncopied)
+        self._at_risk = FilesAtRisk(uncopied)
         self._checked = nlargest(ALWAYS_CHECKED, uncopied, key=lambda path: _weight(uncopied[path]))
         self._watch.close()
         self._watch = FolderWatch(uncopied.keys() - self._checked)
@@ -161,16 +163,16 @@ class Guard:
         ]
 
     def prepare_for(self, command: str) -> None:
-        for path in named_in(command, self._watched):
+        for path in self._at_risk.named_in(command):
             self._spare(path, inf)
-        for path in databases_in(self._watched):
+        for path in self._at_risk.databases:
             self._database_bytes -= self._spare(path, self._database_bytes)
         if self._avoids_links or _COMPRESSORS.search(command):
             self._exchange_links(command)
 
     def _spare(self, path: str, limit: float) -> int:
         """Copy a file as the turn found it, if there is room. Returns the bytes that this took."""
-        ref = self._watched[path].ref
+        ref = self._watched.get(path, ABSENT).ref
         if ref in self._spared or ref in self._copied or ref not in (self._original or ()):
             return 0
         if len(self._spared) >= MAX_SPARES or _size(ref) > min(limit, self._spare_bytes):
